@@ -1,0 +1,41 @@
+"""The CPU backend: NumPy arrays and Numba kernels."""
+
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backend.cpu import exact, medians, seeding, sums, survey
+from gpuclust.backend.cpu.memory import available_bytes
+from gpuclust.backend.cpu.tracker import CpuTracker
+from gpuclust.backend.protocol import Array, on_host
+
+
+class CpuBackend:
+    """See `protocol.Backend`. Each primitive takes the thread count first."""
+
+    name = "cpu"
+    xp: Any = np
+    steps_ahead = 1
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self.magnitudes = partial(survey.magnitudes, threads)
+        self.moments = partial(survey.moments, threads)
+        self.tracker = partial(CpuTracker, threads)
+        self.recentre = partial(sums.recentre, threads)
+        self.medians = partial(medians.medians, threads)
+        self.own_distances = partial(exact.own_distances, threads)
+        self.two_nearest = partial(exact.two_nearest, threads)
+        self.centre_distances = partial(exact.centre_distances, threads)
+        self.seed = partial(seeding.seed, threads)
+
+    def active(self) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+    def to_device(self, array: Any) -> Array:
+        return np.ascontiguousarray(on_host(array))
+
+    def free_bytes(self) -> int:
+        return available_bytes()

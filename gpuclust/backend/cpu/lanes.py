@@ -1,0 +1,198 @@
+"""Explicit vectors for Numba kernels.
+
+A `Lanes` value is an LLVM vector as wide as one column of a row tile: four AVX-512 or NEON
+registers, or two AVX2 ones. LLVM splits it for the processor at hand, so six of them fill the
+register file of each. Numba's own vectoriser does not keep such a block of sums in registers.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import llvmlite.binding
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+
+def _has_avx512() -> bool:
+    features = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
+    return "+avx512f" in (llvmlite.binding.get_host_cpu_features().flatten() if features is None else features)
+
+
+TILE_BYTES = 256 if _has_avx512() else 64
+BLOCK = 8  # the side of a transposed block
+_I32 = ir.IntType(32)
+
+
+class Lanes(types.Type):
+    """`count` values of `dtype`."""
+
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(f"Lanes({dtype}x{count})")
+
+
+@register_model(Lanes)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), lanes.count))
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, vector: Any) -> Any:
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
+
+
+def _shuffle(builder: Any, a: Any, b: Any, picks: list[int]) -> Any:
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(picks)), picks))
+
+
+def _call(builder: Any, name: str, *operands: Any) -> Any:
+    vector = operands[0].type
+    suffix = f"v{vector.count}f{32 if isinstance(vector.element, ir.FloatType) else 64}"
+    signature = ir.FunctionType(vector, [vector] * len(operands))
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}"), operands)
+
+
+def _convert(context: Any, builder: Any, value: Any, source: Any, target: Lanes) -> Any:
+    """A scalar repeated in every lane, or a float vector at another precision."""
+    vector = context.get_value_type(target)
+    if not isinstance(source, Lanes):
+        scalar = context.cast(builder, value, source, target.dtype)
+        one = builder.insert_element(ir.Constant(vector, ir.Undefined), scalar, _I32(0))
+        return _shuffle(builder, one, one, [0] * target.count)
+    if source == target:
+        return value
+    return (builder.fpext if source.dtype.bitwidth < target.dtype.bitwidth else builder.fptrunc)(value, vector)
+
+
+def _loader(array: Any, lanes: Lanes) -> Callable[..., Any]:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        stored = Lanes(array.dtype, lanes.count)
+        address = _address(context, builder, array, args[0], args[1], context.get_value_type(stored))
+        return _convert(context, builder, builder.load(address, align=1), stored, lanes)
+
+    return emit
+
+
+@intrinsic
+def load(typer: Any, array: Any, offset: Any) -> Any:
+    """One tile column, from a flat offset into a C-contiguous array."""
+    lanes = Lanes(array.dtype, TILE_BYTES * 8 // array.dtype.bitwidth)
+    return lanes(array, types.intp), _loader(array, lanes)
+
+
+@intrinsic
+def load_block(typer: Any, array: Any, offset: Any) -> Any:
+    """BLOCK neighbouring values, as float64."""
+    lanes = Lanes(types.float64, BLOCK)
+    return lanes(array, types.intp), _loader(array, lanes)
+
+
+@intrinsic
+def store(typer: Any, array: Any, offset: Any, lanes: Any) -> Any:
+    """Write lanes at a flat offset, rounding floats to the array's dtype."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        value = _convert(context, builder, args[2], lanes, Lanes(array.dtype, lanes.count))
+        builder.store(value, _address(context, builder, array, args[0], args[1], value.type), align=1)
+
+    return types.none(array, types.intp, lanes), emit
+
+
+@intrinsic
+def prefetch(typer: Any, array: Any, offset: Any) -> Any:
+    """Start fetching the cache line at a flat offset."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _address(context, builder, array, args[0], args[1], ir.IntType(8))
+        function = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
+        fetch = cgutils.get_or_insert_function(builder.module, function, "llvm.prefetch.p0")
+        builder.call(fetch, [address, _I32(0), _I32(2), _I32(1)])
+
+    return types.none(array, types.intp), emit
+
+
+@intrinsic
+def splat(typer: Any, value: Any, like: Any) -> Any:
+    """`value` in as many lanes as `like` has: int32 for an integer, else the dtype of `like`."""
+    lanes = Lanes(types.int32, like.count) if isinstance(value, types.Integer) else like
+    return lanes(value, like), lambda context, builder, _, args: _convert(context, builder, args[0], value, lanes)
+
+
+@intrinsic
+def where(typer: Any, mask: Any, yes: Any, no: Any) -> Any:
+    """Lane by lane, `yes if mask else no`. `yes` may be a scalar."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(args[0], _convert(context, builder, args[1], yes, no), args[2])
+
+    return no(mask, yes, no), emit
+
+
+@intrinsic
+def store_transposed(typer: Any, array: Any, offset: Any, stride: Any, block: Any) -> Any:
+    """Write the columns of BLOCK row vectors, `stride` apart, in the array's dtype."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        target, half = Lanes(array.dtype, BLOCK), BLOCK // 2
+        rows = [_convert(context, builder, v, block.dtype, target) for v in cgutils.unpack_tuple(builder, args[3])]
+        zips = [[start + i // 2 + i % 2 * BLOCK for i in range(BLOCK)] for start in (0, half)]
+        for _ in range(BLOCK.bit_length() - 1):  # log2(BLOCK) perfect shuffles make a transpose
+            rows = [_shuffle(builder, rows[i], rows[i + half], picks) for i in range(half) for picks in zips]
+        for i, column in enumerate(rows):
+            at = builder.add(args[1], builder.mul(args[2], args[2].type(i)))
+            builder.store(column, _address(context, builder, array, args[0], at, column.type), align=1)
+
+    return types.none(array, types.intp, types.intp, block), emit
+
+
+def fma(a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c`, fused where the processor can."""
+    raise NotImplementedError("only inside kernels")
+
+
+def sqrt(a: Any) -> Any:
+    """The square root of each lane."""
+    raise NotImplementedError("only inside kernels")
+
+
+def _define(function: Any, arity: int, emit: Callable[..., Any], gives_mask: bool = False) -> None:
+    """Let `function` take float lanes first, and lanes or scalars after."""
+
+    def result(a: Any) -> Any:
+        if isinstance(a, Lanes):
+            return Lanes(types.boolean, a.count) if gives_mask else a
+        return None
+
+    typers = {1: lambda a: result(a), 2: lambda a, b: result(a), 3: lambda a, b, c: result(a)}
+    type_callable(function)(lambda context: typers[arity])
+
+    @lower_builtin(function, Lanes, *[types.Any] * (arity - 1))
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes = signature.args[0]
+        operands = [_convert(context, builder, v, t, lanes) for v, t in zip(args, signature.args, strict=True)]
+        return emit(builder, *operands)
+
+
+def smaller(a: Any, b: Any) -> Any:
+    """`a if a < b else b`, so `b` where either is NaN."""
+    raise NotImplementedError("only inside kernels")
+
+
+def larger(a: Any, b: Any) -> Any:
+    """`a if a > b else b`, so `b` where either is NaN."""
+    raise NotImplementedError("only inside kernels")
+
+
+_define(operator.add, 2, lambda builder, a, b: builder.fadd(a, b))
+_define(operator.sub, 2, lambda builder, a, b: builder.fsub(a, b))
+_define(operator.mul, 2, lambda builder, a, b: builder.fmul(a, b))
+_define(operator.lt, 2, lambda builder, a, b: builder.fcmp_ordered("<", a, b), gives_mask=True)
+_define(smaller, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+_define(larger, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+_define(abs, 1, lambda builder, a: _call(builder, "fabs", a))
+_define(sqrt, 1, lambda builder, a: _call(builder, "sqrt", a))
+_define(fma, 3, lambda builder, a, b, c: _call(builder, "fmuladd", a, b, c))

@@ -1,0 +1,164 @@
+"""Exact sums of rows by label (see `protocol.Grid`), and the centres that follow from them."""
+
+import numpy as np
+
+from gpuclust.backend.cpu.jit import helper, inlined, kernel
+from gpuclust.backend.cpu.pool import spread
+from gpuclust.backend.protocol import Array, Grid, Progress, Stage
+
+RUNNING, CLOSING, FINAL, DONE, STARVED = (int(stage) for stage in Stage)
+_COPY_CELLS = 2**17  # all copies of one limb should stay in the cache
+_STRETCH = 1 << 16
+
+
+@inlined
+def _move(terms: Array, radix: float, old: int, new: int, sums: Array) -> None:
+    """Take `terms` out of cluster `old` and add them to `new`; either may be -1. Consumes `terms`."""
+    for limb in range(len(sums)):
+        left = False
+        if old >= 0:
+            for j in range(len(terms)):
+                sums[limb, np.uint64(old), j] -= np.int64(np.rint(terms[j]))
+        if new >= 0:
+            for j in range(len(terms)):
+                sums[limb, np.uint64(new), j] += np.int64(np.rint(terms[j]))
+        for j in range(len(terms)):
+            terms[j] = (terms[j] - np.rint(terms[j])) * radix
+            left |= terms[j] != 0
+        if not left:
+            break
+
+
+@kernel
+def _update(
+    first: int, last: int, start: int, stop: int, shares: int, values: Array, weights: Array, factors: Array,
+    scales: Array, radix: float, labels: Array, stage: Array, summed: Array, sums: Array,
+) -> None:  # fmt: skip
+    """An item owns one copy, the rows that feed it, and the clusters whose number is `share` mod `shares`."""
+    sets, _, d = values.shape
+    b, copies = sums.shape[:2]
+    terms = np.empty(d + 1, np.float64)
+    for item in range(first, last):
+        problem, copy, share = item // shares // copies, item // shares % copies, item % shares
+        if stage[problem] >= DONE:
+            continue
+        s, count = problem // (b // sets), stop - start
+        x, now, before, mine = values[s], labels[problem], summed[problem], sums[problem, copy]
+        begin, end = start + count * copy // copies, start + count * (copy + 1) // copies
+        for row in range(np.uint64(begin), np.uint64(end)):
+            old, new = before[row], now[row]
+            if old == new:
+                continue
+            if shares == 1:
+                before[row] = new
+            else:
+                old, new = old if old % shares == share else -1, new if new % shares == share else -1
+                if old < 0 and new < 0:
+                    continue
+            weight = (weights[s, row] if weights.size else 1.0) * scales[s, 1]
+            factor, scale = factors[s, row] if factors.size else 1.0, scales[s, 0]
+            for j in range(d):
+                terms[j] = x[row, j] * factor * scale * weight
+            terms[d] = weight
+            _move(terms, radix, old, new, mine)
+
+
+class RunningSums:
+    """Sums that follow the labels by visiting only the rows whose label changed."""
+
+    def __init__(self, threads: int, values: Array, weights: Array, factors: Array, grid: Grid, b: int, k: int) -> None:
+        _, n, d = values.shape
+        self._cycles = b * n * (2 + d / 4)
+        tasks = -(-threads // b) if self._cycles > 1e5 else 1
+        copies = max(1, min(tasks, _COPY_CELLS // (k * d)))
+        self._threads, self._shares = threads, tasks // copies
+        self._stretch = max(_STRETCH, 2**27 * threads // (b * d))  # rows between looks for Ctrl-C
+        self._fixed = values, weights, factors, grid.scales, 2.0**grid.bits
+        self._summed = np.full((b, n), -1, np.int32)
+        self.sums = np.zeros((b, copies, grid.limbs, k, d + 1), np.int64)
+
+    def update(self, labels: Array, stage: Array) -> None:
+        items, n = len(labels) * self.sums.shape[1] * self._shares, labels.shape[1]
+        for start in range(0, n, self._stretch):
+            spread(
+                self._threads, items, self._cycles, _update,
+                start, min(n, start + self._stretch), self._shares, *self._fixed, labels, stage,
+                self._summed, self.sums,
+            )  # fmt: skip
+        if self._shares > 1:
+            np.copyto(self._summed, labels, where=(stage < DONE)[:, None])
+
+
+@helper
+def _totals(sums: Array, c: int, radix: float, whole: Array, out: Array) -> None:
+    """Cluster c's sums as floats, in units of the first limb."""
+    copies, limbs, _, width = sums.shape
+    for j in range(width):
+        out[j] = 0.0
+    for limb in range(limbs - 1, -1, -1):
+        for j in range(width):
+            whole[j] = 0
+        for copy in range(copies):
+            for j in range(width):
+                whole[j] += sums[copy, limb, c, j]
+        for j in range(width):
+            out[j] = out[j] / radix + whole[j]
+
+
+@kernel
+def _recentre(
+    first: int, last: int, sums: Array, scales: Array, radix: float, medians: Array, spherical: bool,
+    max_iter: int, centres: Array, stage: Array, iterations: Array, shift: Array, limit: Array, mass: Array,
+) -> None:  # fmt: skip
+    b, k, d = centres.shape
+    whole, totals = np.empty(d + 1, np.int64), np.empty(d + 1, np.float64)
+    for p in range(first, last):
+        if stage[p] >= DONE:
+            continue
+        moved, starved, scale = 0.0, False, scales[p // (b // len(scales)), 0]
+        for c in range(k):
+            _totals(sums[p], c, radix, whole, totals)
+            mass[p, c] = totals[d]
+            starved |= totals[d] <= 0
+            if totals[d] <= 0 or stage[p] != RUNNING:
+                continue
+            for j in range(d):
+                totals[j] = medians[p, c, j] if medians.size else totals[j] / totals[d] / scale
+            if spherical:
+                square = 0.0
+                for j in range(d):
+                    square += totals[j] * totals[j]
+                if square == 0:  # the members cancel, so every direction is as good
+                    continue
+                for j in range(d):
+                    totals[j] /= np.sqrt(square)
+            for j in range(d):
+                moved += (totals[j] - centres[p, c, j]) * (totals[j] - centres[p, c, j])
+                centres[p, c, j] = totals[j]
+        if stage[p] != RUNNING:
+            stage[p] = STARVED if starved and stage[p] == CLOSING else DONE
+            continue
+        iterations[p] += 1
+        shift[p] = moved
+        if starved:
+            stage[p] = STARVED
+        elif moved == 0:
+            stage[p] = DONE
+        elif iterations[p] >= max_iter:
+            stage[p] = FINAL
+        elif moved <= limit[p]:
+            stage[p] = CLOSING
+
+
+_NO_MEDIANS = np.empty((0, 0, 0))
+
+
+def recentre(
+    threads: int, sums: Array, grid: Grid, medians: Array | None, spherical: bool, max_iter: int,
+    centres: Array, progress: Progress,
+) -> None:  # fmt: skip
+    spread(
+        threads, len(centres), sums.size, _recentre,
+        sums, grid.scales, 2.0**grid.bits, _NO_MEDIANS if medians is None else medians, spherical, max_iter,
+        centres, *progress,
+    )  # fmt: skip

@@ -1,0 +1,88 @@
+"""What the NVIDIA driver reports, and what mends a CuPy that does not work with it."""
+
+import os
+from functools import cache
+from importlib import metadata
+from typing import NamedTuple
+
+import pynvml
+
+_CUPY_PACKAGES = ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x")
+
+
+class Gpu(NamedTuple):
+    name: str
+    bus_id: str
+    capability: tuple[int, int]
+    memory_bytes: int | None  # integrated GPUs do not say
+
+
+class Driver(NamedTuple):
+    version: str
+    cuda_major: int
+    gpus: list[Gpu]
+
+
+@cache
+def driver() -> Driver | None:
+    """The NVIDIA driver and its physical GPUs, or None where there is no driver."""
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
+        return None
+    try:
+        handles = [pynvml.nvmlDeviceGetHandleByIndex(i) for i in range(pynvml.nvmlDeviceGetCount())]
+        major = pynvml.nvmlSystemGetCudaDriverVersion() // 1000
+        return Driver(pynvml.nvmlSystemGetDriverVersion(), major, [_describe(handle) for handle in handles])
+    except pynvml.NVMLError:
+        return None
+    finally:
+        pynvml.nvmlShutdown()
+
+
+def _describe(handle: object) -> Gpu:
+    try:
+        memory = pynvml.nvmlDeviceGetMemoryInfo(handle).total
+    except pynvml.NVMLError:
+        memory = None
+    capability = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
+    return Gpu(pynvml.nvmlDeviceGetName(handle), pynvml.nvmlDeviceGetPciInfo(handle).busId, capability, memory)
+
+
+def visible() -> bool:
+    """Whether a GPU is present and not hidden on purpose."""
+    found = driver()
+    return bool(found and found.gpus) and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
+
+
+def cupy_versions() -> dict[str, str]:
+    """The installed CuPy packages. More than one is a broken install."""
+    found = {name: next(iter(metadata.distributions(name=name)), None) for name in _CUPY_PACKAGES}
+    return {name: package.version for name, package in found.items() if package}
+
+
+def explain(error: Exception) -> str:
+    """Why CuPy failed with `error`, and the command that mends it."""
+    found, installed = driver(), cupy_versions()
+    if found is None or not found.gpus:
+        return "no NVIDIA driver or GPU was found."
+    if not visible():
+        return "CUDA_VISIBLE_DEVICES hides every GPU."
+    if found.cuda_major < 12:
+        return f"driver {found.version} supports CUDA {found.cuda_major}, and 12 is needed. Update the driver."
+    # CUDA 13 dropped the cards below compute capability 7.5.
+    major = 13 if found.cuda_major >= 13 and min(gpu.capability for gpu in found.gpus) >= (7, 5) else 12
+    install = f'pip install "cupy-cuda{major}x[ctk]>=14.2"'
+    if not installed:
+        return f"CuPy is not installed. Run: {install}"
+    cause = f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"
+    if len(installed) > 1 or {"cupy-cuda11x", "cupy-cuda13x"} & (set(installed) - {f"cupy-cuda{major}x"}):
+        names = " ".join(installed)
+        return f"the wrong CuPy is installed ({names}; {cause}). Run: pip uninstall -y {names} && {install}"
+    if isinstance(error, PermissionError):
+        return f"{cause}. Set CUPY_CACHE_DIR to a folder that can be written."
+    if isinstance(error, LookupError) or "cudaError" in cause:
+        return f"{cause}."
+    (name,) = installed
+    mend = "conda install -c conda-forge 'cupy>=14.2'" if name == "cupy" else f'pip install "{name}[ctk]>=14.2"'
+    return f"{cause}. Run: {mend}"

@@ -1,0 +1,92 @@
+"""k-means as plain functions."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuclust import parameters
+from gpuclust.backend.budget import require
+from gpuclust.backend.protocol import Array
+from gpuclust.backend.selection import select_backend
+from gpuclust.centroid import job
+from gpuclust.centroid.seeding import default_trials, greedy_rows
+from gpuclust.data.arrays import as_floats, column_names, deliver, holding_gpu
+
+
+class KMeansBatch(NamedTuple):
+    """What `KMeans` would publish for each problem, stacked."""
+
+    cluster_centers: Array  # (b, n_clusters, d)
+    labels: Array  # (b, n) int32
+    inertia: Array  # (b,) float64
+    n_iter: Array  # (b,) int32
+
+
+def kmeans_batch(
+    X: Any,
+    n_clusters: int,
+    *,
+    sample_weight: Any = None,
+    metric: str = "euclidean",
+    init: Any = "k-means++",
+    n_init: int | str = "auto",
+    refine: bool | str = "auto",
+    max_iter: int = 300,
+    tol: float = 1e-4,
+    verbose: bool = False,
+    random_state: Any = None,
+    device: str = "auto",
+    n_jobs: int | None = None,
+) -> KMeansBatch:
+    """Fit the independent problems in X, of shape (b, n, d), together.
+
+    Problem `i` gets what `KMeans` with the same parameters gives on `X[i]`. `sample_weight` has shape
+    (b, n), and an `init` array has shape (b, n_clusters, d).
+    """
+    values = as_floats(X, ndim=3)
+    gpu = holding_gpu(values)
+    backend = select_backend(device, n_jobs, gpu)
+    with backend.active():
+        centres, *rest = job.run(
+            job.load(backend, values, sample_weight, job.geometry_of(metric)),
+            values,
+            n_clusters=n_clusters,
+            init=init,
+            n_init=n_init,
+            refine=refine,
+            max_iter=max_iter,
+            tol=tol,
+            verbose=verbose,
+            random_state=random_state,
+        )
+        return KMeansBatch(*(deliver(field, gpu) for field in (centres.astype(values.dtype), *rest)))
+
+
+def kmeans_plusplus(
+    X: Any,
+    n_clusters: int,
+    *,
+    sample_weight: Any = None,
+    metric: str = "euclidean",
+    x_squared_norms: Any = None,
+    random_state: Any = None,
+    n_local_trials: int | None = None,
+    device: str = "auto",
+    n_jobs: int | None = None,
+) -> tuple[Array, Array]:
+    """Starting centres by greedy k-means++ on all rows: the chosen rows, and their indices.
+
+    Each centre is the best of `n_local_trials` candidates, by default `2 + log(n_clusters)`.
+    `x_squared_norms` is accepted for scikit-learn's sake, and not needed.
+    """
+    values = as_floats(X)
+    gpu = holding_gpu(values)
+    backend = select_backend(device, n_jobs, gpu)
+    with backend.active():
+        data = job.load(backend, values, sample_weight, job.geometry_of(metric), column_names(X))
+        k = job.check_clusters(data, n_clusters)
+        trials = default_trials(k) if n_local_trials is None else parameters.whole("n_local_trials", n_local_trials)
+        needed = values.nbytes + (len(values) + k) * trials * 8
+        require(backend, needed, "Seeding on all rows", "Use fewer rows or trials, or KMeans, which samples.")
+        rows = greedy_rows(data, k, [np.random.default_rng(parameters.seed_from(random_state))], trials)
+        return deliver(data.source.take(rows).values[0], gpu), deliver(rows[0].astype(np.int64), gpu)

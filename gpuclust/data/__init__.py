@@ -1,0 +1,1 @@
+"""Input conversion and the row-source interface."""

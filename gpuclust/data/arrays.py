@@ -1,0 +1,147 @@
+"""The one conversion from what users pass to what backends take."""
+
+import sys
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from sklearn.utils import check_array
+
+from gpuclust.backend.protocol import Array, Backend, on_host
+
+LARGEST_VALUE = 1e120  # with LARGEST_WEIGHT, keeps every weighted sum of squares finite
+LARGEST_WEIGHT = 1e30
+MOST_ROWS = 2**31 - 2**16
+_DLPACK_GPUS = (2, 13)  # kDLCUDA and kDLCUDAManaged
+
+
+def holding_gpu(X: Any) -> int | None:
+    """The GPU whose memory holds X, or None."""
+    if isinstance(X, np.ndarray) or not hasattr(X, "__dlpack_device__"):
+        return None
+    kind, index = X.__dlpack_device__()
+    return int(index) if kind in _DLPACK_GPUS else None
+
+
+def column_names(X: Any) -> list[str] | None:
+    """The column names of a data frame."""
+    if isinstance(X, np.ndarray):
+        return None
+    import narwhals
+
+    frame = narwhals.from_native(X, eager_only=True, pass_through=True)
+    return [str(name) for name in frame.columns] if isinstance(frame, narwhals.DataFrame) else None
+
+
+def as_floats(X: Any, name: str = "X", ndim: int = 2) -> Array:
+    """X as a float32 or float64 array, on the host or the GPU where it was. Copies only to convert."""
+    X = as_array(X, name)
+    if X.ndim != ndim:
+        shapes = {1: "(n_samples,)", 2: "(n_samples, n_features)", 3: "(n_problems, n_samples, n_features)"}
+        hint = " Reshape your data: X.reshape(-1, 1) for one column, X.reshape(1, -1) for one row."
+        raise ValueError(
+            f"{name} must have shape {shapes[ndim]}, but it is a {X.ndim}D array of shape {X.shape}."
+            + (hint if (X.ndim, ndim) == (1, 2) else "")
+        )
+    if X.size == 0:
+        lacking = "feature" if ndim > 1 and X.shape[-1] == 0 and len(X) else "sample"
+        raise ValueError(f"{name} is empty: 0 {lacking}(s) (shape={X.shape}) while a minimum of 1 is required.")
+    if X.shape[max(ndim - 2, 0)] > MOST_ROWS:
+        raise ValueError(f"{name} has shape {X.shape}, and the limit is {MOST_ROWS:,} rows.")
+    if X.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} has dtype {X.dtype}.")
+    if X.dtype.kind in "mM":
+        raise ValueError(f"{name} holds dates or durations ({X.dtype}). Convert them to numbers first.")
+    single = X.dtype.kind not in "biuOSUT" and X.dtype.itemsize <= 4
+    try:
+        converted = X.astype(np.float32 if single else np.float64, order="C", copy=False)
+    except ValueError as error:
+        raise ValueError(f"{name} must hold numbers only: {error}") from None
+    return converted.copy() if isinstance(converted, np.ndarray) and not converted.flags.aligned else converted
+
+
+def as_array(X: Any, name: str = "X") -> Array:
+    """X as a NumPy or CuPy array, in its own dtype."""
+    if isinstance(X, np.ma.MaskedArray):
+        return X.astype(X.dtype if X.dtype.kind == "f" else np.float64).filled(np.nan)
+    if isinstance(X, np.ndarray):
+        return np.asarray(X)
+    if scipy.sparse.issparse(X):
+        raise TypeError(f"Sparse input is not supported. Pass a dense array: {name}.toarray().")
+    torch = sys.modules.get("torch")
+    if torch and isinstance(X, torch.Tensor):
+        X = X.detach().float() if X.dtype == torch.bfloat16 else X.detach()
+    if (gpu := holding_gpu(X)) is not None:
+        import cupy
+
+        with cupy.cuda.Device(gpu):
+            return X if isinstance(X, cupy.ndarray) else cupy.from_dlpack(X)
+    if column_names(X) is not None:
+        return _frame_values(X, name)
+    try:
+        return np.asarray(X)
+    except ValueError:
+        lengths = [len(row) if hasattr(row, "__len__") else 1 for row in X]
+        odd = next((i for i, length in enumerate(lengths) if length != lengths[0]), None)
+        if odd is None:
+            raise
+        raise ValueError(f"{name} is ragged: row {odd} has {lengths[odd]} values, and row 0 has {lengths[0]}.") from None
+
+
+def _frame_values(X: Any, name: str) -> np.ndarray:
+    import narwhals
+
+    frame = narwhals.from_native(X, eager_only=True)
+    for column, dtype in frame.schema.items():
+        if not (dtype.is_numeric() or dtype in (narwhals.Boolean, narwhals.Object, narwhals.Unknown)):
+            raise ValueError(f"Column {column!r} of {name} holds {dtype} values, not numbers. Drop or encode it.")
+    if not frame.columns:
+        return np.empty((len(frame), 0))
+    return check_array(X, dtype=(np.float64, np.float32), ensure_all_finite=False, ensure_min_samples=0)
+
+
+def checked_magnitudes(backend: Backend, values: Array, name: str, columns: list[str] | None = None) -> np.ndarray:
+    """`backend.magnitudes`, after refusing a cell that is not finite or is too large, by row and column."""
+    magnitudes = backend.magnitudes(values)
+    if magnitudes[:, 0].max() <= LARGEST_VALUE:
+        return magnitudes
+    s = int(np.argmax(magnitudes[:, 0] > LARGEST_VALUE))
+    limit = min(LARGEST_VALUE, float(np.finfo(values.dtype).max))
+    row, column = divmod(int(backend.xp.argmin(abs(values[s]) <= limit)), values.shape[2])
+    value = float(values[s, row, column])
+    place = f"row {row}, column {repr(columns[column]) if columns else column}"
+    place = f"problem {s}, {place}" if len(values) > 1 else place
+    if np.isfinite(value):
+        raise ValueError(f"{name} holds {value:g} at {place}; the limit is {LARGEST_VALUE:g}. Rescale or drop it.")
+    raise ValueError(f"{name} contains {'NaN' if np.isnan(value) else 'infinity'} at {place}. Drop or fill it.")
+
+
+def as_weights(backend: Backend, weights: Any, shape: tuple[int, ...]) -> Array | None:
+    """`sample_weight` as (s, n) float64 on the device, for rows laid out in `shape`: (n,) or (s, n)."""
+    if weights is None:
+        return None
+    weights = as_floats(np.full(shape, weights) if isinstance(weights, Number) else weights, "sample_weight", len(shape))
+    if weights.shape != shape:
+        raise ValueError(f"sample_weight has shape {weights.shape}, and the rows need {shape}.")
+    weights = backend.to_device(weights).astype(np.float64, copy=False).reshape(-1, shape[-1])
+    valid = (weights >= 0) & (weights <= LARGEST_WEIGHT)
+    if not valid.all():
+        at = int(backend.xp.argmin(valid))
+        raise ValueError(
+            f"sample_weight must be from 0 to {LARGEST_WEIGHT:g}, "
+            f"but row {at % shape[-1]} has {float(weights.ravel()[at]):g}."
+        )
+    if not (weights.max(axis=1) > 0).all():
+        raise ValueError("sample_weight is zero for every row; at least one weight must be positive.")
+    return weights
+
+
+def deliver(array: Array, gpu: int | None) -> Array:
+    """A result where the input was: NumPy for host input, CuPy on the same GPU for device input."""
+    if gpu is None:
+        return on_host(array)
+    import cupy
+
+    with cupy.cuda.Device(gpu):
+        return cupy.asarray(array)
