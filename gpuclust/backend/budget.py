@@ -15,4 +15,6 @@ def how_many_fit(backend: Backend, wanted: int, each: int) -> int:
 def require(backend: Backend, needed: int, what: str, instead: str) -> None:
     """Refuse `what` before it starts, unless `needed` bytes are free."""
     if needed >= _NOT_WORTH_ASKING and needed > (free := backend.free_bytes()):
-        raise MemoryError(f"{what} needs {needed:,} bytes on {backend.name}, and {free:,} are free. {instead}")
+        raise MemoryError(
+            f"{what} needs {needed:,} bytes on {backend.name}, and {free:,} are free. {instead}"
+        )

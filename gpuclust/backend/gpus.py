@@ -46,7 +46,9 @@ def _describe(handle: object) -> Gpu:
     except pynvml.NVMLError:
         memory = None
     capability = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
-    return Gpu(pynvml.nvmlDeviceGetName(handle), pynvml.nvmlDeviceGetPciInfo(handle).busId, capability, memory)
+    return Gpu(
+        pynvml.nvmlDeviceGetName(handle), pynvml.nvmlDeviceGetPciInfo(handle).busId, capability, memory
+    )
 
 
 def visible() -> bool:
@@ -69,7 +71,9 @@ def explain(error: Exception) -> str:
     if not visible():
         return "CUDA_VISIBLE_DEVICES hides every GPU."
     if found.cuda_major < 12:
-        return f"driver {found.version} supports CUDA {found.cuda_major}, and 12 is needed. Update the driver."
+        return (
+            f"driver {found.version} supports CUDA {found.cuda_major}, and 12 is needed. Update the driver."
+        )
     # CUDA 13 dropped the cards below compute capability 7.5.
     major = 13 if found.cuda_major >= 13 and min(gpu.capability for gpu in found.gpus) >= (7, 5) else 12
     install = f'pip install "cupy-cuda{major}x[ctk]>=14.2"'
@@ -84,5 +88,7 @@ def explain(error: Exception) -> str:
     if isinstance(error, LookupError) or "cudaError" in cause:
         return f"{cause}."
     (name,) = installed
-    mend = "conda install -c conda-forge 'cupy>=14.2'" if name == "cupy" else f'pip install "{name}[ctk]>=14.2"'
+    mend = (
+        "conda install -c conda-forge 'cupy>=14.2'" if name == "cupy" else f'pip install "{name}[ctk]>=14.2"'
+    )
     return f"{cause}. Run: {mend}"

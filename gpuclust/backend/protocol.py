@@ -76,6 +76,7 @@ class Progress(NamedTuple):
     shift: Array  # (b,) float64, the squared movement of all centres in the last update
     limit: Array  # (b,) float64, the shift that counts as settled
     mass: Array  # (b, k) float64, each cluster's weight times `Grid.scales[1]`
+    before: Array  # (b, k, d) float64, the centres that the labels were last assigned to
 
 
 class Tracker(Protocol):
@@ -110,7 +111,9 @@ class Backend(Protocol):
     def moments(self, rows: Rows, origin: Array) -> np.ndarray:
         """Host (s, d + 2): weighted sums of `row - origin`, of its squared norm, and of one."""
 
-    def tracker(self, rows: Rows, frame: Frame, grid: Grid | None, b: int, k: int, formula: Formula) -> Tracker:
+    def tracker(
+        self, rows: Rows, frame: Frame, grid: Grid | None, b: int, k: int, formula: Formula
+    ) -> Tracker:
         """A tracker that has assigned nothing yet. Without a grid it keeps no sums."""
 
     def recentre(
@@ -125,7 +128,9 @@ class Backend(Protocol):
     ) -> None:
         """Move running problems' centres to their means (or `medians`), and advance every stage."""
 
-    def medians(self, values: Array, order: Array, counts: Array, labels: Array, stage: Array, k: int) -> Array:
+    def medians(
+        self, values: Array, order: Array, counts: Array, labels: Array, stage: Array, k: int
+    ) -> Array:
         """(b, k, d) float64 weighted medians; undefined for empty clusters and problems not running.
 
         `order` (s, d, n) int32 sorts each column, and `counts` (s, n) int64 are the rows' weights.
@@ -139,7 +144,9 @@ class Backend(Protocol):
     def two_nearest(self, rows: Rows, centres: Array, formula: Formula) -> tuple[Array, Array]:
         """(2, b, n) int32 nearest and next nearest centres, and (2, b, n) reference values to them."""
 
-    def centre_distances(self, rows: Rows, centres: Array, formula: Formula, root: bool, gain: float) -> Array:
+    def centre_distances(
+        self, rows: Rows, centres: Array, formula: Formula, root: bool, gain: float
+    ) -> Array:
         """(n, k) in the rows' dtype: `gain` times the formula or its root, for one set and problem."""
 
     def seed(self, rows: Rows, scale: Array, first: Array, draws: Array, formula: Formula) -> Array:

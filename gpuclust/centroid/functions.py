@@ -85,7 +85,11 @@ def kmeans_plusplus(
     with backend.active():
         data = job.load(backend, values, sample_weight, job.geometry_of(metric), column_names(X))
         k = job.check_clusters(data, n_clusters)
-        trials = default_trials(k) if n_local_trials is None else parameters.whole("n_local_trials", n_local_trials)
+        trials = (
+            default_trials(k)
+            if n_local_trials is None
+            else parameters.whole("n_local_trials", n_local_trials)
+        )
         needed = values.nbytes + (len(values) + k) * trials * 8
         require(backend, needed, "Seeding on all rows", "Use fewer rows or trials, or KMeans, which samples.")
         rows = greedy_rows(data, k, [np.random.default_rng(parameters.seed_from(random_state))], trials)

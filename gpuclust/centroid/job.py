@@ -27,7 +27,9 @@ def geometry_of(metric: Any) -> Geometry:
     return GEOMETRIES[parameters.one_of("metric", metric, GEOMETRIES)]
 
 
-def load(backend: Backend, X: Array, sample_weight: Any, geometry: Geometry, columns: list[str] | None = None) -> Dataset:
+def load(
+    backend: Backend, X: Array, sample_weight: Any, geometry: Geometry, columns: list[str] | None = None
+) -> Dataset:
     """`prepare`, once it is known that the rows and the state kept for each will fit."""
     moved = holding_gpu(X) is None if backend.name != "cpu" else holding_gpu(X) is not None
     needed = X.nbytes * moved + X.size // X.shape[-1] * STATE_BYTES_PER_ROW
@@ -54,10 +56,16 @@ def run(
     """Check the parameters and fit `data`, which was loaded from X."""
     k, seed = check_clusters(data, n_clusters), parameters.seed_from(random_state)
     stopping = Stopping(
-        min(parameters.whole("max_iter", max_iter), 2**31 - 1), parameters.non_negative("tol", tol), bool(verbose)
+        min(parameters.whole("max_iter", max_iter), 2**31 - 1),
+        parameters.non_negative("tol", tol),
+        bool(verbose),
     )
     given = not isinstance(init, str) and not callable(init)
-    start = parameters.one_of("init", init, ("k-means++", "random")) if isinstance(init, str) else _maker(data, X, init, k, seed)
+    start = (
+        parameters.one_of("init", init, ("k-means++", "random"))
+        if isinstance(init, str)
+        else _maker(data, X, init, k, seed)
+    )
     if isinstance(n_init, str):
         parameters.one_of("n_init", n_init, ("auto",))
         n_init = 1 if start == "k-means++" else _RANDOM_RESTARTS
@@ -65,7 +73,9 @@ def run(
     refine = parameters.one_of("refine", refine, ("auto", True, False))
     refine = not given if refine == "auto" else bool(refine)
     best = fit(data, Plan(k, start, 1 if given else restarts, refine, stopping, seed))
-    return Fitted(best.centres, published_labels(data, best.labels), cost(data, best.inertia), best.iterations)
+    return Fitted(
+        best.centres, published_labels(data, best.labels), cost(data, best.inertia), best.iterations
+    )
 
 
 def cost(data: Dataset, inertia: np.ndarray) -> np.ndarray:
@@ -98,5 +108,7 @@ def as_centres(data: Dataset, given: Any, shape: tuple[int, ...], name: str) -> 
         return centres
     norms = np.linalg.norm(on_host(centres), axis=2, keepdims=True)
     if not norms.all():
-        raise ValueError(f"Row {np.argmin(norms) % shape[-2]} of {name} is zero, so it has no direction for cosine.")
+        raise ValueError(
+            f"Row {np.argmin(norms) % shape[-2]} of {name} is zero, so it has no direction for cosine."
+        )
     return centres / backend.to_device(norms)

@@ -134,9 +134,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         with self._against(X) as (data, centres, gpu):
             backend, source, (formula, spherical) = data.backend, data.source, data.geometry
             needed = source.n * centres.shape[1] * source.dtype.itemsize
-            require(backend, needed, "The matrix of distances", "Transform fewer rows at once, or use predict.")
+            require(
+                backend, needed, "The matrix of distances", "Transform fewer rows at once, or use predict."
+            )
             root, gain = formula == Formula.SQUARES and not spherical, data.geometry.gain
-            (distances,) = source.map(lambda rows: backend.centre_distances(rows, centres, formula, root, gain))
+            (distances,) = source.map(
+                lambda rows: backend.centre_distances(rows, centres, formula, root, gain)
+            )
             if data.blank is not None:
                 distances[data.blank[0]] = 1
             return deliver(distances, gpu)
@@ -168,7 +172,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def __getstate__(self) -> dict[str, Any]:
         """Pickles hold only NumPy, so that they load without a GPU."""
         state = super().__getstate__()
-        return {name: value if holding_gpu(value) is None else on_host(as_array(value)) for name, value in state.items()}
+        return {
+            name: value if holding_gpu(value) is None else on_host(as_array(value))
+            for name, value in state.items()
+        }
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuclust.backend.protocol import Array, Formula, Progress, Rows, Stage, Tracker, on_host
 from gpuclust.centroid.dataset import Dataset
+from gpuclust.centroid.relocation import relocate
 from gpuclust.progress import reporter
 
 # `tol` is relative to the data's variance, which an outlier or far-apart groups can make so large
@@ -44,8 +45,11 @@ def lloyd(data: Dataset, starts: Array, stopping: Stopping, wanted: np.ndarray |
         shift=xp.zeros(b),
         limit=backend.to_device(stopping.tol * variance),
         mass=xp.zeros((b, k)),
+        before=centres.copy(),
     )
-    trackers = source.map(lambda rows: backend.tracker(rows, data.frame, data.grid, b, k, data.geometry.formula))
+    trackers = source.map(
+        lambda rows: backend.tracker(rows, data.frame, data.grid, b, k, data.geometry.formula)
+    )
     while True:
         _iterate(data, trackers, centres, progress, stopping)
         distances, inertia = _own_distances(data, trackers, centres)
@@ -64,7 +68,9 @@ def lloyd(data: Dataset, starts: Array, stopping: Stopping, wanted: np.ndarray |
     return Solution(centres, labels, distances, np.where(wanted, inertia, np.inf), iterations, clusters)
 
 
-def _iterate(data: Dataset, trackers: list[Tracker], centres: Array, progress: Progress, stopping: Stopping) -> None:
+def _iterate(
+    data: Dataset, trackers: list[Tracker], centres: Array, progress: Progress, stopping: Stopping
+) -> None:
     """Assign and recentre until every problem is done."""
     backend, grid, (formula, spherical), stage = data.backend, data.grid, data.geometry, progress.stage
     columns = data.sorted_columns if formula == Formula.ABSOLUTE else None
@@ -85,40 +91,23 @@ def _iterate(data: Dataset, trackers: list[Tracker], centres: Array, progress: P
         if report:
             report(int(progress.iterations.max()))
         if starved in stages:
-            _relocate(data, trackers, centres, progress, stopping.max_iter)
+            labels = data.source.join(tracker.labels for tracker in trackers)
+            distances, _ = _own_distances(data, trackers, progress.before)
+            relocate(data, labels, distances, centres, progress, stopping.max_iter)
         elif min(stages) == done:
             return
 
 
 def _own_distances(data: Dataset, trackers: list[Tracker], centres: Array) -> tuple[Array, np.ndarray]:
     parts = data.source.map(
-        lambda rows, tracker: data.backend.own_distances(rows, centres, tracker.labels, data.geometry.formula),
+        lambda rows, tracker: data.backend.own_distances(
+            rows, centres, tracker.labels, data.geometry.formula
+        ),
         trackers,
     )
-    return data.source.join(distances for distances, _ in parts), sum((total for _, total in parts[1:]), parts[0][1])
-
-
-def _relocate(data: Dataset, trackers: list[Tracker], centres: Array, progress: Progress, max_iter: int) -> None:
-    """Move the centres of empty clusters onto the rows that are farthest from their own centres."""
-    backend, source, xp = data.backend, data.source, data.backend.xp
-    distances, _ = _own_distances(data, trackers, centres)
-    labels = source.join(tracker.labels for tracker in trackers)
-    # A mean of copies may miss them by a rounding. Such rows are no place for a centre.
-    noise = abs(centres) * 2.0**-49
-    noise = (noise * noise if data.geometry.formula == Formula.SQUARES else noise).sum(axis=2)
-    for p in np.flatnonzero(on_host(progress.stage) == Stage.STARVED).tolist():
-        s = p // (len(centres) // source.sets)
-        eligible = distances[p] > noise[p][labels[p]]
-        far = xp.where(eligible if source.weights is None else eligible & (source.weights[s] > 0), distances[p], 0.0)
-        empty = xp.flatnonzero(progress.mass[p] <= 0)
-        # Distinct distances mean distinct rows, so weights and repeated rows relocate alike.
-        levels = xp.unique(far)[::-1][: len(empty)]
-        rows = xp.flatnonzero((far >= levels[-1]) & (far > 0))
-        rows = rows[xp.unique(-far[rows], return_index=True)[1]] if len(rows) else rows
-        if len(rows):
-            centres[p, empty[: len(rows)]] = source.points(xp.tile(rows, (source.sets, 1)))[s]
-        go_on = len(rows) and int(progress.iterations[p]) < max_iter
-        progress.stage[p] = (Stage.RUNNING if go_on else Stage.FINAL).value
+    return data.source.join(distances for distances, _ in parts), sum(
+        (total for _, total in parts[1:]), parts[0][1]
+    )
 
 
 def nearest(data: Dataset, centres: Array, measure: bool = True) -> tuple[Array, Array, np.ndarray]:

@@ -78,7 +78,9 @@ def _with_more(data: Dataset, solution: Solution, nudges: np.ndarray) -> Array:
     twins = solution.centres[xp.arange(b)[:, None], backend.to_device(costliest)]
     twins += backend.to_device(nudges * radius[:, None, None])
     # Splitting a cluster in half never isolates a small far group in it; a centre placed there does.
-    farthest = xp.argmax(solution.distances if weights is None else solution.distances * (weights > 0), axis=1)
+    farthest = xp.argmax(
+        solution.distances if weights is None else solution.distances * (weights > 0), axis=1
+    )
     return xp.concatenate([solution.centres, twins, data.source.points(farthest[:, None])], axis=1)
 
 

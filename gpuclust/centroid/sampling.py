@@ -53,5 +53,7 @@ def _equal_shares(data: Dataset, groups: Array, count: int) -> Array:
     """(s, n) chances per unit of weight, such that every occupied group has the same total."""
     backend, total = data.backend, data.mass_and_variance[0]
     mass = label_sums(backend, groups, data.source.weights, count, total)
-    shares = np.divide(1 / (mass > 0).sum(axis=1, keepdims=True), mass, out=np.zeros_like(mass), where=mass > 0)
+    shares = np.divide(
+        1 / (mass > 0).sum(axis=1, keepdims=True), mass, out=np.zeros_like(mass), where=mass > 0
+    )
     return backend.xp.take_along_axis(backend.to_device(shares), groups, axis=1)

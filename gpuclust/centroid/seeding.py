@@ -15,7 +15,9 @@ def default_trials(k: int) -> int:
     return 2 + int(math.log(k))
 
 
-def greedy_rows(data: Dataset, k: int, streams: Sequence[np.random.Generator], trials: int | None = None) -> Array:
+def greedy_rows(
+    data: Dataset, k: int, streams: Sequence[np.random.Generator], trials: int | None = None
+) -> Array:
     """(s, restarts * k) rows by greedy k-means++ (Arthur and Vassilvitskii, 2007), a stream a restart."""
     backend, source = data.backend, data.source
     first = weighted_rows(data, np.array([stream.random() for stream in streams]))
@@ -44,5 +46,8 @@ def random_rows(data: Dataset, k: int, streams: Sequence[np.random.Generator]) -
     else:
         # The first k of exponential clocks that run at the weights' rates.
         rates = on_host(source.weights)
-        rows = [np.argpartition(-rates / (stream.exponential(size=source.n) + 1e-30), k - 1)[:, :k] for stream in streams]
+        rows = [
+            np.argpartition(-rates / (stream.exponential(size=source.n) + 1e-30), k - 1)[:, :k]
+            for stream in streams
+        ]
     return data.backend.to_device(np.concatenate(rows, axis=1))

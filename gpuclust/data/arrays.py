@@ -46,7 +46,9 @@ def as_floats(X: Any, name: str = "X", ndim: int = 2) -> Array:
         )
     if X.size == 0:
         lacking = "feature" if ndim > 1 and X.shape[-1] == 0 and len(X) else "sample"
-        raise ValueError(f"{name} is empty: 0 {lacking}(s) (shape={X.shape}) while a minimum of 1 is required.")
+        raise ValueError(
+            f"{name} is empty: 0 {lacking}(s) (shape={X.shape}) while a minimum of 1 is required."
+        )
     if X.shape[max(ndim - 2, 0)] > MOST_ROWS:
         raise ValueError(f"{name} has shape {X.shape}, and the limit is {MOST_ROWS:,} rows.")
     if X.dtype.kind == "c":
@@ -58,7 +60,9 @@ def as_floats(X: Any, name: str = "X", ndim: int = 2) -> Array:
         converted = X.astype(np.float32 if single else np.float64, order="C", copy=False)
     except ValueError as error:
         raise ValueError(f"{name} must hold numbers only: {error}") from None
-    return converted.copy() if isinstance(converted, np.ndarray) and not converted.flags.aligned else converted
+    return (
+        converted.copy() if isinstance(converted, np.ndarray) and not converted.flags.aligned else converted
+    )
 
 
 def as_array(X: Any, name: str = "X") -> Array:
@@ -86,7 +90,9 @@ def as_array(X: Any, name: str = "X") -> Array:
         odd = next((i for i, length in enumerate(lengths) if length != lengths[0]), None)
         if odd is None:
             raise
-        raise ValueError(f"{name} is ragged: row {odd} has {lengths[odd]} values, and row 0 has {lengths[0]}.") from None
+        raise ValueError(
+            f"{name} is ragged: row {odd} has {lengths[odd]} values, and row 0 has {lengths[0]}."
+        ) from None
 
 
 def _frame_values(X: Any, name: str) -> np.ndarray:
@@ -95,13 +101,17 @@ def _frame_values(X: Any, name: str) -> np.ndarray:
     frame = narwhals.from_native(X, eager_only=True)
     for column, dtype in frame.schema.items():
         if not (dtype.is_numeric() or dtype in (narwhals.Boolean, narwhals.Object, narwhals.Unknown)):
-            raise ValueError(f"Column {column!r} of {name} holds {dtype} values, not numbers. Drop or encode it.")
+            raise ValueError(
+                f"Column {column!r} of {name} holds {dtype} values, not numbers. Drop or encode it."
+            )
     if not frame.columns:
         return np.empty((len(frame), 0))
     return check_array(X, dtype=(np.float64, np.float32), ensure_all_finite=False, ensure_min_samples=0)
 
 
-def checked_magnitudes(backend: Backend, values: Array, name: str, columns: list[str] | None = None) -> np.ndarray:
+def checked_magnitudes(
+    backend: Backend, values: Array, name: str, columns: list[str] | None = None
+) -> np.ndarray:
     """`backend.magnitudes`, after refusing a cell that is not finite or is too large, by row and column."""
     magnitudes = backend.magnitudes(values)
     if magnitudes[:, 0].max() <= LARGEST_VALUE:
@@ -113,15 +123,21 @@ def checked_magnitudes(backend: Backend, values: Array, name: str, columns: list
     place = f"row {row}, column {repr(columns[column]) if columns else column}"
     place = f"problem {s}, {place}" if len(values) > 1 else place
     if np.isfinite(value):
-        raise ValueError(f"{name} holds {value:g} at {place}; the limit is {LARGEST_VALUE:g}. Rescale or drop it.")
-    raise ValueError(f"{name} contains {'NaN' if np.isnan(value) else 'infinity'} at {place}. Drop or fill it.")
+        raise ValueError(
+            f"{name} holds {value:g} at {place}; the limit is {LARGEST_VALUE:g}. Rescale or drop it."
+        )
+    raise ValueError(
+        f"{name} contains {'NaN' if np.isnan(value) else 'infinity'} at {place}. Drop or fill it."
+    )
 
 
 def as_weights(backend: Backend, weights: Any, shape: tuple[int, ...]) -> Array | None:
     """`sample_weight` as (s, n) float64 on the device, for rows laid out in `shape`: (n,) or (s, n)."""
     if weights is None:
         return None
-    weights = as_floats(np.full(shape, weights) if isinstance(weights, Number) else weights, "sample_weight", len(shape))
+    weights = as_floats(
+        np.full(shape, weights) if isinstance(weights, Number) else weights, "sample_weight", len(shape)
+    )
     if weights.shape != shape:
         raise ValueError(f"sample_weight has shape {weights.shape}, and the rows need {shape}.")
     weights = backend.to_device(weights).astype(np.float64, copy=False).reshape(-1, shape[-1])

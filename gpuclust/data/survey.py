@@ -33,7 +33,9 @@ def exact_grid(source: RowSource, magnitudes: np.ndarray) -> Grid:
     weights = np.ones_like(magnitudes)
     if source.weights is not None:
         weights = source.backend.magnitudes(source.weights[:, :, None])
-    (top, bottom), (weight_top, weight_bottom) = (np.frexp(np.fmin(m, m[:, :1]))[1].T for m in (magnitudes, weights))
+    (top, bottom), (weight_top, weight_bottom) = (
+        np.frexp(np.fmin(m, m[:, :1]))[1].T for m in (magnitudes, weights)
+    )
     top, weight_top = np.maximum(top, -900), np.maximum(weight_top, -900)
     bits = min(52, 62 - source.n.bit_length())
     plain = source.dtype == np.float32 and source.weights is None and not source.has_factors

@@ -19,7 +19,9 @@ def draw(backend: Backend, weights: Array, uniforms: np.ndarray) -> tuple[Array,
     return hits - xp.arange(sets)[:, None] * n, counts.ravel()[hits] / totals
 
 
-def label_sums(backend: Backend, labels: Array, values: Array | None, k: int, totals: np.ndarray) -> np.ndarray:
+def label_sums(
+    backend: Backend, labels: Array, values: Array | None, k: int, totals: np.ndarray
+) -> np.ndarray:
     """Host (b, k) sums by label of (b, n) `values` (None: ones), good enough to rank clusters by.
 
     Each value is capped at its problem's entry in `totals`, (b,), and rounded to n * 2**-52 of that.

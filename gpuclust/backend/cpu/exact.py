@@ -100,7 +100,9 @@ def _centre_distances(
                     line[c] = strip[c, lane]
 
 
-def centre_distances(threads: int, rows: Rows, centres: Array, formula: Formula, root: bool, gain: float) -> Array:
+def centre_distances(
+    threads: int, rows: Rows, centres: Array, formula: Formula, root: bool, gain: float
+) -> Array:
     values, _, factors = unpacked(rows)
     (_, k, d), n = centres.shape, values.shape[1]
     out = np.empty((n, k), values.dtype)

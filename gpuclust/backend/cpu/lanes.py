@@ -18,7 +18,9 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 def _has_avx512() -> bool:
     features = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
-    return "+avx512f" in (llvmlite.binding.get_host_cpu_features().flatten() if features is None else features)
+    return "+avx512f" in (
+        llvmlite.binding.get_host_cpu_features().flatten() if features is None else features
+    )
 
 
 TILE_BYTES = 256 if _has_avx512() else 64
@@ -37,7 +39,9 @@ class Lanes(types.Type):
 @register_model(Lanes)
 class _Model(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: Lanes) -> None:
-        super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), lanes.count))
+        super().__init__(
+            manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), lanes.count)
+        )
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, vector: Any) -> Any:
@@ -53,7 +57,9 @@ def _call(builder: Any, name: str, *operands: Any) -> Any:
     vector = operands[0].type
     suffix = f"v{vector.count}f{32 if isinstance(vector.element, ir.FloatType) else 64}"
     signature = ir.FunctionType(vector, [vector] * len(operands))
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}"), operands)
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}"), operands
+    )
 
 
 def _convert(context: Any, builder: Any, value: Any, source: Any, target: Lanes) -> Any:
@@ -65,7 +71,9 @@ def _convert(context: Any, builder: Any, value: Any, source: Any, target: Lanes)
         return _shuffle(builder, one, one, [0] * target.count)
     if source == target:
         return value
-    return (builder.fpext if source.dtype.bitwidth < target.dtype.bitwidth else builder.fptrunc)(value, vector)
+    return (builder.fpext if source.dtype.bitwidth < target.dtype.bitwidth else builder.fptrunc)(
+        value, vector
+    )
 
 
 def _loader(array: Any, lanes: Lanes) -> Callable[..., Any]:
@@ -119,7 +127,9 @@ def prefetch(typer: Any, array: Any, offset: Any) -> Any:
 def splat(typer: Any, value: Any, like: Any) -> Any:
     """`value` in as many lanes as `like` has: int32 for an integer, else the dtype of `like`."""
     lanes = Lanes(types.int32, like.count) if isinstance(value, types.Integer) else like
-    return lanes(value, like), lambda context, builder, _, args: _convert(context, builder, args[0], value, lanes)
+    return lanes(value, like), lambda context, builder, _, args: _convert(
+        context, builder, args[0], value, lanes
+    )
 
 
 @intrinsic
@@ -138,7 +148,9 @@ def store_transposed(typer: Any, array: Any, offset: Any, stride: Any, block: An
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         target, half = Lanes(array.dtype, BLOCK), BLOCK // 2
-        rows = [_convert(context, builder, v, block.dtype, target) for v in cgutils.unpack_tuple(builder, args[3])]
+        rows = [
+            _convert(context, builder, v, block.dtype, target) for v in cgutils.unpack_tuple(builder, args[3])
+        ]
         zips = [[start + i // 2 + i % 2 * BLOCK for i in range(BLOCK)] for start in (0, half)]
         for _ in range(BLOCK.bit_length() - 1):  # log2(BLOCK) perfect shuffles make a transpose
             rows = [_shuffle(builder, rows[i], rows[i + half], picks) for i in range(half) for picks in zips]
@@ -173,7 +185,9 @@ def _define(function: Any, arity: int, emit: Callable[..., Any], gives_mask: boo
     @lower_builtin(function, Lanes, *[types.Any] * (arity - 1))
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         lanes = signature.args[0]
-        operands = [_convert(context, builder, v, t, lanes) for v, t in zip(args, signature.args, strict=True)]
+        operands = [
+            _convert(context, builder, v, t, lanes) for v, t in zip(args, signature.args, strict=True)
+        ]
         return emit(builder, *operands)
 
 

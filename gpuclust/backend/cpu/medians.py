@@ -42,7 +42,9 @@ def _medians(
                 out[problem, c, j] = value if before > 0 else (out[problem, c, j] + value) / 2
 
 
-def medians(threads: int, values: Array, order: Array, counts: Array, labels: Array, stage: Array, k: int) -> Array:
+def medians(
+    threads: int, values: Array, order: Array, counts: Array, labels: Array, stage: Array, k: int
+) -> Array:
     (b, n), d = labels.shape, values.shape[2]
     out = np.zeros((b, k, d))
     spread(threads, b * d, 4.0 * b * n * d, _medians, read_only(values), order, counts, labels, stage, out)

@@ -110,11 +110,17 @@ def _screen_squares(
     store(found, BEST_LOWER * WIDTH32, smaller(_root(best + square - spread) * DOWN, horizon))
     store(found, SECOND_LOWER * WIDTH32, smaller(_root(second + square - spread) * DOWN, horizon))
     # The row's own square is common to both scores, so its error does not enter the comparison.
-    store(found, MARGIN * WIDTH32, smaller(horizon - upper, smaller(horizon - upper, second - best - error * 2.0)))
+    store(
+        found,
+        MARGIN * WIDTH32,
+        smaller(horizon - upper, smaller(horizon - upper, second - best - error * 2.0)),
+    )
 
 
 @helper
-def _screen_absolute(tile: Array, packed: Array, bias: Array, count: int, places: Array, found: Array) -> None:
+def _screen_absolute(
+    tile: Array, packed: Array, bias: Array, count: int, places: Array, found: Array
+) -> None:
     best = second = splat(np.inf, load(tile, 0))
     index = splat(0, best)
     for c in range(0, count, DIFFERENCES):
@@ -136,7 +142,14 @@ def _screen_absolute(tile: Array, packed: Array, bias: Array, count: int, places
 
 @inlined
 def screen(
-    tile: Array, packed: Array, bias: Array, count: int, radius: float, formula: int, places: Array, found: Array
+    tile: Array,
+    packed: Array,
+    bias: Array,
+    count: int,
+    radius: float,
+    formula: int,
+    places: Array,
+    found: Array,
 ) -> None:
     """Screen a tile against the first `count` packed centres. The best is certain where MARGIN > 0."""
     if formula == SQUARES:

@@ -13,7 +13,9 @@ _BLOCK_ROWS = 256
 
 
 @kernel
-def _pack_all(first: int, last: int, values: Array, factors: Array, zeros: Array, scale: Array, tiles: Array) -> None:
+def _pack_all(
+    first: int, last: int, values: Array, factors: Array, zeros: Array, scale: Array, tiles: Array
+) -> None:
     _, count, _, width = tiles.shape
     ids = np.empty(width, np.int32)
     for item in range(first, last):
@@ -93,13 +95,17 @@ def seed(threads: int, rows: Rows, scale: Array, first: Array, draws: Array, for
     width = TILE_BYTES // values.itemsize
     count = -(-n // width)
     room = np.empty(sets * count * d * width + width, values.dtype)
-    tiles = room[-room.ctypes.data % 64 // values.itemsize :][: len(room) - width].reshape(sets, count, d, width)
+    tiles = room[-room.ctypes.data % 64 // values.itemsize :][: len(room) - width].reshape(
+        sets, count, d, width
+    )
     spread(threads, sets * count, values.size, _pack_all, values, factors, np.zeros(d), scale, tiles)
     weights = np.zeros((sets, count * width))
     weights[:, :n] = 1.0 if rows.weights is None else rows.weights
 
     tried = np.repeat(first[:, None], trials, axis=1)
-    candidates = np.ascontiguousarray(tiles[np.arange(b)[:, None] // (b // sets), tried // width, :, tried % width])
+    candidates = np.ascontiguousarray(
+        tiles[np.arange(b)[:, None] // (b // sets), tried // width, :, tried % width]
+    )
     closest = np.full((b, trials, count * width), np.inf, values.dtype)
     costs = np.empty((b, trials, -(-n // _BLOCK_ROWS)))
     winner, chosen = np.zeros(b, np.int32), np.empty((b, k), np.int32)

@@ -66,7 +66,9 @@ def _update(
 class RunningSums:
     """Sums that follow the labels by visiting only the rows whose label changed."""
 
-    def __init__(self, threads: int, values: Array, weights: Array, factors: Array, grid: Grid, b: int, k: int) -> None:
+    def __init__(
+        self, threads: int, values: Array, weights: Array, factors: Array, grid: Grid, b: int, k: int
+    ) -> None:
         _, n, d = values.shape
         self._cycles = b * n * (2 + d / 4)
         tasks = -(-threads // b) if self._cycles > 1e5 else 1
@@ -109,6 +111,7 @@ def _totals(sums: Array, c: int, radix: float, whole: Array, out: Array) -> None
 def _recentre(
     first: int, last: int, sums: Array, scales: Array, radix: float, medians: Array, spherical: bool,
     max_iter: int, centres: Array, stage: Array, iterations: Array, shift: Array, limit: Array, mass: Array,
+    before: Array,
 ) -> None:  # fmt: skip
     b, k, d = centres.shape
     whole, totals = np.empty(d + 1, np.int64), np.empty(d + 1, np.float64)
@@ -120,6 +123,8 @@ def _recentre(
             _totals(sums[p], c, radix, whole, totals)
             mass[p, c] = totals[d]
             starved |= totals[d] <= 0
+            for j in range(d):
+                before[p, c, j] = centres[p, c, j]
             if totals[d] <= 0 or stage[p] != RUNNING:
                 continue
             for j in range(d):

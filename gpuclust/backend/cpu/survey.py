@@ -32,12 +32,23 @@ def magnitudes(threads: int, values: Array) -> np.ndarray:
     unsigned = np.array([2 ** (8 * values.itemsize - 1) - 1, 1], bits.dtype)
     spread(threads, out.size // 2, values.nbytes / 8, _magnitudes, bits, unsigned, out)
     out[:, 0, 0], out[:, 0, 1] = out[:, :, 0].max(axis=1), out[:, :, 1].min(axis=1)
-    return np.minimum(out[:, 0], np.array(np.inf, values.dtype).view(bits.dtype)).view(values.dtype).astype(float)
+    return (
+        np.minimum(out[:, 0], np.array(np.inf, values.dtype).view(bits.dtype))
+        .view(values.dtype)
+        .astype(float)
+    )
 
 
 @kernel
 def _moments(
-    first: int, last: int, block_rows: int, values: Array, weights: Array, factors: Array, origin: Array, out: Array
+    first: int,
+    last: int,
+    block_rows: int,
+    values: Array,
+    weights: Array,
+    factors: Array,
+    origin: Array,
+    out: Array,
 ) -> None:
     _, n, d = values.shape
     blocks, squares = out.shape[1], np.empty(d, np.float64)
@@ -47,7 +58,10 @@ def _moments(
         for j in range(d):
             squares[j] = 0.0
         for row in range(np.uint64(block * block_rows), np.uint64(min(n, (block + 1) * block_rows))):
-            weight, factor = weights[s, row] if weights.size else 1.0, factors[s, row] if factors.size else 1.0
+            weight, factor = (
+                weights[s, row] if weights.size else 1.0,
+                factors[s, row] if factors.size else 1.0,
+            )
             mass += weight
             for j in range(d):
                 gap = x[row, j] * factor - at[j]

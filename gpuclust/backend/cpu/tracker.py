@@ -91,7 +91,14 @@ def _assign(
         p = s * restarts + item % restarts
         if stage[p] >= DONE:
             continue
-        x, factor, centre_at, label, high, low = values[s], factors[s], order[p], labels[p], upper[p], lower[p]
+        x, factor, centre_at, label, high, low = (
+            values[s],
+            factors[s],
+            order[p],
+            labels[p],
+            upper[p],
+            lower[p],
+        )
         for tier in range(full + 1):
             slack[tier] = moves[p, centre_at[tiers[tier - 1] if tier else 0]]
         _sift(start, min(n, start + block_rows), moves[p], slack, label, high, low, queues, lengths)
@@ -137,7 +144,9 @@ def _assign(
 def _tiers(k: int, d: int) -> Array:
     """Prefix lengths, ending with k. A short prefix must save more than packing its rows costs."""
     sizes = {-(-int(k * share) // PRODUCTS) * PRODUCTS for share in _TIER_SHARES}
-    return np.array([*sorted(size for size in sizes if size and (k - size) * d >= 1024 and k >= 48), k], np.int32)
+    return np.array(
+        [*sorted(size for size in sizes if size and (k - size) * d >= 1024 and k >= 48), k], np.int32
+    )
 
 
 class CpuTracker:
@@ -152,7 +161,12 @@ class CpuTracker:
         self.labels = np.zeros((b, n), np.int32)
         self._running = grid and RunningSums(threads, values, weights, factors, grid, b, k)
         self.sums = self._running and self._running.sums
-        self._threads, self._formula, self._frame, self._rows = threads, int(formula), frame, (values, factors)
+        self._threads, self._formula, self._frame, self._rows = (
+            threads,
+            int(formula),
+            frame,
+            (values, factors),
+        )
         self._previous, self._tiers = np.zeros((b, k, d)), _tiers(k, d)
         self._packed = (
             np.empty((b, k), np.float32),  # moves

@@ -1,0 +1,52 @@
+"""Time gpuclust beside its peers."""
+
+import argparse
+import json
+from fnmatch import fnmatch
+from pathlib import Path
+
+from bench import harness, machine
+from bench.cases import CASES
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument(
+        "patterns", nargs="*", default=["*"], help="case names, or patterns such as 'lloyd-*'"
+    )
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--share", type=float, default=1.0, help="use this share of the rows, to rehearse")
+    parser.add_argument("--json", type=Path, help="write the results here, after every case")
+    parser.add_argument("--list", action="store_true", help="name the cases and stop")
+    options = parser.parse_args(argv)
+
+    available = [case for case in CASES if case.device == options.device]
+    for pattern in options.patterns:
+        if not any(fnmatch(case.name, pattern) for case in available):
+            parser.error(f"no {options.device} case matches {pattern!r}; --list names them")
+    cases = [case for case in available if any(fnmatch(case.name, pattern) for pattern in options.patterns)]
+    if options.list:
+        print(*(case.name for case in cases), sep="\n")
+        return
+
+    ceilings, results = machine.ceilings(options.device, options.share), []
+    print(harness.HEADER)
+    for case in cases:
+        results.append(
+            harness.run(case, options.share, options.repeats, machine.waiter(options.device), ceilings)
+        )
+        print(harness.line(results[-1]), flush=True)
+        if options.json:
+            report = {
+                "machine": machine.describe(),
+                "share": options.share,
+                "ceilings": ceilings,
+                "results": results,
+            }
+            options.json.parent.mkdir(parents=True, exist_ok=True)
+            options.json.write_text(json.dumps(report, indent=1))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,97 @@
+"""Times contenders in turn, compares their answers, and reports ratios."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+OURS = "gpuclust"
+
+
+@dataclass
+class Contest:
+    """One job, ready to run. A contender is a call, or the reason that it cannot take part."""
+
+    contenders: dict[str, Callable[[], Any] | str]
+    judge: Callable[[Any], float]  # a figure of an answer, which contenders should share
+    bytes_moved: float = 0  # the least that the job must read and write
+    matrix_flops: float = 0  # what it would take with no skipping
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    device: str
+    prepare: Callable[[float], Contest]  # takes the share of the rows to use
+    target: float | None = None  # the least ratio to the fastest peer that the project aims for
+    unranked: tuple[str, ...] = field(default=())  # peers that are shown, but do another job
+
+
+def run(
+    case: Case, share: float, repeats: int, wait: Callable[[], None], ceilings: dict[str, float]
+) -> dict[str, Any]:
+    """Warm each contender, then time them in turn, so that drift in the machine falls on all alike."""
+    contest = case.prepare(share)
+    calls, figures, absent = {}, {}, {}
+    for name, call in contest.contenders.items():
+        if isinstance(call, str):
+            absent[name] = call
+            continue
+        try:
+            figures[name], calls[name] = contest.judge(call()), call
+        except Exception as error:
+            if name == OURS:
+                raise
+            absent[name] = f"{type(error).__name__}: {error}"[:200]
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(repeats):
+        for name, call in calls.items():
+            times[name].append(_seconds(call, wait))
+
+    seconds = {name: statistics.median(values) for name, values in times.items()}
+    peers = [name for name in calls if name != OURS and name not in case.unranked]
+    best = min(peers, key=seconds.__getitem__, default=None)
+    result = {"case": case.name, "seconds": seconds, "runs": times, "answers": figures, "absent": absent}
+    result |= {"fastest_peer": best, "target": case.target, "ratio": best and seconds[best] / seconds[OURS]}
+    result["answer_gap"] = best and (figures[OURS] - figures[best]) / (abs(figures[best]) or 1)
+    if contest.bytes_moved and ceilings:
+        result["share_of_bandwidth"] = contest.bytes_moved / seconds[OURS] / ceilings["copy_bytes_per_second"]
+    if contest.matrix_flops and ceilings:
+        result["share_of_matrix_rate"] = (
+            contest.matrix_flops / seconds[OURS] / ceilings["matrix_flops_per_second"]
+        )
+    return result
+
+
+def _seconds(call: Callable[[], Any], wait: Callable[[], None]) -> float:
+    """The time of one call. Quick calls are repeated, and their median is taken."""
+    time.sleep(0.2)  # the last contender's OpenMP and BLAS threads spin for a while
+    spans: list[float] = []
+    while sum(spans) < 0.1:
+        wait()
+        started = time.perf_counter()
+        call()
+        wait()
+        spans.append(time.perf_counter() - started)
+    return statistics.median(spans)
+
+
+HEADER = "| Case | gpuclust | Peers | Ratio | Target | Answer gap |\n|---|---|---|---|---|---|"
+
+
+def line(result: dict[str, Any]) -> str:
+    """One row of the Markdown table under HEADER."""
+    seconds, ratio, target = result["seconds"], result["ratio"], result["target"]
+    peers = [f"{name} {_duration(value)}" for name, value in seconds.items() if name != OURS]
+    peers += [f"{name} absent" for name in result["absent"]]
+    ours = _duration(seconds[OURS])
+    for key, label in (("share_of_bandwidth", "copy bandwidth"), ("share_of_matrix_rate", "matrix rate")):
+        ours += f", {result[key]:.0%} of {label}" if key in result else ""
+    aim = f"{target:g}x{' MISSED' if ratio and ratio < target else ''}" if target else ""
+    gap = f"{result['answer_gap']:+.1e}" if ratio else ""
+    return f"| {result['case']} | {ours} | {', '.join(peers)} | {f'{ratio:.2f}x' if ratio else ''} | {aim} | {gap} |"
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
