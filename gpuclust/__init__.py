@@ -9,10 +9,12 @@ if TYPE_CHECKING:
     from gpuclust.centroid.functions import kmeans_batch as kmeans_batch
     from gpuclust.centroid.functions import kmeans_plusplus as kmeans_plusplus
     from gpuclust.centroid.kmeans import KMeans as KMeans
+    from gpuclust.data.encoding import TableEncoder as TableEncoder
 
 # Names load on first use, so that importing the package costs nothing.
 _HOMES = {
     "KMeans": "centroid.kmeans",
+    "TableEncoder": "data.encoding",
     "kmeans_batch": "centroid.functions",
     "kmeans_plusplus": "centroid.functions",
 }
