@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from gpuclust.centroid.functions import kmeans_plusplus as kmeans_plusplus
     from gpuclust.centroid.kmeans import KMeans as KMeans
     from gpuclust.data.encoding import TableEncoder as TableEncoder
+    from gpuclust.table.reading import read_table as read_table
 
 # Names load on first use, so that importing the package costs nothing.
 _HOMES = {
@@ -17,6 +18,7 @@ _HOMES = {
     "TableEncoder": "data.encoding",
     "kmeans_batch": "centroid.functions",
     "kmeans_plusplus": "centroid.functions",
+    "read_table": "table.reading",
 }
 __all__ = list(_HOMES)
 

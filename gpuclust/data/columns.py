@@ -174,6 +174,10 @@ def text_column(name: str, cells: Sequence[str | None]) -> Column:
     return Column(name, Kind.NOMINAL, np.fromiter(map(codes.__getitem__, cells), float, len(cells)), levels)
 
 
+def date_column(name: str, moments: np.ndarray) -> Column:
+    return Column(name, Kind.DATE, (moments - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
+
+
 def _conformed(column: Column, learnt: ColumnType) -> Column:
     name, kind, levels = learnt
     if kind.has_levels:
@@ -255,7 +259,7 @@ def _from_array(name: str, cells: np.ndarray, coded: bool, present: np.ndarray |
     if kind == "b":
         return Column(name, Kind.BINARY, cells.astype(float), BOOLEAN_LEVELS)
     if kind == "M":
-        return Column(name, Kind.DATE, (cells - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
+        return date_column(name, cells)
     if kind == "m":
         return Column(name, Kind.NUMERIC, cells / np.timedelta64(1, "s"))
     if kind == "f" or (kind in "iu" and not coded):

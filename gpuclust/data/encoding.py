@@ -86,9 +86,10 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         self.n_missing_ = {column.name: int(column.missing.sum()) for column in table.typed}
         pairs = zip(table.columns, self._codecs, strict=True)
         self.fill_values_ = {name: codec.fill for name, codec in pairs if isinstance(codec, _Scaled)}
-        vars(self).pop("feature_names_in_", None)
         if table.named:
             self.feature_names_in_ = np.array(table.columns, dtype=object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         return self
 
     def transform(self, X: Any) -> np.ndarray:

@@ -1,0 +1,50 @@
+"""What `gpuclust doctor` prints."""
+
+import platform
+from importlib import metadata
+
+from gpuclust import __version__
+from gpuclust.backend import gpus, selection, selfcheck
+from gpuclust.backend.protocol import Backend
+from gpuclust.cli.printing import say
+
+_PACKAGES = ("numpy", "scipy", "numba", "scikit-learn", "duckdb")
+
+
+def examine(device: str) -> bool:
+    """Print the report, and return whether `device` can be used and passes its checks."""
+    kind, index = selection.parse_device(device)
+    versions = {name: metadata.version(name) for name in _PACKAGES} | gpus.cupy_versions()
+    say(f"gpuclust {__version__} on Python {platform.python_version()}, {platform.platform()}")
+    say("Packages: " + ", ".join(f"{name} {version}" for name, version in versions.items()))
+    _show_gpus()
+    found = "the CPU was asked for." if kind == "cpu" else selection.probe(index)
+    if not isinstance(found, str):
+        say(f"Backend: {found.name}, as that GPU works.")
+        return _passes_checks(found)
+    if kind == "cuda":
+        say(f"Backend: none, as a GPU was asked for and {found}")
+        return False
+    say(f"Backend: cpu, as {found}")
+    return _passes_checks(selection.select_backend("cpu"))
+
+
+def _show_gpus() -> None:
+    driver = gpus.driver()
+    if driver is None:
+        say("NVIDIA driver: none")
+        return
+    say(f"NVIDIA driver: {driver.version}, for CUDA {driver.cuda_major}")
+    for gpu in driver.gpus:
+        memory = f"{gpu.memory_bytes / 2**30:.1f} GiB" if gpu.memory_bytes else "shared memory"
+        say(f"  {gpu.name}: compute capability {'.'.join(map(str, gpu.capability))}, {memory}, {gpu.bus_id}")
+
+
+def _passes_checks(backend: Backend) -> bool:
+    say("Checks against float64:")
+    healthy = True
+    with backend.active():
+        for name, failure in selfcheck.check_primitives(backend):
+            say(f"  {name}: ok" if failure is None else f"  {name}: FAILED, {failure}")
+            healthy = healthy and failure is None
+    return healthy

@@ -1,0 +1,52 @@
+"""Rows that are about the table and not of it: totals and footnotes."""
+
+import re
+
+import numpy as np
+
+from gpuclust.data.columns import Column, Kind, Table
+from gpuclust.table.cells import Findings
+
+_LABEL = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt|mean|average|avg|all)\b.{0,12}", re.IGNORECASE)
+_FEWEST_ADDENDS = 5  # with fewer, an unlabelled row can be the sum of the others by chance
+
+
+def check_margins(table: Table, findings: Findings) -> None:
+    """Refuse a totals row at either end, and doubt a column that ends in a footnote."""
+    filled = sum((~column.missing for column in table.typed), np.zeros(len(table), int))
+    (rows,) = np.nonzero(filled)
+    if len(rows) < 3:
+        return
+    for row in (rows[-1], rows[0]):
+        if summed := _summed_column(table, row):
+            raise ValueError(
+                f"Data row {row + 1} looks like a totals row: column {summed.name!r} holds "
+                f"{summed.values[row]:.15g}, the sum or mean of the other rows. Delete that row."
+            )
+    first, last = table.typed[0], rows[-1]
+    if len(table.typed) > 2 and filled[last] == 1 and (text := _unique_text(first, last)):
+        findings.doubt(first.name, last, f"{text!r} looks like a footnote. Delete it, or pass --ignore.")
+
+
+def _unique_text(column: Column, row: int) -> str:
+    """The text in this cell, if no other row has it."""
+    code = column.stored[row]
+    alone = column.kind == Kind.NOMINAL and np.count_nonzero(column.stored == code) == 1
+    return column.levels[int(code)] if alone else ""
+
+
+def _summed_column(table: Table, row: int) -> Column | None:
+    labelled = any(_LABEL.fullmatch(_unique_text(column, row)) for column in table.typed)
+    numeric = [c for c in table.typed if c.kind == Kind.NUMERIC and np.isfinite(c.stored[row])]
+    summed = [column for column in numeric if _sums_up(column.values, row, labelled)]
+    return summed[0] if summed and (labelled or len(summed) * 2 > len(numeric)) else None
+
+
+def _sums_up(values: np.ndarray, row: int, labelled: bool) -> bool:
+    value, others = values[row], np.delete(values, row)
+    others = others[np.isfinite(others)]
+    if labelled:
+        return bool(len(others) and np.isclose(value, [others.sum(), others.mean()], 5e-3, 0).any())
+    # In a centred column, every value is minus the sum of the others, and a total stands out from them.
+    enough = np.count_nonzero(others) >= _FEWEST_ADDENDS
+    return bool(enough and abs(value) > abs(others).max() and np.isclose(value, others.sum(), 1e-4, 0))
