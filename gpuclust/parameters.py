@@ -33,4 +33,10 @@ def seed_from(random_state: Any) -> int:
         return whole("random_state", random_state, 0)
     if isinstance(random_state, np.random.Generator):
         return int(random_state.integers(2**32))
+    if not (
+        random_state is None or random_state is np.random or isinstance(random_state, np.random.RandomState)
+    ):
+        raise ValueError(
+            f"random_state must be None, an integer, a RandomState or a Generator, not {random_state!r}."
+        )
     return int(check_random_state(random_state).randint(2**32, dtype=np.int64))

@@ -67,7 +67,9 @@ class Dataset:
         xp, source = self.backend.xp, self.source
         (values,) = source.map(lambda rows: rows.values)  # medians do not add up across shards
         order = xp.empty((source.sets, source.d, source.n), np.int32)
-        step = max(1, 2**22 // (source.sets * source.n))
+        # Sorting needs several times the room of what it sorts, so it takes a small share at a time.
+        rows = source.sets * source.n
+        step = max(1, min(rows * source.d // 16, 2**22) // rows, 2**15 // rows)
         for j in range(0, source.d, step):
             columns = xp.ascontiguousarray(values[:, :, j : j + step].transpose(0, 2, 1))
             order[:, j : j + step] = xp.argsort(columns, axis=2)

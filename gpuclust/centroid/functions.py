@@ -59,7 +59,7 @@ def kmeans_batch(
             verbose=verbose,
             random_state=random_state,
         )
-        return KMeansBatch(*(deliver(field, gpu) for field in (centres.astype(values.dtype), *rest)))
+        return KMeansBatch(*(deliver(field, gpu) for field in (job.rounded(centres, values.dtype), *rest)))
 
 
 def kmeans_plusplus(

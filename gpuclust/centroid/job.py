@@ -11,7 +11,7 @@ from gpuclust.backend.protocol import Array, Backend, Formula, on_host
 from gpuclust.centroid.dataset import GEOMETRIES, Dataset, Geometry, prepare
 from gpuclust.centroid.fitting import STATE_BYTES_PER_ROW, Plan, fit
 from gpuclust.centroid.lloyd import Stopping
-from gpuclust.data.arrays import as_floats, checked_magnitudes, holding_gpu
+from gpuclust.data.arrays import SMALLEST_SCALE, as_floats, checked_magnitudes, holding_gpu
 
 _RANDOM_RESTARTS = 10
 
@@ -44,6 +44,12 @@ def check_clusters(data: Dataset, n_clusters: Any) -> int:
     k, weights = parameters.whole("n_clusters", n_clusters), data.source.weights
     if k > data.source.n:
         raise ValueError(f"n_samples={data.source.n} should be >= n_clusters={k}: there are too few rows.")
+    for largest in data.magnitudes[:, 0].tolist():
+        if 0 < largest < SMALLEST_SCALE:
+            raise ValueError(
+                f"The largest value of X is {largest:g}, and below {SMALLEST_SCALE:g} distances vanish. "
+                "Rescale X."
+            )
     if data.blank is not None and weights is not None and not (weights.max(axis=1) > 0).all():
         raise ValueError("Every row of X with a weight is zero, and has no direction for metric='cosine'.")
     return k
@@ -90,6 +96,12 @@ def published_labels(data: Dataset, labels: Array) -> Array:
     return labels
 
 
+def rounded(centres: Array, dtype: np.dtype) -> Array:
+    """A copy of float64 centres, to publish in the input's dtype."""
+    with np.errstate(over="ignore"):  # a given centre that no row joined may lie beyond float32
+        return centres.astype(dtype)
+
+
 def _maker(data: Dataset, X: Array, init: Any, k: int, seed: int) -> Callable[[], Array]:
     if not callable(init):
         return lambda: as_centres(data, init, (*X.shape[:-2], k, X.shape[-1]), "init")
@@ -106,9 +118,11 @@ def as_centres(data: Dataset, given: Any, shape: tuple[int, ...], name: str) -> 
     checked_magnitudes(backend, centres, name)
     if not data.geometry.spherical:
         return centres
-    norms = np.linalg.norm(on_host(centres), axis=2, keepdims=True)
+    centres = on_host(centres)
+    centres = np.ldexp(centres, -np.frexp(abs(centres).max(axis=2, keepdims=True))[1])  # no square vanishes
+    norms = np.linalg.norm(centres, axis=2, keepdims=True)
     if not norms.all():
         raise ValueError(
             f"Row {np.argmin(norms) % shape[-2]} of {name} is zero, so it has no direction for cosine."
         )
-    return centres / backend.to_device(norms)
+    return backend.to_device(centres / norms)

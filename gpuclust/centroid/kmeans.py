@@ -113,11 +113,19 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             )
             validate_data(self, _named(X, values), skip_check_array=True)
             self._centres, self._geometry = on_host(fitted.centres[0]), geometry
-            self.cluster_centers_ = deliver(_rounded(self._centres, values.dtype), gpu)
+            self.cluster_centers_ = deliver(job.rounded(self._centres, values.dtype), gpu)
             self.labels_ = deliver(fitted.labels[0], gpu)
         self.inertia_, self.n_iter_ = float(fitted.inertia[0]), int(fitted.iterations[0])
         self.device_ = backend.name
         return self
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Fit, and return `labels_`."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Fit, and return `transform(X)`."""
+        return self.fit(X, sample_weight=sample_weight).transform(X)
 
     def predict(self, X: Any) -> Array:
         """The number of each row's nearest centre."""
@@ -161,7 +169,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def _current_centres(self, data: Dataset) -> Array:
         """The float64 centres, unless `cluster_centers_` has been set or edited since the fit."""
         published = on_host(as_floats(self.cluster_centers_, "cluster_centers_"))
-        if hasattr(self, "_centres") and np.array_equal(published, _rounded(self._centres, published.dtype)):
+        if hasattr(self, "_centres") and np.array_equal(
+            published, job.rounded(self._centres, published.dtype)
+        ):
             return data.backend.to_device(self._centres[None].copy())
         return job.as_centres(data, published, (len(published), data.source.d), "cluster_centers_")
 
@@ -186,8 +196,3 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 def _named(X: Any, values: Array) -> Any:
     """What scikit-learn's bookkeeping should see: a frame for its names, else just the shape."""
     return X if column_names(X) is not None else values
-
-
-def _rounded(centres: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    with np.errstate(over="ignore"):  # a given centre that no row joined may lie beyond float32
-        return centres.astype(dtype)

@@ -78,7 +78,8 @@ def _iterate(
 
     def assign(rows: Rows, tracker: Tracker) -> Array:
         tracker.assign(centres, stage)
-        return tracker.sums
+        # Shards of different sizes keep different numbers of copies, which must not broadcast.
+        return tracker.sums if len(trackers) == 1 else tracker.sums.sum(axis=1, keepdims=True)
 
     done, starved, steps = Stage.DONE.value, Stage.STARVED.value, 0
     while True:

@@ -92,7 +92,9 @@ def _with_fewer(data: Dataset, solution: Solution, k: int, wanted: np.ndarray) -
     distances = source.join(source.map(lambda rows: backend.two_nearest(rows, centres, formula)[1]))
     losses = data.weighted(distances[1] - distances[0])
     utility = label_sums(backend, solution.labels, losses, count, np.where(wanted, solution.inertia, 0))
-    near, next_near = on_host(backend.two_nearest(Rows(centres.astype(source.dtype)), centres, formula)[0])
+    edge = float(np.finfo(source.dtype).max)  # an unused twin may have been nudged past it
+    as_rows = Rows(xp.maximum(xp.minimum(centres, edge), -edge).astype(source.dtype))
+    near, next_near = on_host(backend.two_nearest(as_rows, centres, formula)[0])
     neighbours = np.where(near == np.arange(count), next_near, near).tolist()
     kept = np.ones((b, count), bool)
     for p, ranking in enumerate(np.argsort(utility, axis=1, kind="stable").tolist()):

@@ -9,7 +9,7 @@ from gpuclust.centroid.dataset import Dataset
 def relocate(
     data: Dataset, labels: Array, distances: Array, centres: Array, progress: Progress, max_iter: int
 ) -> None:
-    """Give each starved problem's empty clusters a row, and let it go on. `distances` are to `progress.before`."""
+    """Give each starved problem's empty clusters a row, and go on. `distances` are to `progress.before`."""
     source, xp, (formula, spherical) = data.source, data.backend.xp, data.geometry
     for p in np.flatnonzero(on_host(progress.stage) == Stage.STARVED).tolist():
         s = p // (len(centres) // source.sets)

@@ -10,6 +10,8 @@ from gpuclust.centroid.dataset import Dataset
 from gpuclust.data.survey import power_of_two
 from gpuclust.data.tally import draw
 
+_WIDEST_SPAN = 2.0**85
+
 
 def default_trials(k: int) -> int:
     return 2 + int(math.log(k))
@@ -25,8 +27,18 @@ def greedy_rows(
     # With the largest value near 2**50, float32 squares neither overflow nor vanish.
     scale = backend.to_device(power_of_two(50 - np.frexp(data.magnitudes[:, 0])[1], 100))
     arguments = scale, first.astype(np.int32).ravel(), backend.to_device(draws), data.geometry.formula
-    (chosen,) = source.map(lambda rows: backend.seed(rows, *arguments))
+    dtype = np.float64 if _dwarfed(data) else source.dtype
+    (chosen,) = source.map(
+        lambda rows: backend.seed(rows._replace(values=rows.values.astype(dtype, copy=False)), *arguments)
+    )
     return chosen.reshape(source.sets, -1)
+
+
+def _dwarfed(data: Dataset) -> bool:
+    """Whether one scale cannot keep both an outlier's and typical rows' squares within float32."""
+    if all(largest <= _WIDEST_SPAN * smallest for largest, smallest in data.magnitudes.tolist()):
+        return False
+    return bool((data.magnitudes[:, 0] * on_host(data.frame.scale) > _WIDEST_SPAN).any())
 
 
 def weighted_rows(data: Dataset, uniforms: np.ndarray) -> Array:

@@ -12,6 +12,7 @@ from gpuclust.backend.protocol import Array, Backend, on_host
 
 LARGEST_VALUE = 1e120  # with LARGEST_WEIGHT, keeps every weighted sum of squares finite
 LARGEST_WEIGHT = 1e30
+SMALLEST_SCALE = 1e-120  # the least that the largest value, and the largest weight, may be
 MOST_ROWS = 2**31 - 2**16
 _DLPACK_GPUS = (2, 13)  # kDLCUDA and kDLCUDAManaged
 
@@ -37,7 +38,7 @@ def column_names(X: Any) -> list[str] | None:
 def as_floats(X: Any, name: str = "X", ndim: int = 2) -> Array:
     """X as a float32 or float64 array, on the host or the GPU where it was. Copies only to convert."""
     X = as_array(X, name)
-    if X.ndim != ndim:
+    if X.ndim != ndim and X.size:
         shapes = {1: "(n_samples,)", 2: "(n_samples, n_features)", 3: "(n_problems, n_samples, n_features)"}
         hint = " Reshape your data: X.reshape(-1, 1) for one column, X.reshape(1, -1) for one row."
         raise ValueError(
@@ -58,7 +59,7 @@ def as_floats(X: Any, name: str = "X", ndim: int = 2) -> Array:
     single = X.dtype.kind not in "biuOSUT" and X.dtype.itemsize <= 4
     try:
         converted = X.astype(np.float32 if single else np.float64, order="C", copy=False)
-    except ValueError as error:
+    except (ValueError, OverflowError) as error:
         raise ValueError(f"{name} must hold numbers only: {error}") from None
     return (
         converted.copy() if isinstance(converted, np.ndarray) and not converted.flags.aligned else converted
@@ -70,6 +71,8 @@ def as_array(X: Any, name: str = "X") -> Array:
     if isinstance(X, np.ma.MaskedArray):
         return X.astype(X.dtype if X.dtype.kind == "f" else np.float64).filled(np.nan)
     if isinstance(X, np.ndarray):
+        if X.ndim == 1 and X.dtype.kind == "O":
+            _refuse_ragged(X, name)
         return np.asarray(X)
     if scipy.sparse.issparse(X):
         raise TypeError(f"Sparse input is not supported. Pass a dense array: {name}.toarray().")
@@ -86,27 +89,44 @@ def as_array(X: Any, name: str = "X") -> Array:
     try:
         return np.asarray(X)
     except ValueError:
-        lengths = [len(row) if hasattr(row, "__len__") else 1 for row in X]
-        odd = next((i for i, length in enumerate(lengths) if length != lengths[0]), None)
-        if odd is None:
-            raise
-        raise ValueError(
-            f"{name} is ragged: row {odd} has {lengths[odd]} values, and row 0 has {lengths[0]}."
-        ) from None
+        _refuse_ragged(X, name)
+        raise
+
+
+def _refuse_ragged(rows: Any, name: str) -> None:
+    lengths = [len(row) if hasattr(row, "__len__") and not isinstance(row, str) else 1 for row in rows]
+    for i, length in enumerate(lengths):
+        if length != lengths[0]:
+            message = f"{name} is ragged: row {i} has {length} values, and row 0 has {lengths[0]}."
+            raise ValueError(message) from None
 
 
 def _frame_values(X: Any, name: str) -> np.ndarray:
     import narwhals
 
     frame = narwhals.from_native(X, eager_only=True)
-    for column, dtype in frame.schema.items():
+    schema = frame.schema
+    for column, dtype in schema.items():
         if not (dtype.is_numeric() or dtype in (narwhals.Boolean, narwhals.Object, narwhals.Unknown)):
             raise ValueError(
                 f"Column {column!r} of {name} holds {dtype} values, not numbers. Drop or encode it."
             )
     if not frame.columns:
         return np.empty((len(frame), 0))
-    return check_array(X, dtype=(np.float64, np.float32), ensure_all_finite=False, ensure_min_samples=0)
+    if narwhals.Object in schema.dtypes():
+        return np.column_stack([_column_values(column, name) for column in frame.iter_columns()])
+    # scikit-learn sees the precision of pandas columns only.
+    single = all(dtype == narwhals.Float32 for dtype in schema.dtypes())
+    dtypes = np.float32 if single else (np.float64, np.float32)
+    return check_array(X, dtype=dtypes, ensure_all_finite=False, ensure_min_samples=0)
+
+
+def _column_values(column: Any, name: str) -> np.ndarray:
+    """A narwhals series that may hold any objects as float64, with NaN for every kind of missing value."""
+    try:
+        return np.where(column.is_null().to_numpy(), np.nan, column.to_numpy()).astype(np.float64)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"Column {column.name!r} of {name} must hold numbers only: {error}") from None
 
 
 def checked_magnitudes(
@@ -148,8 +168,13 @@ def as_weights(backend: Backend, weights: Any, shape: tuple[int, ...]) -> Array 
             f"sample_weight must be from 0 to {LARGEST_WEIGHT:g}, "
             f"but row {at % shape[-1]} has {float(weights.ravel()[at]):g}."
         )
-    if not (weights.max(axis=1) > 0).all():
+    largest = float(weights.max(axis=1).min())
+    if largest == 0:
         raise ValueError("sample_weight is zero for every row; at least one weight must be positive.")
+    if largest < SMALLEST_SCALE:
+        raise ValueError(
+            f"sample_weight is at most {largest:g}, and must reach {SMALLEST_SCALE:g}. Rescale it."
+        )
     return weights
 
 
