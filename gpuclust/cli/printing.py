@@ -11,7 +11,7 @@ from rich.text import Text
 
 _MOST_NAMES = 30
 _MOST_CLUSTERS = 24
-_LONGEST_CELL = 28
+_LONGEST_CELL = 17
 
 
 def escaped(text: str) -> str:
@@ -57,7 +57,7 @@ def _show_clusters(summary: dict[str, Any]) -> None:
     rows = [
         ["cluster", *map(str, range(len(sizes)))],
         ["rows", *(f"{size:,}" for size in sizes)],
-        *([_cell(name), *map(_cell, values)] for name, values in summary["typical"].items()),
+        *([escaped(name)[:40], *map(_cell, values)] for name, values in summary["typical"].items()),
     ][: _MOST_NAMES + 2]
     names, *clusters = list(zip(*rows, strict=True))[: _MOST_CLUSTERS + 1]
     widest = max(len(cell) for cells in clusters for cell in cells)

@@ -4,6 +4,7 @@ import datetime
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cached_property
 from numbers import Number
 from typing import Any, NamedTuple
 
@@ -95,7 +96,11 @@ class Table:
         return len(self.typed[0].stored)
 
     def __getitem__(self, name: str) -> Column:
-        return {column.name: column for column in self.typed}[name]
+        return self._by_name[name]
+
+    @cached_property
+    def _by_name(self) -> dict[str, Column]:
+        return {column.name: column for column in self.typed}
 
     def take(self, rows: np.ndarray) -> "Table":
         return replace(self, typed=tuple(replace(c, stored=c.stored[rows]) for c in self.typed))
@@ -182,6 +187,8 @@ def _conformed(column: Column, learnt: ColumnType) -> Column:
     name, kind, levels = learnt
     if kind.has_levels:
         column = _as_nominal(column)
+        if kind == Kind.BINARY and set(column.levels) <= {"0", "1"}:
+            column = replace(column, levels=tuple(BOOLEAN_LEVELS[int(level)] for level in column.levels))
         unseen = () if kind == Kind.ORDINAL else sorted(set(column.levels) - set(levels))
         return replace(_recoded(column, kind, (*levels, *unseen)), name=name)
     if column.kind != kind and not column.missing.all():

@@ -1,6 +1,7 @@
 """What a column of text cells holds: numbers, dates, booleans or categories."""
 
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -75,7 +76,8 @@ def as_text(name: str, cells: list[str], findings: Findings, categorical: bool) 
     level_of: dict[str, str | None] = {}
     for cell, _ in Counter(cells).most_common():
         text = " ".join(cell.split())
-        level_of[cell] = None if text.casefold() in missing else spellings.setdefault(text.casefold(), text)
+        key = unicodedata.normalize("NFKC", text).casefold()
+        level_of[cell] = None if key in missing else spellings.setdefault(key.removesuffix("."), text)
     if merged := next((c for c, level in level_of.items() if level and level.split() != c.split()), None):
         findings.notes.append(f"In column {name!r}, {merged!r} is read as {level_of[merged]!r}.")
     column = text_column(name, [level_of[cell] for cell in cells])

@@ -44,6 +44,8 @@ class Features:
 
     def imputed(self) -> dict[str, tuple[int, str]]:
         """For each column with gaps, how many there are and what `matrix` holds in their place."""
+        if self.ready is not None:
+            return {}
         gaps = {column: int(column.missing.sum()) for column in self.table.typed}
         return {column.name: (count, self._filling(column)) for column, count in gaps.items() if count}
 
@@ -60,7 +62,8 @@ def prepare(source: Source, selection: Selection, categorical: Collection[str] =
     scale = selection.scale or ("none" if is_array else "standard")
     parameters.one_of("--scale", scale, (*SCALES, "none"))
     chosen, ignored = matching(table.columns, selection.columns), matching(table.columns, selection.ignore)
-    trusted = table.columns if is_array else [*chosen, *matching(table.columns, categorical)]
+    forced = matching(table.columns, categorical)
+    trusted = set(table.columns if is_array else [*chosen, *forced])
     left_out = {}
     for column in table.typed:
         name = column.name
@@ -69,21 +72,21 @@ def prepare(source: Source, selection: Selection, categorical: Collection[str] =
             continue
         reason = None if name in trusted else reason_to_leave_out(column)
         # A word among numbers can make a column look constant, so only an identifier's doubts are moot.
-        if name in source.findings.doubts and (reason != "identifier" or column.kind != Kind.NUMERIC):
+        if name in source.findings.doubts and reason != "identifier":
             raise ValueError(source.findings.doubts[name])
         if reason:
             left_out[name] = reason
-        elif name not in categorical and is_written_date(column):
+        elif name not in forced and is_written_date(column):
             raise ValueError(f"Column {name!r} holds dates such as {column.levels[0]!r}. Write 2024-01-31.")
     used = Table(tuple(column for column in table.typed if column.name not in left_out))
     if not used.typed:
         reasons = ", ".join(f"{name!r} ({reason})" for name, reason in left_out.items())
         raise ValueError(f"No column is left to cluster: {reasons}. Name some with --columns.")
-    observed, complete = np.zeros(len(used), bool), True
+    if is_array and scale == "none" and not left_out and not categorical:
+        ready = as_floats(source.array)
+        if not np.isnan(ready.min()):
+            return Features(used, np.ones(len(used), bool), left_out, scale, ready)
+    observed = np.zeros(len(used), bool)
     for column in used.typed:
-        present = ~column.missing
-        observed |= present
-        complete = complete and bool(present.all())
-    as_it_is = is_array and complete and scale == "none" and not left_out and not categorical
-    ready = as_floats(source.array) if as_it_is else None
-    return Features(used if observed.all() else used.take(observed), observed, left_out, scale, ready)
+        observed |= ~column.missing
+    return Features(used if observed.all() else used.take(observed), observed, left_out, scale, None)

@@ -5,6 +5,7 @@ rows above the damage. So the layout is settled here, and the file is then read 
 """
 
 import csv
+import re
 from collections import Counter
 from itertools import islice, pairwise, zip_longest
 from pathlib import Path
@@ -24,7 +25,7 @@ class Layout(NamedTuple):
     decimal: str | None  # None where the sample leaves it open
 
 
-def find_layout(path: Path, header: bool | None) -> Layout:
+def find_layout(path: Path, header: bool | None, decimal: str | None) -> Layout:
     # A byte that is not UTF-8 is left for the full read, which names its line.
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
         lines = list(islice(file, _SAMPLE_LINES))
@@ -35,6 +36,13 @@ def find_layout(path: Path, header: bool | None) -> Layout:
     except csv.Error as error:
         raise ValueError(f"{path.name} cannot be read as CSV: {error}. Is a quote left open?") from None
     separator = max(splits, key=lambda sep: _regularity(splits[sep]))
+    if (header is not False or decimal == ",") and _may_be_one_column(lines, decimal):
+        if decimal != ",":
+            raise ValueError(
+                f"{path.name} could be one column with decimal commas, or two columns under a title. "
+                "Pass --decimal , or --no-header."
+            )
+        separator = ";"
     records, (width, _) = splits[separator], _usual_width(splits[separator])
     used = max((len(_trimmed(record, 0)) for record in records if len(record) == width), default=0)
     skipped = next((at for at, record in enumerate(records) if not _is_title(record, used)), None)
@@ -42,12 +50,26 @@ def find_layout(path: Path, header: bool | None) -> Layout:
         raise ValueError(f"{path.name} holds no table.")
     first, *body = (record for record in records[skipped:] if _filled(record))
     first = _trimmed(first, width)
+    if width == 1 and _is_split_by_spaces(first, body):
+        raise ValueError(f"The columns of {path.name} are separated by spaces. Use commas or tabs.")
     if header is None:
         header = _has_header(first, body)
     found = (numbers.parse(cell) for record in [*body, *([] if header else [first])] for cell in record)
     marks = numbers.proven_marks(number for number in found if number)
-    decimal = marks.pop() if len(marks) == 1 else "." if separator == "," and not marks else None
+    decimal = decimal or (marks.pop() if len(marks) == 1 else "." if separator == "," and not marks else None)
     return Layout(separator, skipped, first if header else None, len(first), decimal)
+
+
+def _may_be_one_column(lines: list[str], decimal: str | None) -> bool:
+    head, *body = [line.strip() for line in lines if line.strip()] or [""]
+    spelt = all(re.fullmatch(r"-?\d+(,\d+)?", line) for line in body) and any("," in line for line in body)
+    return spelt and (decimal == "," or "," not in head)
+
+
+def _is_split_by_spaces(first: list[str], body: list[list[str]]) -> bool:
+    rows = [record[0].split() for record in body]
+    widths = {len(first[0].split()), *map(len, rows)}
+    return bool(rows) and len(widths) == 1 and widths != {1} and all(numbers.parse(row[-1]) for row in rows)
 
 
 def _filled(record: list[str]) -> list[str]:

@@ -24,7 +24,8 @@ def check_margins(table: Table, findings: Findings) -> None:
                 f"{summed.values[row]:.15g}, the sum or mean of the other rows. Delete that row."
             )
     first, last = table.typed[0], rows[-1]
-    if len(table.typed) > 2 and filled[last] == 1 and (text := _unique_text(first, last)):
+    repeats = len(first.levels) * 2 <= len(rows)  # among identifiers, it is just a row with no values
+    if len(table.typed) > 1 and filled[last] == 1 and repeats and (text := _unique_text(first, last)):
         findings.doubt(first.name, last, f"{text!r} looks like a footnote. Delete it, or pass --ignore.")
 
 

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -72,15 +73,14 @@ def read_source(path: Path, options: ReadOptions) -> Source:
     if suffix not in (*PARQUET_SUFFIXES, *_TEXT_SUFFIXES):
         raise ValueError(f"{path.name} is not a CSV, TSV, Parquet or .npy file. Save it as one of those.")
     database, findings = connect(), Findings()
-    layout = None if suffix in PARQUET_SUFFIXES else find_layout(path, options.header)
+    layout = None if suffix in PARQUET_SUFFIXES else find_layout(path, options.header, options.decimal)
     pattern = literal(glob.escape(str(path.resolve())))  # DuckDB takes patterns and URLs, not names
     try:
         names = (
             _load_text(database, pattern, layout, findings) if layout else _load_parquet(database, pattern)
         )
     except duckdb.Error as error:
-        advice = " Each row needs a cell for every column, and the text must be UTF-8." if layout else ""
-        raise ValueError(f"{path.name} cannot be read. {cause(error).rstrip('.')}.{advice}") from None
+        raise ValueError(f"{path.name} cannot be read. {_explained(error)}") from None
     if not database.sql("SELECT 1 FROM cells LIMIT 1").fetchall():
         raise ValueError(f"{path.name} has column names but no rows.")
     table = _typed(database, unique_names(names), layout, options, findings)
@@ -105,6 +105,19 @@ def matching(names: list[str], asked: Collection[str]) -> list[str]:
     """The columns that a user means, whatever the letter case."""
     folded = {name.casefold(): name for name in names}
     return [names[position(names, folded.get(name.strip().casefold(), name))] for name in asked]
+
+
+def _explained(error: duckdb.Error) -> str:
+    text = cause(error)
+    line = re.search(r"CSV Error on Line: (\d+)", text)
+    if line and (counts := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", text)):
+        side = "more" if int(counts[2]) > int(counts[1]) else "fewer"
+        return f"Line {line[1]} has {side} cells than the table's {counts[1]} columns. Mend or delete it."
+    if line and "Invalid unicode" in text:
+        return f"Line {line[1]} is not UTF-8. Save the file as CSV in UTF-8."
+    if "invalid state" in text:
+        return "It mixes two kinds of line end, or has a stray quote. Save it again as CSV."
+    return text
 
 
 def _read_array(path: Path, options: ReadOptions) -> Source:
@@ -149,7 +162,7 @@ def _typed(
     database: Database, names: list[str], layout: Layout | None, options: ReadOptions, findings: Findings
 ) -> Table:
     categorical = matching(names, options.categorical)
-    decimal = options.decimal or (layout.decimal if layout else ".")
+    decimal = layout.decimal if layout else options.decimal or "."
     typed: dict[str, Column] = {}
     texts: dict[str, list[str]] = {}
     for at, (name, stored) in enumerate(zip(names, database.table("cells").types, strict=False)):
@@ -179,9 +192,10 @@ def _direct(
         return _plain_numbers(database, name, cell, decimal, findings)
     if stored.endswith(("]", ")")) and not stored.startswith(("DECIMAL", "ENUM")):
         findings.doubt(name, 0, f"{stored} values cannot be clustered. Pass --ignore.")
-    elif stored.startswith(("DATE", "TIMESTAMP")):
+        return Column(name, Kind.NUMERIC, _fetch(database, "'NaN'::DOUBLE"))
+    if stored.startswith(("DATE", "TIMESTAMP")):
         return Column(name, Kind.DATE, _fetch(database, f"coalesce(epoch({cell}), 'NaN')"))
-    elif stored == "BOOLEAN" or stored.removeprefix("U").startswith(_TYPED_NUMBERS):
+    if stored == "BOOLEAN" or stored.removeprefix("U").startswith(_TYPED_NUMBERS):
         values = _fetch(database, f"coalesce({cell}::{'FLOAT' if stored == 'FLOAT' else 'DOUBLE'}, 'NaN')")
         if np.isinf(values).any():
             findings.doubt(name, int(np.isinf(values).argmax()), "infinity. Mend it, or pass --ignore.")

@@ -5,12 +5,16 @@ import numpy as np
 from gpuclust.data.columns import Column, Kind, Table
 
 Typical = float | str | None
+_MOST_CELLS = 2**25  # a larger table is sampled, or its medians would take longer than its fit
+_FEWEST_ROWS = 1000
 
 
 def typical_values(table: Table, labels: np.ndarray, n_clusters: int) -> dict[str, list[Typical]]:
     """For each column, each cluster's median or commonest level. Label -1 belongs to no cluster."""
     order = np.argsort(labels, kind="stable")
     members = np.split(order, np.searchsorted(labels[order], np.arange(n_clusters)))[1:]
+    step = 1 + len(table) * len(table.typed) // _MOST_CELLS
+    members = [rows[:: min(step, 1 + len(rows) // _FEWEST_ROWS)] for rows in members]
     return {column.name: [_typical(column, rows) for rows in members] for column in table.typed}
 
 

@@ -53,6 +53,10 @@ def test_ordinal_override_ranks_by_the_given_levels():
         read_columns([["large"], ["huge"]], ordinal={0: ORDER})
 
 
+def test_booleans_may_come_back_as_zeros_and_ones():
+    assert conform([[1], [0]], read_columns([[True]]).schema).typed[0].values.tolist() == [1, 0]
+
+
 def test_long_integers_stay_distinct_as_levels():
     table = read_columns(np.array([[2**60], [2**60 + 1]]), nominal=[0])
     assert table.typed[0].values.tolist() == [0, 1]

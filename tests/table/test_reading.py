@@ -1,0 +1,134 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import gpuclust
+
+duckdb = pytest.importorskip("duckdb")
+
+NAN = np.nan
+CLEAN = {"x": [1234.5, -2, 7], "y": [10, 25, 3]}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, name="t.csv", **options):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return gpuclust.read_table(tmp_path / name, **options)
+
+    return read
+
+
+def lists(table):
+    return {name: values.tolist() for name, values in table.to_dict().items()}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x,y\n1234.5,10\n-2,25\n7,3\n",
+        "\ufeffx\ty\r\n1234.5\t10\r\n\r\n-2\t25\r\n7\t3",
+        "x;y\n1.234,5;10\n-2;25\n7;3\n",
+        "sep=;\nx;y\n1\u00a0234,5;10\n\u22122;25\n7;3\n",
+        'Sales,\n,\n x , y \n"$1,234.50", 10\n($2.00), 25\n$7.00, 3\n',
+        "x,y,\n1234.5,10 kg,\n-2,25 kg,\n7,3 kg,\n",
+    ],
+)
+def test_files_as_people_save_them_give_the_clean_table(read, text):
+    assert lists(read(text)) == CLEAN
+
+
+def test_a_file_without_a_header_keeps_its_first_row(read):
+    assert lists(read("1234.5,10\n-2,25\n7,3\n")) == {"x0": CLEAN["x"], "x1": CLEAN["y"]}
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "options", "expected"),
+    [
+        ("2019,2020\n5,1\n", "--no-header", {"header": True}, {"2019": [5], "2020": [1]}),
+        ("x;y\n1.234;1\n", "row 1, column 'x': '1.234' could be", {"decimal": ","}, {"x": [1234], "y": [1]}),
+        ("x\n1,5\n2,25\n", "decimal commas", {"decimal": ","}, {"x": [1.5, 2.25]}),
+        (
+            "x\n1\n2\n3+\n",
+            "row 3, column 'x': '3\\+' is not",
+            {"categorical": ["x"]},
+            {"x": ["1", "2", "3+"]},
+        ),
+    ],
+)
+def test_an_option_settles_what_is_ambiguous(read, text, message, options, expected):
+    with pytest.raises(ValueError, match=message):
+        read(text)
+    assert lists(read(text, **options)) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("x,y\n1,2\n3\n5,6\n", "Line 3 has fewer cells"),
+        ("x,y\n1,2\n3,4,5\n5,6\n", "Line 3 has more cells"),
+        ("x,y\n1,2\n3,inf\n5,6\n", "row 2, column 'y': 'inf' is not finite"),
+        ("x,y\n1,2 kg\n3,4 kg\n5,6 lb\n", "row 3, column 'y': '6 lb' is not in the unit"),
+        ("x;y\n1,5;1\n2.5;2\n3,5;3\n", "row ., column 'x': .* different decimal mark"),
+        ("who,x\na,1\nb,2\nTotal,3\n", "row 3 looks like a totals row"),
+        ("x,y\n1,2\n2,2\n3,2\n4,2\n5,1\n15,9\n", "row 6 looks like a totals row"),
+        ("plan,x\n" + "a,1\nb,2\n" * 3 + "Source: us,\n", "row 7, column 'plan': .* footnote"),
+        (b"x,y\n1,a\n2,\xe9\n", "Line 3 is not UTF-8"),
+        ("x,y\n1,2\r\n3,4\n", "line end"),
+        ("1 200\n3 400\n", "separated by spaces"),
+        ("x,y\n", "no rows"),
+        ("", "holds no table"),
+    ],
+)
+def test_damage_is_named(read, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(text)
+
+
+def test_words_that_look_missing_are_kept(read):
+    table = read("plan,region,postcode,x\nNone,NA,02139,1\npro,EU,94110,\n")
+    assert [table[name].levels for name in ("plan", "region", "postcode")] == [
+        ("None", "pro"),
+        ("EU", "NA"),
+        ("02139", "94110"),
+    ]
+
+
+@pytest.mark.parametrize("number", ["1.5", "$1.5"])
+def test_text_shares_the_missing_words_of_numeric_columns(read, number):
+    table = read(f"sex,x\nNA,{number}\nf,NA\n?,{number}\n")
+    assert lists(table)["sex"] == [None, "f", "?"]
+    assert_array_equal(table["x"].values, [1.5, NAN, 1.5])
+
+
+def test_spellings_of_a_level_are_merged_and_kinds_are_found(read):
+    table = read("town,paid,day\nZoë,TRUE,1970-01-02\nZoë,false,\n ZOE\u0308 ,,1970-01-01 00:01\n")
+    assert [column.kind for column in table.typed] == ["nominal", "binary", "date"]
+    assert_array_equal([column.values for column in table.typed], [[0, 0, 0], [1, 0, NAN], [86400, NAN, 60]])
+
+
+def test_a_file_name_is_not_a_pattern(read, tmp_path):
+    (tmp_path / "it's1.csv").write_text("x\n1\n")
+    assert lists(read("x\n2\n", "it's[1].csv")) == {"x": [2]}
+
+
+def test_parquet_keeps_its_types(tmp_path):
+    path = tmp_path / "t.parquet"
+    row = "1.5::FLOAT AS x, '94110' AS zip, true AS paid, DATE '1970-01-02' AS day"
+    duckdb.connect().sql(f"SELECT {row}").write_parquet(str(path))
+    table = gpuclust.read_table(path)
+    assert [column.kind for column in table.typed] == ["numeric", "nominal", "binary", "date"]
+    assert [column.values[0] for column in table.typed] == [1.5, 0, 1, 86400]
+    assert table["x"].stored.dtype == np.float32
+
+
+def test_pickled_arrays_are_refused(tmp_path):
+    np.save(tmp_path / "t.npy", np.array([[1, None]]))
+    with pytest.raises(ValueError, match="cannot be read as an array of numbers"):
+        gpuclust.read_table(tmp_path / "t.npy")
+
+
+def test_a_table_goes_straight_into_estimators(read):
+    table = read("x,y\n0,0\n0,2\n10,0\n10,2\n")
+    assert gpuclust.KMeans(2, random_state=0, device="cpu").fit(table).inertia_ == 4
+    assert gpuclust.TableEncoder().fit_transform(table).tolist() == [[-1, -1], [-1, 1], [1, -1], [1, 1]]
