@@ -34,10 +34,10 @@ def refine(
     while splits := int(depth.max()):
         wanted = depth == splits
         nudges = directions[(breaths[:, None] + np.arange(splits)) % len(directions)]
-        wide = lloyd(data, _with_more(data, best, nudges), _at_most(stopping, _STEPS_IN), wanted)
-        trial = lloyd(data, _with_fewer(data, wide, k, wanted), _at_most(stopping, _STEPS_OUT), wanted)
+        trial = _breathe(data, best, nudges, stopping, wanted)
         better = trial.inertia < best.inertia * (1 - least_gain / k)
         best = choose(xp, better, trial, best)
+        del trial  # a rejected trial's labels and distances would stay through the next breath
         breaths += wanted
         depth[wanted & ~better] = splits - 1 if splits <= 3 else splits // 2
         depth[(breaths >= _MOST_BREATHS) | (best.inertia == 0)] = 0
@@ -57,6 +57,15 @@ def choose(xp: Array, mask: np.ndarray, yes: Solution, no: Solution) -> Solution
             for m, a, b in zip(masks, yes, no, strict=True)
         )
     )
+
+
+def _breathe(
+    data: Dataset, start: Solution, nudges: np.ndarray, stopping: Stopping, wanted: np.ndarray
+) -> Solution:
+    """Iterate with more centres, and then with as many as `start` has."""
+    wide = lloyd(data, _with_more(data, start, nudges), _at_most(stopping, _STEPS_IN), wanted)
+    centres = _with_fewer(data, wide, start.centres.shape[1], wanted)
+    return lloyd(data, centres, _at_most(stopping, _STEPS_OUT), wanted)
 
 
 def _first_depth(k: int) -> int:
@@ -91,11 +100,12 @@ def _with_fewer(data: Dataset, solution: Solution, k: int, wanted: np.ndarray) -
     b, count, _ = centres.shape
     distances = source.join(source.map(lambda rows: backend.two_nearest(rows, centres, formula)[1]))
     losses = data.weighted(distances[1] - distances[0])
+    del distances
     utility = label_sums(backend, solution.labels, losses, count, np.where(wanted, solution.inertia, 0))
     edge = float(np.finfo(source.dtype).max)  # an unused twin may have been nudged past it
     as_rows = Rows(xp.maximum(xp.minimum(centres, edge), -edge).astype(source.dtype))
     near, next_near = on_host(backend.two_nearest(as_rows, centres, formula)[0])
-    neighbours = np.where(near == np.arange(count), next_near, near).tolist()
+    neighbours = np.asarray(np.where(near == np.arange(count), next_near, near)).tolist()
     kept = np.ones((b, count), bool)
     for p, ranking in enumerate(np.argsort(utility, axis=1, kind="stable").tolist()):
         kept[p, _droppable(ranking, neighbours[p], count - k)] = False

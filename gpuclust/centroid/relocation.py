@@ -13,10 +13,11 @@ def relocate(
     source, xp, (formula, spherical) = data.source, data.backend.xp, data.geometry
     for p in np.flatnonzero(on_host(progress.stage) == Stage.STARVED).tolist():
         s = p // (len(centres) // source.sets)
-        # A mean of copies may miss them by a rounding. Such rows are no place for a centre.
-        noise = abs(progress.before[p]) * 2.0**-49
-        noise = (noise * noise if formula == Formula.SQUARES else noise).sum(axis=1)
-        far = distances[p] * (distances[p] > noise[labels[p]])
+        far = distances[p]
+        if formula == Formula.SQUARES:
+            # A mean of copies may miss them by a rounding. Such rows are no place for a centre.
+            noise = progress.before[p] * 2.0**-49
+            far = far * (far > (noise * noise).sum(axis=1)[labels[p]])
         empty = xp.flatnonzero(progress.mass[p] <= 0)
         rows = _farthest(xp, far if source.weights is None else far * (source.weights[s] > 0), len(empty))
         if len(rows):
@@ -27,10 +28,10 @@ def relocate(
                     xp.ones(len(rows)) if source.weights is None else xp.minimum(source.weights[s][rows], 1.0)
                 )
                 taken = on_host(labels[p][rows]), on_host(points), on_host(weights * data.grid.scales[s, 1])
-                means = _without(
-                    *(on_host(array[p]) for array in (centres, progress.mass, progress.before)), *taken
+                means, mass, before = (
+                    on_host(array[p]) for array in (centres, progress.mass, progress.before)
                 )
-                centres[p] = data.backend.to_device(means)
+                centres[p] = data.backend.to_device(_without(means, mass, before, *taken))
             centres[p][empty[: len(rows)]] = points
         go_on = len(rows) and int(progress.iterations[p]) < max_iter
         progress.stage[p] = (Stage.RUNNING if go_on else Stage.FINAL).value

@@ -69,7 +69,7 @@ def as_floats(X: Any, name: str = "X", ndim: int = 2) -> Array:
 def as_array(X: Any, name: str = "X") -> Array:
     """X as a NumPy or CuPy array, in its own dtype."""
     if isinstance(X, np.ma.MaskedArray):
-        return X.astype(X.dtype if X.dtype.kind == "f" else np.float64).filled(np.nan)
+        return np.ma.filled(X.astype(X.dtype if X.dtype.kind == "f" else np.float64), np.nan)
     if isinstance(X, np.ndarray):
         if X.ndim == 1 and X.dtype.kind == "O":
             _refuse_ragged(X, name)

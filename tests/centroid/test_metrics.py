@@ -68,3 +68,9 @@ def test_transform_gives_the_metrics_distances(device, metric):
 )
 def test_an_alias_means_its_metric(alias, name):
     assert_same_bits(fit("cpu", X, 4, metric=alias), fit("cpu", X, 4, metric=name))
+
+
+def test_medians_separate_neighbouring_floats(device):
+    rows = 1 + column(0, 1, 2) * 2.0**-52
+    model = fit(device, rows, 3, init=np.ones((3, 1)), metric="manhattan")
+    assert (sorted(model.labels_), model.inertia_) == ([0, 1, 2], 0)

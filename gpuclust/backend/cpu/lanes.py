@@ -13,7 +13,7 @@ import llvmlite.binding
 import numba
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 
 def _has_avx512() -> bool:
@@ -26,6 +26,7 @@ def _has_avx512() -> bool:
 TILE_BYTES = 256 if _has_avx512() else 64
 BLOCK = 8  # the side of a transposed block
 _I32 = ir.IntType(32)
+intrinsic: Any = numba.extending.intrinsic  # its stubs make callers pass the typing context
 
 
 class Lanes(types.Type):
@@ -179,7 +180,7 @@ def _define(function: Any, arity: int, emit: Callable[..., Any], gives_mask: boo
             return Lanes(types.boolean, a.count) if gives_mask else a
         return None
 
-    typers = {1: lambda a: result(a), 2: lambda a, b: result(a), 3: lambda a, b, c: result(a)}
+    typers: dict[int, Any] = {1: lambda a: result(a), 2: lambda a, b: result(a), 3: lambda a, b, c: result(a)}
     type_callable(function)(lambda context: typers[arity])
 
     @lower_builtin(function, Lanes, *[types.Any] * (arity - 1))

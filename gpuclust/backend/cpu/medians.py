@@ -32,14 +32,14 @@ def _medians(
         for c in range(k):
             left[c] = totals[c]  # the weight above the walk, less the weight below it
         for row in order[s, j]:
-            c = np.uint32(label[np.uint32(row)])
-            before = left[c]
+            own = np.uint32(label[np.uint32(row)])
+            before = left[own]
             after = before - 2 * count[np.uint32(row)]
-            left[c] = after
+            left[own] = after
             if (before >= 0) & (after <= 0) & (after != before):
                 # Where the weight splits evenly between two rows, the median is midway.
                 value = np.float64(values[s, row, j])
-                out[problem, c, j] = value if before > 0 else (out[problem, c, j] + value) / 2
+                out[problem, own, j] = value if before > 0 else (out[problem, own, j] + value) / 2
 
 
 def medians(

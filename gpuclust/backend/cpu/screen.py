@@ -110,11 +110,7 @@ def _screen_squares(
     store(found, BEST_LOWER * WIDTH32, smaller(_root(best + square - spread) * DOWN, horizon))
     store(found, SECOND_LOWER * WIDTH32, smaller(_root(second + square - spread) * DOWN, horizon))
     # The row's own square is common to both scores, so its error does not enter the comparison.
-    store(
-        found,
-        MARGIN * WIDTH32,
-        smaller(horizon - upper, smaller(horizon - upper, second - best - error * 2.0)),
-    )
+    store(found, MARGIN * WIDTH32, smaller(horizon - upper, second - best - error * 2.0))
 
 
 @helper

@@ -81,7 +81,7 @@ def _choose(
             for i in range(hit * _BLOCK_ROWS, min(count * width, (hit + 1) * _BLOCK_ROWS)):
                 cost = closest[p, best, i] * weights[s, i]
                 if cost > 0:
-                    row, inside = i, inside - cost
+                    row, inside = np.int64(i), inside - cost
                     if inside < 0:
                         break
             rows[p, trial] = row

@@ -56,10 +56,10 @@ def _sift(
         lengths[0] = count
         return
     for i in range(count):
-        row, tier = np.uint64(waiting[i]), 0
+        queued, tier = np.uint64(waiting[i]), 0
         for t in range(1, len(slack)):
-            tier += not upper[row] < (lower[row] - slack[t]) * DOWN
-        queues[tier, lengths[tier]] = row
+            tier += not upper[queued] < (lower[queued] - slack[t]) * DOWN
+        queues[tier, lengths[tier]] = queued
         lengths[tier] += 1
 
 
