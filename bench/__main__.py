@@ -14,6 +14,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument(
         "patterns", nargs="*", default=["*"], help="case names, or patterns such as 'lloyd-*'"
     )
+    parser.add_argument("--skip", default="", help="leave out the cases that match this pattern")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--share", type=float, default=1.0, help="use this share of the rows, to rehearse")
@@ -21,7 +22,9 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--list", action="store_true", help="name the cases and stop")
     options = parser.parse_args(argv)
 
-    available = [case for case in CASES if case.device == options.device]
+    available = [
+        case for case in CASES if case.device == options.device and not fnmatch(case.name, options.skip)
+    ]
     for pattern in options.patterns:
         if not any(fnmatch(case.name, pattern) for case in available):
             parser.error(f"no {options.device} case matches {pattern!r}; --list names them")

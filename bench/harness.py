@@ -90,7 +90,8 @@ def line(result: dict[str, Any]) -> str:
         ours += f", {result[key]:.0%} of {label}" if key in result else ""
     aim = f"{target:g}x{' MISSED' if ratio and ratio < target else ''}" if target else ""
     gap = f"{result['answer_gap']:+.1e}" if ratio else ""
-    return f"| {result['case']} | {ours} | {', '.join(peers)} | {f'{ratio:.2f}x' if ratio else ''} | {aim} | {gap} |"
+    cells = result["case"], ours, ", ".join(peers), f"{ratio:.2f}x" if ratio else "", aim, gap
+    return f"| {' | '.join(cells)} |"
 
 
 def _duration(seconds: float) -> str:

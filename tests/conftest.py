@@ -1,13 +1,61 @@
+"""`pytest` tests the CPU, and the CUDA code on the emulator. `pytest --device cuda` tests a real GPU."""
+
 import os
+import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
+DEVICES = {"both": ["cpu", "cuda:0"], "cpu": ["cpu"], "emulator": ["cuda:0"], "cuda": ["cuda:0"]}
 
-@pytest.fixture(params=["cpu"])
-def device(request):
-    """The value to pass as `device=`. A fitted model's `device_` equals it."""
-    return request.param
+
+def pytest_addoption(parser):
+    parser.addoption("--device", choices=list(DEVICES), default="both", help="both is cpu and emulator")
+
+
+def pytest_configure(config):
+    os.environ["GPUCLUST_DEVICE"] = "cpu"  # for tests that name no device
+    config.addinivalue_line(
+        "markers", "large: too much work for the emulator; runs on the CPU and on hardware"
+    )
+    config.addinivalue_line("markers", "emulator: tests the gates, or looks into the stand-in for CuPy")
+    config.emulated = config.getoption("device") in ("both", "emulator")
+    if config.emulated:
+        if not (find_spec("cupy") and shutil.which("g++")):
+            raise pytest.UsageError(
+                "The emulator needs g++ and the `test` extra, on Linux. Or pass --device cpu."
+            )
+        from tests.gates import fake_cupy
+
+        fake_cupy.install()
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        large = metafunc.config.emulated and metafunc.definition.get_closest_marker("large")
+        metafunc.parametrize("device", ["cpu"] if large else DEVICES[metafunc.config.getoption("device")])
+
+
+def pytest_collection_modifyitems(config, items):
+    """A run on one kind of GPU takes only the tests that have a device."""
+    if config.getoption("device") in ("emulator", "cuda"):
+        items[:] = [
+            item for item in items if "device" in item.fixturenames or item.get_closest_marker("emulator")
+        ]
+    if not config.emulated:
+        items[:] = [item for item in items if not item.get_closest_marker("emulator")]
+
+
+@pytest.fixture
+def backend(device):
+    """The backend of `device`, made current. `device` is also what a fitted model's `device_` must be."""
+    from gpuclust.backend.selection import select_backend
+
+    chosen = select_backend(device)
+    assert chosen.name == device
+    with chosen.active():
+        yield chosen
 
 
 @pytest.fixture(scope="session")

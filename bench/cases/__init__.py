@@ -1,5 +1,7 @@
-"""Every case, most important first within each device."""
+"""Every case: the `CASES` of each module here, in the modules' alphabetical order."""
 
-from bench.cases import kmeans_cpu, kmeans_cuda
+import pkgutil
+from importlib import import_module
 
-CASES = [*kmeans_cpu.CASES, *kmeans_cuda.CASES]
+_MODULES = (import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__))
+CASES = [case for module in _MODULES for case in getattr(module, "CASES", ())]

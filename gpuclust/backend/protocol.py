@@ -6,10 +6,13 @@ set; `kmeans_batch` has a set for each problem.
 """
 
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
+
+T = TypeVar("T")
 
 Array: TypeAlias = Any
 """A C-contiguous array of the backend's `xp`."""
@@ -89,6 +92,16 @@ class Tracker(Protocol):
         """Bring `labels` and `sums` up to date with `centres`, (b, k, d) float64."""
 
 
+@dataclass(frozen=True)
+class Family(Generic[T]):
+    """A group of primitives with protocol T, loaded on first use.
+
+    `families/<name>.py` declares it, and `cpu/<name>.py` and `cuda/<name>.py` each hold a class `Primitives`.
+    """
+
+    name: str
+
+
 class Backend(Protocol):
     """A device. Nearest always means by the reference formula, with ties to the lowest index."""
 
@@ -101,6 +114,9 @@ class Backend(Protocol):
 
     def to_device(self, array: Any) -> Array:
         """A C-contiguous array on this device; `array` itself if it is one."""
+
+    def primitives(self, family: Family[T]) -> T:
+        """This device's primitives of one family."""
 
     def free_bytes(self) -> int:
         """The memory that new arrays may take."""

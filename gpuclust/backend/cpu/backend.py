@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from gpuclust.backend.cpu import exact, medians, seeding, sums, survey
 from gpuclust.backend.cpu.memory import available_bytes
 from gpuclust.backend.cpu.tracker import CpuTracker
-from gpuclust.backend.protocol import Array, on_host
+from gpuclust.backend.protocol import Array, Family, T, on_host
 
 
 class CpuBackend:
@@ -36,6 +37,9 @@ class CpuBackend:
 
     def to_device(self, array: Any) -> Array:
         return np.ascontiguousarray(on_host(array))
+
+    def primitives(self, family: Family[T]) -> T:
+        return import_module(f"gpuclust.backend.cpu.{family.name}").Primitives(self.threads)
 
     def free_bytes(self) -> int:
         return available_bytes()

@@ -1,8 +1,11 @@
 """The one decorator behind every CPU kernel."""
 
 import hashlib
+import inspect
+import re
+import sys
 from collections.abc import Callable
-from pathlib import Path
+from functools import cache
 from typing import Any
 
 import numba
@@ -10,9 +13,6 @@ from numba.core import event
 
 from gpuclust.backend.notices import announce_compiling
 
-_HERE = Path(__file__).parent
-_SOURCES = [*sorted(_HERE.glob("*.py")), _HERE.parent / "protocol.py"]
-_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:10]
 _OPTIONS: dict[str, Any] = {
     "nogil": True,
     "fastmath": False,
@@ -22,10 +22,19 @@ _OPTIONS: dict[str, Any] = {
 _INNER_OPTIONS: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True}
 
 
+@cache
+def _digest(module: str) -> str:
+    """Covers a module's source and that of every backend module that it imports."""
+    text = inspect.getsource(sys.modules[module])
+    imported = re.findall(r"^from (gpuclust\.backend\.[\w.]+) import", text, re.MULTILINE)
+    parts = [text, *(_digest(name) for name in imported if not hasattr(sys.modules[name], "__path__"))]
+    return hashlib.sha256("".join(parts).encode()).hexdigest()[:10]
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """A serial kernel that Python calls. It releases the GIL and is cached on disk where possible."""
     # Numba's cache misses edits to callees in other files, so the cached name covers all of them.
-    function.__qualname__ += f"_{_DIGEST}"
+    function.__qualname__ += f"_{_digest(function.__module__)}"
     try:
         return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # no cache folder is writable

@@ -1,0 +1,153 @@
+"""Compiles kernels on first use, and checks every argument of a launch. CuPy checks none."""
+
+import threading
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+import cupy
+import numpy as np
+
+from gpuclust.backend.cuda import source
+from gpuclust.backend.cuda.source import Parameter
+from gpuclust.backend.notices import announce_compiling
+from gpuclust.backend.protocol import Array, Rows
+
+THREADS = 128
+WARPS = THREADS // 32
+TILE_ROWS = 256  # of walk.cuh
+_SECONDS_TO_LOAD = 0.3  # a module that takes longer was not in CuPy's cache
+_DEFAULT_SHARED_BYTES = 48 * 1024
+_DTYPES = {
+    name: np.dtype(dtype)
+    for name, dtype in {
+        "f16": "f2",
+        "float": "f4",
+        "double": "f8",
+        "int": "i4",
+        "i64": "i8",
+        "u64": "u8",
+    }.items()
+}
+
+
+def c_type(array: Array) -> str:
+    return "float" if array.dtype == np.float32 else "double"
+
+
+def blocks(items: int, each: int) -> int:
+    return -(-items // each)
+
+
+def row_arguments(rows: Rows, b: int) -> dict[str, Any]:
+    """The fields of rows.cuh's Rows, for `b` problems."""
+    sets, n, d = rows.values.shape
+    return {**rows._asdict(), "n": n, "d": d, "restarts": b // sets}
+
+
+class Module:
+    """One .cu file under one choice of options, on the current device."""
+
+    def __init__(self, name: str, options: dict[str, object], device: int) -> None:
+        if {key: str(value) for key, value in options.items()} not in source.instances(name):
+            raise ValueError(f"{name}.cu has no listed instance {options}")
+        code = source.text(name)
+        self._device, self._signatures = device, source.signatures(code, options)
+        compiled = cupy.RawModule(
+            code=code, options=tuple(f"-D{key}={value}" for key, value in options.items())
+        )
+        notice = threading.Timer(_SECONDS_TO_LOAD, announce_compiling, ["CUDA"])
+        notice.start()
+        try:
+            self._functions = {kernel: compiled.get_function(kernel) for kernel in self._signatures}
+        finally:
+            notice.cancel()
+
+    def bind(
+        self, kernel: str, grid: int, arguments: Mapping[str, Any], threads: int = THREADS, shared: int = 0
+    ) -> Callable[[], None]:
+        """A checked launch that can be repeated. Parameters and struct fields are found by name."""
+        if not 0 < grid < 2**31:
+            raise ValueError(f"{kernel} cannot run on {grid:,} blocks")
+        function, arguments = self._functions[kernel], dict(arguments)
+        packed = tuple(self._pack(kernel, parameter, arguments) for parameter in self._signatures[kernel])
+        if shared > _DEFAULT_SHARED_BYTES:
+            function.max_dynamic_shared_size_bytes = shared
+
+        def launch(keep_alive: object = arguments) -> None:  # structs hold only addresses
+            function((grid,), (threads,), packed, shared_mem=shared)
+
+        return launch
+
+    def _pack(self, kernel: str, parameter: Parameter, arguments: Mapping[str, Any]) -> Any:
+        if parameter.fields:
+            values = [self._pack(kernel, field, arguments) for field in parameter.fields]
+            record = (
+                (0 if value is None else value.data.ptr) if field.pointer else value
+                for field, value in zip(parameter.fields, values, strict=True)
+            )
+            return np.array([tuple(record)], _struct_dtype(parameter.fields))  # CuPy passes it by value
+        value, dtype = arguments[parameter.name], _DTYPES[parameter.type]
+        if fault := (self._array_fault if parameter.pointer else _scalar_fault)(value, dtype):
+            raise TypeError(f"{kernel}: {parameter.name} {fault}")
+        return value if parameter.pointer else dtype.type(value)
+
+    def _array_fault(self, value: Any, dtype: np.dtype) -> str | None:
+        if value is None:
+            return None
+        if not isinstance(value, cupy.ndarray):
+            return f"must be a device array, not {type(value).__name__}"
+        if value.dtype != dtype:
+            return f"must have dtype {dtype}, not {value.dtype}"
+        if not value.flags.c_contiguous:
+            return "must be C-contiguous"
+        return None if value.device.id == self._device else f"is on GPU {value.device.id}, not {self._device}"
+
+
+def _scalar_fault(value: Any, dtype: np.dtype) -> str | None:
+    """Python numbers take the declared width, and overflow raises. NumPy scalars must have it already."""
+    if isinstance(value, np.generic):
+        return None if value.dtype == dtype else f"must be {dtype}, not {value.dtype}"
+    fits = isinstance(value, float | int if dtype.kind == "f" else int)
+    return None if fits else f"must be {dtype}, not {type(value).__name__}"
+
+
+@cache
+def _struct_dtype(fields: tuple[Parameter, ...]) -> np.dtype:
+    return np.dtype(
+        [(field.name, np.uint64 if field.pointer else _DTYPES[field.type]) for field in fields], align=True
+    )
+
+
+class Gpu:
+    """One device's limits and compiled modules."""
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+        properties = cupy.cuda.runtime.getDeviceProperties(index)
+        self.capability = properties["major"], properties["minor"]
+        self.processors = properties["multiProcessorCount"]
+        self.shared_bytes = properties["sharedMemPerBlockOptin"]
+        self._modules: dict[object, Module] = {}
+
+    def module(self, name: str, **options: object) -> Module:
+        key = name, *options.items()
+        if key not in self._modules:
+            self._modules[key] = Module(name, options, self.index)
+        return self._modules[key]
+
+    def spread(self, needed: int, per_processor: int, b: int) -> int:
+        """Blocks for each of `b` problems, in a kernel whose blocks stride over `needed` pieces of work.
+
+        A few problems get a whole GPU's worth each, as the others may have finished.
+        """
+        resident = self.processors * per_processor
+        return max(1, min(needed, resident, 16 * resident // b))
+
+    def free_bytes(self) -> int:
+        """What the driver and CuPy's pool have free, within the pool's limit, less a margin."""
+        pool = cupy.get_default_memory_pool()
+        free = cupy.cuda.Device(self.index).mem_info[0] + pool.free_bytes()
+        if pool.get_limit():
+            free = min(free, pool.get_limit() - pool.used_bytes())
+        return max(0, int(free * 0.95))

@@ -1,0 +1,67 @@
+"""Kernel source text, and the parameter types that it declares."""
+
+import re
+from functools import cache
+from importlib import resources
+from itertools import product
+from typing import NamedTuple
+
+_KERNELS = resources.files("gpuclust.backend.cuda") / "kernels"
+
+
+class Parameter(NamedTuple):
+    """A kernel parameter or a field of a struct. `fields` is empty unless it is a struct."""
+
+    name: str
+    type: str
+    pointer: bool
+    fields: tuple["Parameter", ...] = ()
+
+
+def read(name: str) -> str:
+    return (_KERNELS / name).read_text(encoding="utf-8")
+
+
+def names() -> list[str]:
+    return sorted(file.name.removesuffix(".cu") for file in _KERNELS.iterdir() if file.name.endswith(".cu"))
+
+
+def instances(name: str) -> list[dict[str, str]]:
+    """The macros with which a .cu file may be compiled, from lines such as `// Instances: A=x|y B=z`."""
+    found: list[dict[str, str]] = []
+    for line in re.findall(r"^// Instances:(.*)", read(f"{name}.cu"), re.MULTILINE) or [""]:
+        choices = dict(re.findall(r"(\w+)=(\S+)", line))
+        combinations = product(*(values.split("|") for values in choices.values()))
+        found += [dict(zip(choices, values, strict=True)) for values in combinations]
+    return found
+
+
+@cache
+def text(name: str) -> str:
+    """A .cu file with each header pasted in once, as CuPy's cache would not see a header change."""
+    seen: set[str] = set()
+
+    def paste(file: str) -> str:
+        if file in seen:
+            return ""
+        seen.add(file)
+        return re.sub(r'^#include "(.+)"$', lambda match: paste(match[1]), read(file), flags=re.MULTILINE)
+
+    return paste(f"{name}.cu")
+
+
+def signatures(source: str, options: dict[str, object]) -> dict[str, tuple[Parameter, ...]]:
+    """The parameters of each KERNEL in `source`, with macros such as REAL resolved."""
+    code = re.sub(r"//.*", "", source)
+    macros = dict(re.findall(r"^#define (\w+) (\w+) *$", code, re.MULTILINE)) | options
+
+    def parse(declaration: str) -> Parameter:
+        match = re.fullmatch(r"(?:const )?(\w+)(\*?) (\w+)", " ".join(declaration.split()))
+        if not match:
+            raise TypeError(f"cannot read the kernel parameter {declaration!r}")
+        struct = re.search(rf"^struct {match[1]} {{([^{{}}]*)}};", code, re.MULTILINE)
+        fields = tuple(map(parse, struct[1].split(";")[:-1])) if struct else ()
+        return Parameter(match[3], str(macros.get(match[1], match[1])), bool(match[2]), fields)
+
+    found = re.findall(r"^KERNEL\(.*?\)\s+(\w+)\(([^)]*)\)", code, re.MULTILINE)
+    return {name: tuple(map(parse, parameters.split(","))) for name, parameters in found}

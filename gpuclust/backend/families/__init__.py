@@ -1,0 +1,1 @@
+"""The protocols of the primitives beyond k-means': see `protocol.Family`."""

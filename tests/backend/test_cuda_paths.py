@@ -1,0 +1,146 @@
+"""Which CUDA path runs, how much work it skips, and how often the host waits."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+from gpuclust import KMeans
+from gpuclust.backend import selection
+from gpuclust.backend.notices import DeviceWarning
+from gpuclust.backend.protocol import on_host
+from tests import reference
+from tests.backend.test_tracker import KINDS, follow, ordinary
+
+
+@pytest.fixture
+def cupy():
+    return pytest.importorskip("tests.gates.fake_cupy")
+
+
+@pytest.fixture
+def new_backend(cupy, monkeypatch):
+    from gpuclust.backend.cuda.backend import CudaBackend
+
+    def make(**card):
+        for name, value in card.items():
+            monkeypatch.setattr(cupy.card, name, value)
+        return CudaBackend(0)
+
+    return make
+
+
+def wide_rows(kind="ordinary", d=40):
+    return KINDS[kind](np.random.default_rng(0), 300, d).astype("f4")[None]
+
+
+@pytest.mark.emulator
+def test_the_screen_settles_nearly_all_ordinary_rows():
+    state = follow(selection.select_backend("cuda"), wide_rows(), 20, steps=1)._arguments
+    assert int(state["tier_lengths"].sum()) == 300
+    assert int(state["doubt_length"][0]) + int(state["queued"][0]) < 30
+
+
+@pytest.mark.emulator
+def test_rows_that_defeat_the_screen_take_the_direct_path():
+    assert (
+        int(follow(selection.select_backend("cuda"), wide_rows("tight"), 60, steps=1)._arguments["queued"][0])
+        > 100
+    )
+
+
+@pytest.mark.emulator
+def test_rows_meet_only_the_centres_that_moved():
+    state = follow(
+        selection.select_backend("cuda"), wide_rows(d=17), 200
+    )._arguments  # two centres jumped last
+    few, everything = state["tier_lengths"].tolist()[0]
+    assert few > 200 and everything < few
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize("card", [{"capability": (7, 5)}, {"free_bytes": 1000}])
+def test_an_old_or_full_card_takes_the_direct_path(new_backend, card):
+    assert type(follow(new_backend(**card), wide_rows(), 20, steps=1)).__name__ == "DirectTracker"
+
+
+@pytest.mark.emulator
+def test_a_card_with_little_shared_memory_still_screens(new_backend):
+    tracker = follow(new_backend(shared_bytes=70_000), wide_rows(d=140), 70, steps=1)
+    assert type(tracker).__name__ == "ScreenedTracker"
+
+
+@pytest.mark.emulator
+def test_a_faulty_screen_warns_and_is_not_used(new_backend, monkeypatch):
+    from gpuclust.backend.cuda import source
+
+    text = source.text
+    monkeypatch.setattr(
+        source, "text", lambda name: text(name).replace("a[m], b[2], b[3]", "a[m], b[3], b[2]")
+    )
+    with pytest.warns(DeviceWarning, match="tensor-core"):
+        assert type(follow(new_backend(), wide_rows(), 20, steps=1)).__name__ == "DirectTracker"
+
+
+@pytest.mark.emulator
+def test_the_host_waits_for_neither_each_iteration_nor_each_seed(cupy):
+    X = np.random.default_rng(0).normal(size=(600, 2))
+
+    def waits(k, max_iter):
+        before = cupy.counts.waits
+        model = KMeans(k, max_iter=max_iter, tol=0, refine=False, random_state=0, device="cuda").fit(X)
+        assert model.n_iter_ == max_iter
+        return cupy.counts.waits - before
+
+    waits(5, 1)
+    assert waits(40, 1) == waits(5, 1)
+    assert waits(12, 9) <= waits(12, 1) + 2
+
+
+@pytest.mark.emulator
+def test_a_fit_that_cannot_fit_is_refused_with_the_bytes(cupy, monkeypatch):
+    monkeypatch.setattr(cupy.card, "free_bytes", 10**6)
+    with pytest.raises(
+        MemoryError, match=r"needs [\d,]+ bytes on cuda:0, and 950,000 are free.*device='cpu'"
+    ):
+        KMeans(2, device="cuda").fit(np.zeros((10**6, 2), "f4"))
+
+
+@pytest.mark.emulator
+def test_another_librarys_device_array_comes_in_through_dlpack(cupy):
+    X = ordinary(np.random.default_rng(0), 50, 3)
+
+    class Tensor:
+        def __dlpack_device__(self):
+            return 2, 0
+
+        def __dlpack__(self):
+            return cupy.asarray(X)
+
+    model = KMeans(3, init=X[:3], device="cuda").fit(Tensor())
+    np.testing.assert_array_equal(model.labels_.get(), reference.nearest(X, model.cluster_centers_.get())[0])
+
+
+@pytest.mark.parametrize("fit_on", ["cpu", "cuda"])
+def test_device_input_gives_device_output_and_a_host_pickle(backend, fit_on):
+    if backend.name == "cpu":
+        pytest.skip("needs device arrays")
+    X = ordinary(np.random.default_rng(0), 200, 6).astype("f4")
+    given, weights = backend.xp.asarray(X)[:, ::2], backend.xp.ones(200)
+    model = KMeans(3, init=given[:3], device=fit_on).fit(given, sample_weight=weights)
+    for result in (model.labels_, model.cluster_centers_, model.predict(given), model.transform(given)):
+        assert isinstance(result, backend.xp.ndarray)
+    expected = KMeans(3, init=X[:3, ::2], device="cpu").fit(X[:, ::2])
+    np.testing.assert_array_equal(on_host(model.labels_), expected.labels_)
+    stored = pickle.dumps(model)
+    assert b"cupy" not in stored
+    np.testing.assert_array_equal(pickle.loads(stored).predict(X[:, ::2]), expected.labels_)
+
+
+def test_values_past_32_bit_offsets_are_right_in_the_last_row(backend, request):
+    if request.config.getoption("device") != "cuda" or backend.free_bytes() < 2**34:
+        pytest.skip("needs a real GPU with 16 GB free")
+    X = backend.xp.zeros((2**25 + 3, 64), np.float32)
+    X[-1], X[::2, 0] = 1e4, 1
+    model = KMeans(3, init=X[[0, 1, -1]] + 0.25, device="cuda").fit(X)
+    assert model.labels_[-3:].tolist() == [0, 1, 2] and model.inertia_ == 0

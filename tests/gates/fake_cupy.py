@@ -1,0 +1,260 @@
+"""A strict stand-in for CuPy, whose RawKernels run on the emulator.
+
+Its arrays do not turn into NumPy arrays or mix with them, and it has only names that the real CuPy has.
+"""
+
+import importlib
+import operator
+import sys
+from functools import cache
+from types import ModuleType, SimpleNamespace
+
+import numpy as np
+
+from tests.gates import emulator
+
+real = importlib.import_module("cupy")
+card = SimpleNamespace(
+    capability=(9, 0), processors=1, shared_bytes=emulator.MOST_SHARED_BYTES, free_bytes=2**33
+)
+counts = SimpleNamespace(launches=[], waits=0)  # kernel names in order, and how often the host has waited
+
+
+class ndarray:
+    __array_ufunc__ = None  # NumPy's operators defer to ours, which refuse host arrays
+    __hash__ = None
+
+    def __init__(self, array):
+        self._array = array
+
+    def __array__(self, *args, **kwargs):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`.")
+
+    def __reduce__(self):
+        raise TypeError("a pickle of a device array cannot be loaded without a GPU")
+
+    def __getattr__(self, name):
+        if name.startswith("_") or not hasattr(real.ndarray, name):
+            raise AttributeError(name)
+        value = getattr(self._array, name)
+        return _on_device(value, name) if callable(value) else _wrap(value) if name == "T" else value
+
+    def get(self):
+        counts.waits += 1
+        return self._array.copy()
+
+    def tolist(self):
+        return self.get().tolist()
+
+    def item(self):
+        return self.get().item()
+
+    def __len__(self):
+        return len(self._array)
+
+    def __iter__(self):
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, index):
+        return _wrap(self._array[_unwrap(index)])
+
+    def __setitem__(self, index, value):
+        self._array[_unwrap(index)] = _unwrap(value)
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __repr__(self):
+        return f"device {self._array!r}"
+
+    data = property(lambda self: SimpleNamespace(ptr=self._array.ctypes.data))
+    device = property(lambda self: Device(0))
+
+
+def _unwrap(value):
+    if isinstance(value, ndarray):
+        return value._array
+    if isinstance(value, np.ndarray):
+        raise TypeError("Unsupported type <class 'numpy.ndarray'>")
+    return type(value)(map(_unwrap, value)) if type(value) in (list, tuple) else value
+
+
+def _wrap(value):
+    """Arrays and scalars stay on the device. New ones move between guard zones."""
+    if isinstance(value, list | tuple):
+        return tuple(map(_wrap, value))
+    if not isinstance(value, np.ndarray | np.generic):
+        return value
+    owner = value
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if (
+        owner is not None
+        and not isinstance(owner, np.generic)
+        and type(owner).__name__.startswith("c_char_Array")
+    ):
+        return ndarray(value)
+    fortran = value.ndim > 1 and value.flags.f_contiguous and not value.flags.c_contiguous
+    copy = (
+        emulator.guarded(value.shape[::-1], value.dtype).T
+        if fortran
+        else emulator.guarded(value.shape, value.dtype)
+    )
+    copy[...] = value
+    return ndarray(copy)
+
+
+_WAITING = {"bincount", "flatnonzero", "nonzero", "unique"}  # the size of their result depends on the data
+
+
+def _on_device(function, name=""):
+    def call(*args, **kwargs):
+        counts.waits += name in _WAITING
+        with np.errstate(all="ignore"):  # a GPU raises no floating-point warnings
+            return _wrap(function(*_unwrap(args), **{key: _unwrap(value) for key, value in kwargs.items()}))
+
+    return call
+
+
+_ARITHMETIC = [
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "and",
+    "or",
+    "xor",
+    "lshift",
+    "rshift",
+    "matmul",
+]
+_OTHERS = ["lt", "le", "gt", "ge", "eq", "ne", "neg", "abs", "invert"]
+for _name in [*_OTHERS, *(side + name for name in _ARITHMETIC for side in ("", "r", "i"))]:
+    setattr(ndarray, f"__{_name}__", _on_device(getattr(np.ndarray, f"__{_name}__")))
+for _kind in (bool, int, float):
+    setattr(ndarray, f"__{_kind.__name__}__", lambda self, kind=_kind: kind(self.get()))
+
+
+class Device:
+    def __init__(self, index=0):
+        assert index == 0, "the stand-in has one GPU"
+        self.id = index
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        pass
+
+    def synchronize(self):
+        counts.waits += 1
+
+    mem_info = property(lambda self: (card.free_bytes, 2**34))
+
+
+class RawKernel:
+    max_dynamic_shared_size_bytes = 48 * 1024
+
+    def __init__(self, name, launch):
+        self._name, self._launch = name, launch
+
+    def __call__(self, grid, block, args, *, shared_mem=0):
+        if shared_mem > min(self.max_dynamic_shared_size_bytes, card.shared_bytes):
+            raise emulator.KernelFault(f"{self._name} asks for too much shared memory")
+        counts.launches.append(self._name)
+        (blocks,), (threads,) = grid, block
+        self._launch(operator.index(blocks), threads, shared_mem, [_as_cupy_passes(value) for value in args])
+
+
+def _as_cupy_passes(value):
+    if value is None or isinstance(value, ndarray):
+        return "p8", np.uint64(0 if value is None else value.data.ptr).tobytes()
+    value = np.asarray(value)  # Python numbers become 64 bits wide
+    if value.size != 1:
+        raise TypeError("You are trying to pass a numpy.ndarray as a kernel parameter.")
+    return f"{value.dtype.kind}{value.dtype.itemsize}", value.tobytes()
+
+
+class RawModule:
+    def __init__(self, *, code, options=()):
+        assert isinstance(options, tuple)
+        self._library = _library(code, options)
+
+    def get_function(self, name):
+        return RawKernel(name, self._library.kernel(name))
+
+
+_library = cache(emulator.Library)
+
+
+def asarray(array, dtype=None, order=None):
+    if isinstance(array, ndarray):
+        return _wrap(np.asarray(array._array, dtype, order))
+    return _wrap(np.array(array, dtype, order=order))
+
+
+def _properties(index):
+    major, minor = card.capability
+    return {
+        "major": major,
+        "minor": minor,
+        "multiProcessorCount": card.processors,
+        "sharedMemPerBlockOptin": card.shared_bytes,
+    }
+
+
+def _generator(seed):
+    normal = np.random.default_rng(seed).standard_normal
+    return SimpleNamespace(standard_normal=_on_device(normal))
+
+
+class _Namespace(ModuleType):
+    """The given members, and NumPy's functions on device arrays, wherever the real CuPy has the name."""
+
+    def __init__(self, model, numpy_twin=None, **members):
+        super().__init__(model.__name__)
+        assert all(hasattr(model, name) for name in members)
+        vars(self).update(members, _model=model, _twin=numpy_twin, __spec__=model.__spec__)
+
+    def __getattr__(self, name):
+        if name.startswith("_") or not hasattr(self._model, name):
+            raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
+        value = getattr(self._twin, name)
+        if isinstance(value, type) or not callable(value):
+            return value
+        function = _on_device(value, name)
+        if isinstance(value, np.ufunc):
+            function.at = _on_device(value.at)
+        return function
+
+
+_pool = SimpleNamespace(
+    free_bytes=lambda: 0, get_limit=lambda: 0, used_bytes=lambda: 0, free_all_blocks=lambda: None
+)
+module = _Namespace(
+    real,
+    np,
+    ndarray=ndarray,
+    asarray=asarray,
+    empty=lambda shape, dtype=float: ndarray(emulator.guarded(shape, dtype)),
+    from_dlpack=lambda tensor: tensor.__dlpack__(),  # a test's tensor hands over a device array
+    RawModule=RawModule,
+    get_default_memory_pool=lambda: _pool,
+    linalg=_Namespace(real.linalg, np.linalg),
+    random=_Namespace(real.random, default_rng=_generator),
+    cuda=_Namespace(
+        real.cuda,
+        Device=Device,
+        get_current_stream=Device,
+        runtime=_Namespace(real.cuda.runtime, getDeviceCount=lambda: 1, getDeviceProperties=_properties),
+    ),
+)
+
+
+def install():
+    """Stand in for CuPy in this process."""
+    assert "gpuclust.backend.cuda.launch" not in sys.modules, "gpuclust has already imported the real CuPy"
+    sys.modules["cupy"] = module

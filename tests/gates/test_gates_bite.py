@@ -1,0 +1,107 @@
+"""Gates 2 and 3 notice the faults that they exist for."""
+
+import numpy as np
+import pytest
+
+from tests.backend.test_tracker import follow, ordinary
+from tests.gates.emulator import KernelFault
+
+pytestmark = pytest.mark.emulator
+
+
+@pytest.fixture
+def cupy():
+    import cupy
+
+    return cupy
+
+
+@pytest.fixture
+def mutant(monkeypatch):
+    """A backend in one of whose files a piece of text is replaced."""
+    from gpuclust.backend.cuda import source
+    from gpuclust.backend.cuda.backend import CudaBackend
+
+    def make(file, old, new):
+        text = source.text
+        assert text(file).count(old) == 1
+        monkeypatch.setattr(
+            source, "text", lambda name: text(name).replace(old, new) if name == file else text(name)
+        )
+        backend = CudaBackend(0)
+        backend.screen_works = True  # the tests, not the first-use check, are to find the fault
+        return backend
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [
+        ("assign", "__syncthreads();  // the stage is full", ""),
+        ("assign", "if (first + c >= t.k) break;", "if (first + c >= t.k - 1) break;"),
+        ("assign", "waits = at < stop &&", "waits = at <= stop &&"),
+        ("screen", "wait_copies<STAGES - 2>();", "wait_copies<STAGES - 1>();"),
+    ],
+    ids=["dropped barrier", "short of a tile's edge", "past a tile's edge", "copy not awaited"],
+)
+def test_a_faulty_kernel_fails(mutant, file, old, new):
+    X = ordinary(np.random.default_rng(0), 290, 21 if file == "screen" else 3).astype("f4")[None]
+    backend = mutant(file, old, new)
+    with pytest.raises(AssertionError):
+        follow(backend, X, 20, steps=1)
+
+
+@pytest.fixture
+def launch(cupy):
+    from gpuclust.backend.cuda.launch import Gpu
+
+    good = {"values": cupy.ones(8, np.float32), "cells": 8, "spread": 1, "out": cupy.zeros(2, np.uint64)}
+    return lambda **changes: Gpu(0).module("survey", REAL="float").bind("magnitudes", 1, good | changes)()
+
+
+def test_the_launcher_refuses_bad_arguments(cupy, launch):
+    launch()
+    for changes, message in [
+        ({"spread": np.int64(1)}, "spread must be int32, not int64"),
+        ({"cells": 8.0}, "cells must be int64, not float"),
+        ({"values": np.ones(8, np.float32)}, "values must be a device array"),
+        ({"values": cupy.ones(8)}, "values must have dtype float32"),
+        ({"values": cupy.ones(16, np.float32)[::2]}, "values must be C-contiguous"),
+    ]:
+        with pytest.raises(TypeError, match=message):
+            launch(**changes)
+    with pytest.raises(OverflowError):
+        launch(spread=2**31)
+
+
+def test_a_write_outside_an_array_is_noticed(cupy, launch):
+    with pytest.raises(KernelFault, match="wrote outside an array of 8 bytes"):
+        launch(out=cupy.zeros(1, np.uint64))
+
+
+def test_a_launch_that_bypasses_the_launcher_is_still_checked(cupy):
+    from gpuclust.backend.cuda import source
+
+    kernel = cupy.RawModule(code=source.text("survey"), options=("-DREAL=float",)).get_function("magnitudes")
+    values, out = cupy.ones(8, np.float32), cupy.zeros(2, np.uint64)
+    kernel((1,), (128,), (values, 8, np.int32(1), out))
+    with pytest.raises(KernelFault, match="was given"):
+        kernel((1,), (128,), (values, 8, 1, out))  # a Python int is 64 bits wide
+    with pytest.raises(TypeError, match=r"numpy\.ndarray"):
+        kernel((1,), (128,), (np.ones(8, np.float32), 8, np.int32(1), out))
+
+
+def test_device_arrays_do_not_pass_for_host_arrays(cupy):
+    device, host = cupy.ones(3), np.ones(3)
+    for misuse in (
+        np.asarray,
+        np.sqrt,
+        lambda a: a + host,
+        lambda a: host * a,
+        lambda a: a[host > 0],
+        host.__getitem__,
+    ):
+        with pytest.raises((TypeError, IndexError)):
+            misuse(device)
+    assert not hasattr(cupy, "busday_count") and hasattr(np, "busday_count")
