@@ -135,7 +135,7 @@ inline void poison_shared(int) {
                 ours |= segment.p_type == PT_LOAD && offset < segment.p_memsz;
                 if (segment.p_type == PT_TLS) bytes = segment.p_memsz;
             }
-            if (ours && library->dlpi_tls_data) std::memset(library->dlpi_tls_data, 0xff, bytes);
+            if (ours && library->dlpi_tls_data) std::memset(library->dlpi_tls_data, SHARED_POISON, bytes);
             return (int)ours;
         },
         nullptr);
@@ -176,7 +176,7 @@ void call(void (*kernel)(Parameters...), void** arguments) {
     }                                                                              \
     static bool leave_block(int used) {                                            \
         for (int i = 0; i < 1024; ++i)                                             \
-            if (dynamic_shared[used + i] != 0xff) return false;                    \
+            if (dynamic_shared[used + i] != emu::SHARED_POISON) return false;      \
         return true;                                                               \
     }
 

@@ -9,7 +9,7 @@ inline void copy_async(void* to, const void* from) {
     emu::Thread& thread = *emu::self;
     if (((size_t)to | (size_t)from) % 16) emu::fail("misaligned cp.async", __LINE__);
     if (thread.copy_count == emu::MOST_COPIES) emu::fail("copies are never waited for", __LINE__);
-    std::memset(to, 0xff, 16);
+    std::memset(to, emu::SHARED_POISON, 16);
     thread.copies[thread.copy_count++] = {to, from, thread.groups};
 }
 

@@ -16,6 +16,8 @@ struct Copy {
 };
 
 constexpr int MOST_COPIES = 256, EXCHANGE_BYTES = 32;
+// A plausible number in every float type. NaN would send a row to the float64 recheck, which hides the fault.
+constexpr unsigned char SHARED_POISON = 0x3c;
 
 struct Thread {
     Index thread, block, block_size, grid_size;

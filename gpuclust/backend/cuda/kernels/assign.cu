@@ -87,8 +87,8 @@ assign_direct(Rows all_rows, Tracking tracking, Sums sums, const float* framed, 
 #pragma unroll
         for (int r = 0; r < OWNED; ++r) best[r] = second[r] = INFINITE, index[r] = 0;
         if (threadIdx.x == 0) waiting_length = length, moves.length = 0;
-        walk<Term>(
-            stage, d, count,
+        walk<float>(
+            stage, Term{}, d, count,
             [&](int j) { return [tile, read = FramedColumn<float>(rows, j, t.origin[j], *t.scale)](int slot) { return read(tile[slot]); }; },
             t.k, [&](int j) { return [=](int c) { return framed[(i64)c * d + j]; }; },
             [&](int first, const float (&found)[OWNED][STRIP]) {

@@ -10,8 +10,8 @@ constexpr int STRIP = 8;
 template <class Sink>
 DEVICE void walk_centres(const Rows& rows, int top, const double* centres, int k, Sink sink) {
     __shared__ WalkStage<double, STRIP> stage;
-    walk<Term>(
-        stage, rows.d, min(TILE_ROWS, rows.n - top),
+    walk<double>(
+        stage, Term{}, rows.d, min(TILE_ROWS, rows.n - top),
         [&](int j) { return [&rows, top, j](int slot) { return point(rows, top + slot, j); }; },
         k, [&](int j) { return [centres, j, d = rows.d](int c) { return centres[(i64)c * d + j]; }; }, sink);
 }
@@ -72,8 +72,8 @@ own_distances(Rows all_rows, const double* centres, const int* labels, int k, in
     const i64 offset = share.problem * rows.n + top;
     centres += share.problem * k * rows.d;
     double total = 0;
-    walk<Term>(
-        stage, rows.d, min(TILE_ROWS, rows.n - top),
+    walk<double>(
+        stage, Term{}, rows.d, min(TILE_ROWS, rows.n - top),
         [&](int j) {
             // A problem that was skipped has no labels; its distances are not used.
             return [&, j](int slot) { return point(rows, top + slot, j) - centres[(i64)max(labels[offset + slot], 0) * rows.d + j]; };

@@ -12,6 +12,10 @@ struct Term {
         const double gap = __dsub_rn(x, y);
         return __dadd_rn(sum, FORMULA == SQUARES ? __dmul_rn(gap, gap) : fabs(gap));
     }
+    // As `walk` takes it.
+    DEVICE auto operator()(int) const {
+        return [](auto sum, auto x, auto y) { return add(sum, x, y); };
+    }
 };
 
 // The formula's value as a length that obeys the triangle inequality.

@@ -36,8 +36,8 @@ KERNEL(THREADS) score_candidates(Rows all_rows, Seeding seeding) {
     for (int r = 0; r < OWNED; ++r)
         before[r] = begun && slot_of(r) < count ? closest[(i64)seeding.winner[share.problem] * rows.n + slot_of(r)] : (REAL)INFINITE;
 
-    walk<Term>(
-        stage, rows.d, count,
+    walk<REAL>(
+        stage, Term{}, rows.d, count,
         [&](int j) { return [top, read = FramedColumn<REAL>(rows, j, 0, scale)](int slot) { return read(top + slot); }; },
         trials, [&](int j) { return [tried, read = FramedColumn<REAL>(rows, j, 0, scale)](int c) { return read(tried[c]); }; },
         [&](int first, const REAL (&found)[OWNED][STRIP]) {

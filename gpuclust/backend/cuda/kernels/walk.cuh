@@ -1,4 +1,4 @@
-// The tiled walk over pairs: sums[r][c] = the Term, left to right over the columns, of own row r and other row c.
+// The tiled walk over pairs: sums[r][c] = a sum of terms, left to right over the columns, of own row r and other row c.
 //
 // A block owns up to TILE_ROWS rows, and a thread OWNED of them. It meets the other rows STRIP at a time.
 // Both sides pass through shared memory, read from device memory along the columns. Own rows are read once
@@ -17,19 +17,20 @@ struct WalkStage {
     A own[COLUMNS][TILE_ROWS + 1];         // the odd pitch spreads a row's columns over the banks
 };
 
+// terms(j) gives the function (sum, own value, other value) that adds column j.
 // own(j) and other(j) give a reader of column j, which maps a slot or an other row to its value.
 // sink(first, sums) gets the sums to other rows first .. first + STRIP; those past `other_count` repeat the
 // last row, and slots past `own_count` hold rubbish. Only warps that own a row call it, with all their lanes.
 // The whole block must call, with at least one row on each side.
-template <class Term, class A, int STRIP, class Own, class Other, class Sink>
-DEVICE void walk(WalkStage<A, STRIP>& stage, int d, int own_count, Own own, int other_count, Other other, Sink sink) {
+template <class Sum, class A, int STRIP, class Terms, class Own, class Other, class Sink>
+DEVICE void walk(WalkStage<A, STRIP>& stage, Terms terms, int d, int own_count, Own own, int other_count, Other other, Sink sink) {
     constexpr int COLUMNS = WalkStage<A, STRIP>::COLUMNS, BATCH = 8;
     const bool narrow = d <= COLUMNS, busy = warp_id() * OWNED * 32 < own_count;
     const int shift = covering_shift(d, COLUMNS), strips = COLUMNS >> shift;
     const int column = threadIdx.x & ((1 << shift) - 1), line = threadIdx.x >> shift, lines = THREADS >> shift;
 
     for (int first = 0, strip = 0; first < other_count; first += STRIP, strip = (strip + 1) & (strips - 1)) {
-        A sums[OWNED][STRIP] = {};
+        Sum sums[OWNED][STRIP] = {};
         for (int left = 0; left < d; left += COLUMNS) {
             if (strip == 0) {
                 __syncthreads();  // the last stage has been used
@@ -55,6 +56,7 @@ DEVICE void walk(WalkStage<A, STRIP>& stage, int d, int own_count, Own own, int 
             const int width = min(COLUMNS, d - left);
 #pragma unroll 2
             for (int j = 0; j < width; ++j) {
+                const auto add = terms(left + j);
                 A x[OWNED];
 #pragma unroll
                 for (int r = 0; r < OWNED; ++r) x[r] = stage.own[j][slot_of(r)];
@@ -62,7 +64,7 @@ DEVICE void walk(WalkStage<A, STRIP>& stage, int d, int own_count, Own own, int 
                 for (int c = 0; c < STRIP; ++c) {
                     const A y = stage.others[(strip << shift) + j][c];
 #pragma unroll
-                    for (int r = 0; r < OWNED; ++r) sums[r][c] = Term::add(sums[r][c], x[r], y);
+                    for (int r = 0; r < OWNED; ++r) sums[r][c] = add(sums[r][c], x[r], y);
                 }
             }
         }
