@@ -8,7 +8,7 @@ import pytest
 from gpuclust import KMeans
 from gpuclust.backend import selection
 from gpuclust.backend.notices import DeviceWarning
-from gpuclust.backend.protocol import on_host
+from gpuclust.backend.protocol import Formula, Frame, Rows, on_host
 from tests import reference
 from tests.backend.test_tracker import KINDS, follow, ordinary
 
@@ -80,6 +80,36 @@ def test_a_faulty_screen_warns_and_is_not_used(new_backend, monkeypatch):
     )
     with pytest.warns(DeviceWarning, match="tensor-core"):
         assert type(follow(new_backend(), wide_rows(), 20, steps=1)).__name__ == "DirectTracker"
+
+
+def assert_scores_of_zero_find_their_centre(backend):
+    """The last centre is 2 e, and the rows lie a few roundings either side of e, where it scores zero."""
+    from gpuclust.backend.cuda.tracker import ScreenedTracker
+
+    X, centres = np.zeros((1, 64, 32), "f4"), np.zeros((1, 40, 32))
+    centres[0, :, 3], centres[0, -1, :4] = np.arange(40) + 50, [2, 2.0**-10, 0, 0]
+    X[0, :, 0], X[0, :, 1] = 1, np.arange(64) * 2.0**-13
+    frame = Frame(backend.xp.zeros((1, 32)), backend.xp.ones(1))
+    tracker = ScreenedTracker(backend._gpu, Rows(backend.to_device(X)), frame, None, 1, 40, Formula.SQUARES)
+    tracker.assign(backend.to_device(centres), backend.xp.zeros(1, np.int32))
+    np.testing.assert_array_equal(on_host(tracker.labels), 39)
+
+
+def test_a_score_of_zero_finds_its_centre(backend):
+    if backend.name == "cpu" or not backend.screen_works:
+        pytest.skip("needs the tensor-core screen")
+    assert_scores_of_zero_find_their_centre(backend)
+
+
+@pytest.mark.emulator
+def test_a_score_of_zero_finds_its_centre_when_minima_flush_to_zero(new_backend, monkeypatch):
+    from gpuclust.backend.cuda import source
+
+    text, minimum = source.text, "fminf(row.best[e], key)"
+    assert minimum in text("screen")
+    flushed = "fminf(row.best[e], fabsf(key) < 0x1p-126f ? 0.0f : key)"
+    monkeypatch.setattr(source, "text", lambda name: text(name).replace(minimum, flushed))
+    assert_scores_of_zero_find_their_centre(new_backend())
 
 
 @pytest.mark.emulator

@@ -58,12 +58,8 @@ assign_direct(Rows all_rows, Tracking tracking, Sums sums, const float* framed, 
     for (i64 start = (i64)share.block * chunk; start < total || length > 0;) {
         if (start < total && length < TILE_ROWS) {
             const int stop = (int)min((i64)total, start + chunk);
-            Bounds bounds[SIFTED];
-#pragma unroll
-            for (int i = 0; i < SIFTED; ++i) {
-                const int at = (int)start + i * THREADS + threadIdx.x;
-                bounds[i] = at < stop && !queue ? loosened(t, at) : Bounds{INFINITE, 0};
-            }
+            Bounds bounds[SIFTED] = {};  // these never hold
+            if (!queue) loosen(bounds, t, (int)start + threadIdx.x, stop);
 #pragma unroll
             for (int i = 0; i < SIFTED; ++i) {
                 const int at = (int)start + i * THREADS + threadIdx.x;

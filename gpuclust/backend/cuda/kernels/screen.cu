@@ -74,7 +74,8 @@ DEVICE void settle(const Slots& slots, int row, bool real, Rows rows, const Trac
     float rest = FAR;
 #pragma unroll
     for (int e = 0; e < 2; ++e) {
-        const bool one = slots.best[e] <= limit, all = slots.second[e] <= limit;
+        // A score of zero is subnormal with its strip bits, which flush-to-zero wipes, so its place is unknown.
+        const bool one = slots.best[e] <= limit, all = slots.second[e] <= limit || (one && fabsf(slots.best[e]) < 0x1p-126f);
         codes[e] = all ? WHOLE_SLOT : one ? slots.place(e) : NO_CANDIDATE;
         offers += all ? SLOTS + 1 : one;
         if (one) place = slots.place(e);

@@ -23,10 +23,11 @@ KERNEL(THREADS) magnitudes(const REAL* values, i64 cells, int spread, u64* out) 
 // A block owns `block_rows` rows, and a thread one column of some of them at a time.
 //   origin: (s, d)    out: (s, spread, d + 2) weighted sums of row - origin, of its squared norm, and of one
 KERNEL(THREADS, 4) moments(Rows all_rows, const double* origin, int block_rows, int spread, double* out) {
+    constexpr int BATCH = 8;
     __shared__ double parts[THREADS];
     const Share share = share_of(all_rows, spread);
     const Rows rows = set_of(all_rows, share.set);
-    const int shift = covering_shift(rows.d, THREADS), width = 1 << shift;
+    const int shift = covering_shift(rows.d, THREADS), width = 1 << shift, lines = THREADS >> shift;
     const int top = share.block * block_rows, count = min(block_rows, rows.n - top);
     out += (i64)blockIdx.x * (rows.d + 2);
     double squares = 0, mass = 0;
@@ -35,10 +36,16 @@ KERNEL(THREADS, 4) moments(Rows all_rows, const double* origin, int block_rows, 
         double sum = 0;
         if (j < rows.d) {
             const double at = origin[share.set * rows.d + j];
-#pragma unroll 8
-            for (int i = threadIdx.x >> shift; i < count; i += THREADS >> shift) {
-                const double weight = weight_of(rows, top + i), gap = point(rows, top + i, j) - at;
-                sum += weight * gap, squares += weight * gap * gap, mass += j == 0 ? weight : 0;
+            for (int first = threadIdx.x >> shift; first < count; first += BATCH * lines) {
+                double points[BATCH];  // several loads in flight before the first is needed
+#pragma unroll
+                for (int i = 0; i < BATCH; ++i) points[i] = point(rows, top + min(first + i * lines, count - 1), j);
+#pragma unroll
+                for (int i = 0; i < BATCH; ++i) {
+                    const int line = first + i * lines;
+                    const double weight = line < count ? weight_of(rows, top + line) : 0, gap = points[i] - at;
+                    sum += weight * gap, squares += weight * gap * gap, mass += j == 0 ? weight : 0;
+                }
             }
         }
         __syncthreads();  // the last parts have been read

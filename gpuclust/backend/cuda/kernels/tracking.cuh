@@ -39,10 +39,21 @@ struct Bounds {
     DEVICE bool holds(float slack) const { return upper < lower_after(slack); }
 };
 
-DEVICE Bounds loosened(const Tracking& t, int row) {
-    const int label = t.labels[row];
-    const float upper = t.upper[row], lower = t.lower[row];
-    return label < 0 ? Bounds{INFINITE, 0} : Bounds{(upper + t.moves[label]) * UP, lower};
+// The bounds of a thread's rows first, first + THREADS, ...; none hold from `stop` on, nor for a row with no label.
+// No load is behind a branch, so that all are in flight together.
+template <int COUNT>
+DEVICE void loosen(Bounds (&bounds)[COUNT], const Tracking& t, int first, int stop) {
+    int labels[COUNT];
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i) {
+        const int row = min(first + i * THREADS, stop - 1);
+        labels[i] = t.labels[row], bounds[i] = {t.upper[row], t.lower[row]};
+    }
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i) {
+        const bool known = labels[i] >= 0 && first + i * THREADS < stop;
+        bounds[i] = {((known ? bounds[i].upper : INFINITE) + t.moves[max(labels[i], 0)]) * UP, known ? bounds[i].lower : 0};
+    }
 }
 
 // The nearest two of the centres that the lanes of a warp offer, by the reference formula.

@@ -57,7 +57,8 @@ KERNEL(THREADS) pack_centres(Rows rows, Tracking tracking, Halves halves, Queues
     for (int j = lane_id(); j < rows.d; j += 32) out[j] = to_half(inside ? -2 * framed[centre * rows.d + j] : 0.0f);
     if (lane_id() == 0) {
         halves.order[problem * t.k + place] = c;
-        halves.bias[problem * halves.padded + place] = inside ? norm * norm : FAR;
+        // A centre at the origin must not score zero, for which the screen rechecks a whole slot.
+        halves.bias[problem * halves.padded + place] = inside ? norm * norm + TINY * TINY : FAR;
     }
     if (c != 0) return;
 
@@ -92,8 +93,7 @@ KERNEL(THREADS) sift(Rows rows, Tracking tracking, Halves halves, Queues queues,
     int tier[SCANNED], place[SCANNED];
     Bounds bounds[SCANNED];
     const int first = share.block * CHUNK + threadIdx.x;
-#pragma unroll
-    for (int i = 0; i < SCANNED; ++i) bounds[i] = first + i * THREADS < rows.n ? loosened(t, first + i * THREADS) : Bounds{};
+    loosen(bounds, t, first, rows.n);
 #pragma unroll
     for (int i = 0; i < SCANNED; ++i) {
         const int row = first + i * THREADS;
