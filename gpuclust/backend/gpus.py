@@ -5,7 +5,10 @@ from functools import cache
 from importlib import metadata
 from typing import NamedTuple
 
-import pynvml
+try:
+    import pynvml
+except ImportError:  # it only describes GPUs, so a bare checkout clusters without it
+    pynvml = None
 
 _CUPY_PACKAGES = ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x")
 
@@ -26,6 +29,8 @@ class Driver(NamedTuple):
 @cache
 def driver() -> Driver | None:
     """The NVIDIA driver and its physical GPUs, or None where there is no driver."""
+    if pynvml is None:
+        return None
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError:
@@ -66,6 +71,9 @@ def cupy_versions() -> dict[str, str]:
 def explain(error: Exception) -> str:
     """Why CuPy failed with `error`, and the command that mends it."""
     found, installed = driver(), cupy_versions()
+    cause = f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"
+    if found is None and pynvml is None:
+        return f"{cause}. For advice, run: pip install nvidia-ml-py"
     if found is None or not found.gpus:
         return "no NVIDIA driver or GPU was found."
     if not visible():
@@ -79,7 +87,6 @@ def explain(error: Exception) -> str:
     install = f'pip install "cupy-cuda{major}x[ctk]>=14.2"'
     if not installed:
         return f"CuPy is not installed. Run: {install}"
-    cause = f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"
     if len(installed) > 1 or {"cupy-cuda11x", "cupy-cuda13x"} & (set(installed) - {f"cupy-cuda{major}x"}):
         names = " ".join(installed)
         return f"the wrong CuPy is installed ({names}; {cause}). Run: pip uninstall -y {names} && {install}"

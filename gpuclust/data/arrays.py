@@ -1,6 +1,7 @@
 """The one conversion from what users pass to what backends take."""
 
 import sys
+from contextlib import nullcontext
 from numbers import Number
 from typing import Any
 
@@ -27,7 +28,7 @@ def holding_gpu(X: Any) -> int | None:
 
 def column_names(X: Any) -> list[str] | None:
     """The column names of a data frame."""
-    if isinstance(X, np.ndarray):
+    if not hasattr(type(X), "columns"):
         return None
     import narwhals
 
@@ -58,7 +59,8 @@ def as_floats(X: Any, name: str = "X", ndim: int = 2) -> Array:
         raise ValueError(f"{name} holds dates or durations ({X.dtype}). Convert them to numbers first.")
     single = X.dtype.kind not in "biuOSUT" and X.dtype.itemsize <= 4
     try:
-        converted = X.astype(np.float32 if single else np.float64, order="C", copy=False)
+        with nullcontext() if isinstance(X, np.ndarray) else X.device:  # CuPy converts on the current GPU
+            converted = X.astype(np.float32 if single else np.float64, order="C", copy=False)
     except (ValueError, OverflowError) as error:
         raise ValueError(f"{name} must hold numbers only: {error}") from None
     return (

@@ -61,6 +61,22 @@ def test_the_array_api_imports_no_gpu_file_or_plotting_library():
     assert run_python(code).stdout.split() == ["[]", "[]"]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="psutil is needed elsewhere")
+def test_the_array_api_runs_without_the_table_and_system_libraries():
+    code = """
+        import sys
+        sys.modules.update(dict.fromkeys(["duckdb", "typer", "rich", "pandas", "psutil", "pynvml", "cupy"]))
+        from gpuclust import KMeans
+        from gpuclust.backend.selection import probe, select_backend
+        print(KMeans(2, init=[[0.0], [5.0]], device="cpu").fit([[0.0], [1.0], [5.0]]).labels_)
+        print(select_backend("cpu").free_bytes() > 2**20)
+        print(probe(0))
+    """
+    labels, has_room, reason = run_python(code).stdout.splitlines()
+    assert (labels, has_room) == ("[0 0 1]", "True")
+    assert "cupy" in reason
+
+
 def test_the_first_process_says_that_it_compiles_and_the_next_compiles_nothing(tmp_path):
     # One small kernel stands for all, since one decorator makes them.
     code = """
