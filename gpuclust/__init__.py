@@ -6,24 +6,49 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from gpuclust import plot as plot
     from gpuclust.centroid.functions import kmeans_batch as kmeans_batch
     from gpuclust.centroid.functions import kmeans_plusplus as kmeans_plusplus
     from gpuclust.centroid.kmeans import KMeans as KMeans
     from gpuclust.data.encoding import TableEncoder as TableEncoder
+    from gpuclust.distance.gower import Gower as Gower
+    from gpuclust.distance.pairwise import pairwise_distances as pairwise_distances
+    from gpuclust.selection.information import differential_entropy as differential_entropy
+    from gpuclust.selection.information import entropy as entropy
+    from gpuclust.selection.information import kl_divergence as kl_divergence
+    from gpuclust.selection.information import mutual_information as mutual_information
+    from gpuclust.selection.scores import calinski_harabasz_score as calinski_harabasz_score
+    from gpuclust.selection.scores import davies_bouldin_score as davies_bouldin_score
+    from gpuclust.selection.silhouette import silhouette_samples as silhouette_samples
+    from gpuclust.selection.silhouette import silhouette_score as silhouette_score
+    from gpuclust.selection.sweep import choose_k as choose_k
     from gpuclust.table.reading import read_table as read_table
 
 # Names load on first use, so that importing the package costs nothing.
 _HOMES = {
+    "Gower": "distance.gower",
+    "pairwise_distances": "distance.pairwise",
+    "silhouette_samples": "selection.silhouette",
+    "silhouette_score": "selection.silhouette",
     "KMeans": "centroid.kmeans",
     "TableEncoder": "data.encoding",
+    "calinski_harabasz_score": "selection.scores",
+    "choose_k": "selection.sweep",
+    "davies_bouldin_score": "selection.scores",
+    "differential_entropy": "selection.information",
+    "entropy": "selection.information",
+    "kl_divergence": "selection.information",
     "kmeans_batch": "centroid.functions",
     "kmeans_plusplus": "centroid.functions",
+    "mutual_information": "selection.information",
     "read_table": "table.reading",
 }
 __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plot":
+        return import_module("gpuclust.plot")
     if name not in _HOMES:
         raise AttributeError(f"module 'gpuclust' has no attribute {name!r}")
     return getattr(import_module(f"gpuclust.{_HOMES[name]}"), name)

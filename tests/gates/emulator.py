@@ -88,7 +88,7 @@ class Library:
         self._library = ctypes.CDLL(_build(code, [*_KERNEL_FLAGS, *options], (_scheduler()._name,)))
 
     def kernel(self, name):
-        """A call of (blocks, threads, shared bytes, [(type, bytes)]); types are as `emu::describe` writes them."""
+        """A call of (blocks, threads, shared bytes, [(type, bytes)]), with types as in `emu::describe`."""
         entry, text = getattr(self._library, f"kernel_{name}"), ctypes.c_char_p()
         entry.restype = ctypes.c_void_p
         handle = ctypes.c_void_p(entry(ctypes.byref(text)))

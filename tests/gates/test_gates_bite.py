@@ -41,15 +41,20 @@ def mutant(monkeypatch):
         ("assign", "__syncthreads();  // the stage is full", ""),
         ("assign", "if (first + c >= t.k) break;", "if (first + c >= t.k - 1) break;"),
         ("assign", "waits = at < stop &&", "waits = at <= stop &&"),
-        ("screen", "wait_copies<STAGES - 2>();", "wait_copies<STAGES - 1>();"),
     ],
-    ids=["dropped barrier", "short of a tile's edge", "past a tile's edge", "copy not awaited"],
+    ids=["dropped barrier", "short of a tile's edge", "past a tile's edge"],
 )
 def test_a_faulty_kernel_fails(mutant, file, old, new):
-    X = ordinary(np.random.default_rng(0), 290, 21 if file == "screen" else 3).astype("f4")[None]
+    X = ordinary(np.random.default_rng(0), 290, 3).astype("f4")[None]
     backend = mutant(file, old, new)
     with pytest.raises(AssertionError):
         follow(backend, X, 20, steps=1)
+
+
+def test_a_copy_that_is_not_awaited_spoils_the_screen(mutant):
+    backend = mutant("screen", "wait_copies<STAGES - 2>();", "wait_copies<STAGES - 1>();")
+    X = ordinary(np.random.default_rng(0), 290, 21).astype("f4")[None]
+    assert int(follow(backend, X, 20, steps=1)._arguments["queued"][0]) == 290  # all need the direct path
 
 
 @pytest.fixture

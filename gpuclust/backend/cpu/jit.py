@@ -5,7 +5,7 @@ import inspect
 import re
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numba
@@ -33,12 +33,27 @@ def _digest(module: str) -> str:
 
 def kernel(function: Callable[..., Any]) -> Any:
     """A serial kernel that Python calls. It releases the GIL and is cached on disk where possible."""
+    return _cached(numba.njit, function, _OPTIONS)
+
+
+def callback(function: Callable[..., Any], variant: str, integers: int) -> Any:
+    """A function of 64-bit integers, compiled now, that kernels call through its `.address`.
+
+    Numba cannot cache a kernel that takes a function as a value, but an address is only a number. The
+    function may close over plain constants, which `variant` names.
+    """
+    function.__qualname__ += f"_{variant}"
+    signature = numba.void(*[numba.int64] * integers)
+    return _cached(partial(numba.cfunc, signature), function, {"error_model": "numpy"})
+
+
+def _cached(decorator: Any, function: Callable[..., Any], options: dict[str, Any]) -> Any:
     # Numba's cache misses edits to callees in other files, so the cached name covers all of them.
     function.__qualname__ += f"_{_digest(function.__module__)}"
     try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
+        return decorator(cache=True, **options)(function)
     except RuntimeError:  # no cache folder is writable
-        return numba.njit(**_OPTIONS)(function)
+        return decorator(**options)(function)
 
 
 def helper(function: Callable[..., Any]) -> Any:

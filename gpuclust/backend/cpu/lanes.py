@@ -144,6 +144,24 @@ def where(typer: Any, mask: Any, yes: Any, no: Any) -> Any:
 
 
 @intrinsic
+def widened(typer: Any, lanes: Any) -> Any:
+    """The same lanes in float64."""
+    wide = Lanes(types.float64, lanes.count)
+    return wide(lanes), lambda context, builder, _, args: _convert(context, builder, args[0], lanes, wide)
+
+
+@intrinsic
+def any_lane(typer: Any, mask: Any) -> Any:
+    """Whether a comparison held in some lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = ir.IntType(mask.count)
+        return builder.icmp_unsigned("!=", builder.bitcast(args[0], bits), bits(0))
+
+    return types.boolean(mask), emit
+
+
+@intrinsic
 def store_transposed(typer: Any, array: Any, offset: Any, stride: Any, block: Any) -> Any:
     """Write the columns of BLOCK row vectors, `stride` apart, in the array's dtype."""
 
@@ -205,6 +223,7 @@ def larger(a: Any, b: Any) -> Any:
 _define(operator.add, 2, lambda builder, a, b: builder.fadd(a, b))
 _define(operator.sub, 2, lambda builder, a, b: builder.fsub(a, b))
 _define(operator.mul, 2, lambda builder, a, b: builder.fmul(a, b))
+_define(operator.truediv, 2, lambda builder, a, b: builder.fdiv(a, b))
 _define(operator.lt, 2, lambda builder, a, b: builder.fcmp_ordered("<", a, b), gives_mask=True)
 _define(smaller, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 _define(larger, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))

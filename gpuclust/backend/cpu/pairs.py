@@ -1,0 +1,287 @@
+"""The reductions of `families.pairs` on the CPU. Each reads the strips that `pair_fill` makes."""
+
+import numpy as np
+
+from gpuclust.backend.cpu.exact import row_range
+from gpuclust.backend.cpu.jit import helper, inlined, kernel
+from gpuclust.backend.cpu.lanes import (
+    BLOCK,
+    any_lane,
+    fma,
+    load,
+    load_block,
+    splat,
+    store,
+    store_transposed,
+    where,
+)
+from gpuclust.backend.cpu.pair_fill import (
+    LANES,
+    STRIP,
+    aligned,
+    fill,
+    hold,
+    make_context,
+    new_scratch,
+    new_strip,
+    squared_norms,
+)
+from gpuclust.backend.cpu.pool import spread
+from gpuclust.backend.cpu.tiles import WIDTH64, new_tile, pack, read_only
+from gpuclust.backend.families.pairs import MUTUAL_TILE_ROWS, Finish, Leeway, Measure, PairFormula, meetings
+from gpuclust.backend.protocol import Array
+
+_FEWEST_QUICK_COLUMNS = 12
+_CYCLES_PER_COLUMN = {
+    PairFormula.POWER: 40.0,
+    PairFormula.KL: 25.0,
+    PairFormula.JENSEN: 50.0,
+    PairFormula.STORED: 0.0,
+}
+_MIRROR_LINES = (
+    4  # tiles of rows that take turns on a strip, so that its mirror image is written in long runs
+)
+
+
+@inlined
+def _write_across(strip: Array, count: int, lanes: int, out: Array, top: int, left: int) -> None:
+    """out[top + lane, left + c] = strip[c, lane]."""
+    whole_lanes, whole_count, pitch = lanes - lanes % BLOCK, count - count % BLOCK, out.shape[1]
+    for lane in range(0, whole_lanes, BLOCK):
+        for c in range(0, whole_count, BLOCK):
+            at = c * LANES + lane
+            block = (
+                load_block(strip, at), load_block(strip, at + LANES),
+                load_block(strip, at + 2 * LANES), load_block(strip, at + 3 * LANES),
+                load_block(strip, at + 4 * LANES), load_block(strip, at + 5 * LANES),
+                load_block(strip, at + 6 * LANES), load_block(strip, at + 7 * LANES),
+            )  # fmt: skip
+            store_transposed(out, (top + lane) * pitch + left + c, pitch, block)
+    for lane in range(0 if whole_count < count else whole_lanes, lanes):
+        for c in range(whole_count if lane < whole_lanes else 0, count):
+            out[top + lane, left + c] = strip[c, lane]
+
+
+@kernel
+def _matrix(
+    first: int, last: int, context: Array, rows: Array, others: Array, mirror: bool, out: Array
+) -> None:
+    size = _MIRROR_LINES * LANES
+    scratches, strip = [new_scratch(context) for _ in range(_MIRROR_LINES)], new_strip(STRIP)
+    for item in range(first, last):
+        # Long and short parts of the triangle alternate.
+        top = (item // 2 if item % 2 == 0 else (len(rows) - 1) // size - item // 2) * size
+        bottom = min(len(rows), top + size)
+        for at in range(top, bottom, LANES):
+            hold(scratches[(at - top) // LANES], rows[at : at + LANES])
+        for left in range(top if mirror else 0, len(others), STRIP):
+            some = others[left : left + STRIP]
+            for at in range(top, bottom, LANES):
+                lanes = min(LANES, bottom - at)
+                fill(context, scratches[(at - top) // LANES], some, strip)
+                _write_across(strip, len(some), lanes, out, at, left)
+                for c in range(max(0, bottom - left), len(some) if mirror else 0):
+                    # Rows below this item exist only if its own are whole tiles.
+                    store(out, (left + c) * len(others) + at, load(strip, c * LANES))
+                    store(out, (left + c) * len(others) + at + WIDTH64, load(strip, c * LANES + WIDTH64))
+
+
+@kernel
+def _nearest(
+    first: int, last: int, context: Array, rows: Array, others: Array, places: Array, distances: Array
+) -> None:
+    scratch, strip, limit, m = new_scratch(context), new_strip(STRIP), aligned(LANES), places.shape[1]
+    for top in range(first * LANES, last * LANES, LANES):
+        lanes = min(LANES, len(rows) - top)
+        hold(scratch, rows[top : top + lanes])
+        for lane in range(LANES):
+            limit[lane] = -np.inf
+        for left in range(0, len(others), STRIP):
+            fill(context, scratch, others[left : left + STRIP], strip)
+            for place in range(left, min(left + STRIP, len(others))):
+                for start in range(0, lanes, WIDTH64):
+                    if place >= m and not any_lane(
+                        load(strip, (place - left) * LANES + start) < load(limit, start)
+                    ):
+                        continue
+                    for lane in range(start, min(lanes, start + WIDTH64)):
+                        value, row, at = strip[place - left, lane], top + lane, min(place, m - 1)
+                        if place >= m and not value < limit[lane]:
+                            continue
+                        while at > 0 and value < distances[row, at - 1]:
+                            distances[row, at], places[row, at] = distances[row, at - 1], places[row, at - 1]
+                            at -= 1
+                        distances[row, at], places[row, at] = value, place
+                        limit[lane] = distances[row, min(place, m - 1)]
+
+
+@kernel
+def _label_sums(
+    first: int, last: int, context: Array, rows: Array, others: Array, ends: Array, weights: Array, out: Array
+) -> None:
+    scratch, strip, line = new_scratch(context), new_strip(STRIP), aligned(LANES)
+    for top in range(first * LANES, last * LANES, LANES):
+        lanes, label = min(LANES, len(rows) - top), 0
+        hold(scratch, rows[top : top + lanes])
+        low = high = zero = splat(0.0, load(strip, 0))
+        for left in range(0, len(others), STRIP):
+            fill(context, scratch, others[left : left + STRIP], strip)
+            for place in range(left, min(left + STRIP, len(others))):
+                weight, at = weights[place] if weights.size else 1.0, (place - left) * LANES
+                if weight != 0:  # even an infinite distance then adds nothing
+                    low, high = (
+                        fma(load(strip, at), weight, low),
+                        fma(load(strip, at + WIDTH64), weight, high),
+                    )
+                if place + 1 == ends[label]:
+                    store(line, 0, low)
+                    store(line, WIDTH64, high)
+                    for lane in range(lanes):
+                        out[top + lane, label] = line[lane]
+                    low, high, label = zero, zero, label + 1
+
+
+@helper
+def _across(lines: Array, at: int, block: Array) -> float:
+    """The sum of WIDTH64 values."""
+    total = load_block(lines, at)
+    for i in range(BLOCK, WIDTH64, BLOCK):
+        total = total + load_block(lines, at + i)
+    store(block, 0, total)
+    return ((block[0] + block[1]) + (block[2] + block[3])) + ((block[4] + block[5]) + (block[6] + block[7]))
+
+
+@kernel
+def _mutual_sums(
+    first: int, last: int, context: Array, rows: Array, tiles: Array, turn: int, out: Array
+) -> None:
+    scratch, strip, line, numbers = new_scratch(context), new_strip(STRIP), aligned(LANES), aligned(LANES)
+    columns = aligned(MUTUAL_TILE_ROWS * WIDTH64)
+    for lane in range(LANES):
+        numbers[lane] = lane
+    zero = splat(0.0, load(strip, 0))
+    for meeting in range(first, last):
+        own, met = tiles[((turn + 1) // 2 + meeting) % len(tiles)], tiles[(turn // 2 - meeting) % len(tiles)]
+        others = rows[met[0] : met[0] + met[1]]
+        for top in range(own[0], own[0] + own[1], LANES):
+            lanes = min(LANES, own[0] + own[1] - top)
+            hold(scratch, rows[top : top + lanes])
+            low, high = zero, zero
+            for left in range(0, len(others), STRIP):
+                fill(context, scratch, others[left : left + STRIP], strip)
+                for c in range(left, min(left + STRIP, len(others))):
+                    a, b = load(strip, (c - left) * LANES), load(strip, (c - left) * LANES + WIDTH64)
+                    if lanes < LANES:
+                        a, b = (
+                            where(load(numbers, 0) < lanes, a, zero),
+                            where(load(numbers, WIDTH64) < lanes, b, zero),
+                        )
+                    low, high = low + a, high + b
+                    store(
+                        columns, c * WIDTH64, a + b if top == own[0] else a + b + load(columns, c * WIDTH64)
+                    )
+            store(line, 0, low)
+            store(line, WIDTH64, high)
+            for lane in range(lanes):
+                out[top + lane, met[2]] += line[lane]
+        for c in range(len(others) if own[0] != met[0] else 0):
+            out[met[0] + c, own[2]] += _across(columns, c * WIDTH64, line)
+
+
+@kernel
+def _frame_rows(
+    first: int, last: int, values: Array, origin: Array, scale: float, framed: Array, squares: Array
+) -> None:
+    """Rows and squared norms with the very bits that `pair_fill` gives a held tile."""
+    tile = new_tile(len(origin), framed)
+    width = tile.shape[1]
+    ids = np.empty(width, np.int32)
+    for top in range(first * LANES, min(last * LANES, len(values)), width):
+        rows = row_range(top, len(values), ids)
+        pack(values, origin[:0], rows, origin, scale, tile)
+        store(squares, top, squared_norms(tile))
+        for row in rows:
+            for j in range(len(origin)):
+                framed[row, j] = (values[row, j] - origin[j]) * scale
+
+
+class CpuWalker:
+    """See `families.pairs.Walker`. Other reductions take `context`, and count `cycles` a pair."""
+
+    def __init__(
+        self, threads: int, measure: Measure, left: Array, right: Array | None, leeway: Leeway | None
+    ) -> None:
+        self.threads, self.measure, self.left, self.right = threads, measure, left, right
+        n, d = (left if right is None else right).shape
+        self.cycles = (
+            3 + d * _CYCLES_PER_COLUMN.get(measure.formula, 0.15) + 20 * (measure.finish == Finish.ARC)
+        )
+        quick = None
+        if leeway and measure.formula == PairFormula.SQUARES and d >= _FEWEST_QUICK_COLUMNS:
+            origin, scale = leeway.frame.origin[0], float(leeway.frame.scale[0])
+            framed = np.empty((n, d), np.float32 if leeway.single else np.float64)
+            quick = origin, scale, framed, np.empty(n + LANES, framed.dtype)
+            spread(
+                threads,
+                -(-n // LANES),
+                n * d,
+                _frame_rows,
+                read_only(left if right is None else right),
+                *quick,
+            )
+        self.context, self._kept = make_context(measure, left, right, quick)
+
+    def _over_rows(self, reduction: Array, size: int, rows: Array, others: Array, *arguments: Array) -> None:
+        cycles = max(len(rows), LANES) * (len(others) + 8) * self.cycles
+        ids = (read_only(np.ascontiguousarray(each, np.int32)) for each in (rows, others))
+        spread(self.threads, -(-len(rows) // size), cycles, reduction, self.context, *ids, *arguments)
+
+    def matrix(self, rows: Array, others: Array, dtype: np.dtype) -> Array:
+        out = np.empty((len(rows), len(others)), dtype)
+        mirror = rows is others and self.right is None and self.measure.symmetric
+        self._over_rows(_matrix, _MIRROR_LINES * LANES, rows, others, mirror, out)
+        return out
+
+    def nearest(self, rows: Array, others: Array, m: int) -> tuple[Array, Array]:
+        places, distances = np.empty((len(rows), m), np.int32), np.empty((len(rows), m))
+        self._over_rows(_nearest, LANES, rows, others, places, distances)
+        return places, distances
+
+    def label_sums(self, rows: Array, others: Array, ends: Array, weights: Array | None = None) -> Array:
+        out = np.empty((len(rows), len(ends)))
+        self._over_rows(
+            _label_sums,
+            LANES,
+            rows,
+            others,
+            ends,
+            read_only(np.empty(0) if weights is None else weights),
+            out,
+        )
+        return out
+
+    def mutual_label_sums(self, rows: Array, tiles: Array, k: int) -> Array:
+        out, cycles = np.zeros((len(rows), k)), len(rows) * MUTUAL_TILE_ROWS / 2 * self.cycles
+        for turn in range(len(tiles)):
+            spread(
+                self.threads,
+                meetings(len(tiles), turn),
+                cycles,
+                _mutual_sums,
+                self.context,
+                rows,
+                tiles,
+                turn,
+                out,
+            )
+        return out
+
+
+class Primitives:
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
+
+    def walker(
+        self, measure: Measure, left: Array, right: Array | None, leeway: Leeway | None = None
+    ) -> CpuWalker:
+        return CpuWalker(self._threads, measure, left, right, leeway)

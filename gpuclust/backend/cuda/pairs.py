@@ -1,0 +1,155 @@
+"""The reductions of `families.pairs` on a GPU."""
+
+from typing import Any
+
+import cupy
+import numpy as np
+
+from gpuclust.backend.cuda.launch import THREADS, TILE_ROWS, Gpu, Module, blocks
+from gpuclust.backend.families.pairs import Finish, Leeway, Measure, PairFormula, meetings
+from gpuclust.backend.protocol import Array
+
+_WORK_BETWEEN_WAITS = 2**37  # pairs times columns; the host must see Ctrl-C now and then
+_ENOUGH_BLOCKS = 1024  # fixed, not read from the card: it sets the order of some sums
+_MOST_FLOAT_COLUMNS = 1400  # beyond, float32 sums may miss by more than 1e-4
+
+
+def by_width(name: str, array: Array | None) -> dict[str, Array | None]:
+    """The arguments `name32` and `name64`, of which the one that does not fit is null."""
+    return {
+        f"{name}{bits}": array if array is not None and array.dtype.itemsize * 8 == bits else None
+        for bits in (32, 64)
+    }
+
+
+class CudaWalker:
+    """See `families.pairs.Walker`. Other reductions include pairs.cuh, and take `module` and `arguments`."""
+
+    def __init__(
+        self, gpu: Gpu, measure: Measure, left: Array, right: Array | None, leeway: Leeway | None
+    ) -> None:
+        self.gpu, self.measure, self.left, self.right = gpu, measure, left, right
+        d, stored = left.shape[1], measure.formula == PairFormula.STORED
+        suits = (
+            measure.formula <= PairFormula.MAXIMUM
+            and measure.finish != Finish.ARC
+            and d <= _MOST_FLOAT_COLUMNS
+        )
+        scale = leeway.float_scale if leeway and leeway.single and suits else 0.0
+        self.work, self.cost = "float" if scale else "double", 16 if stored else d + 16
+        self.arguments: dict[str, Any] = {
+            **by_width("left", left),
+            **by_width("right", None if stored else left if right is None else right),
+            "columns": None if measure.columns is None else cupy.asarray(measure.columns),
+            "parameter": float(measure.parameter),
+            "scale": float(scale or 1),
+            "d": d,
+            "finish": int(measure.finish),
+            "same": right is None,
+        }
+
+    def module(self, name: str) -> Module:
+        """A file that includes pairs.cuh, compiled for this metric."""
+        return self.gpu.module(name, WORK=self.work, FORMULA=self.measure.formula.name)
+
+    def _launch(self, kernel: str, grid: int, **arguments: Any) -> None:
+        self.module("pairs").bind(kernel, grid, self.arguments | arguments)()
+
+    def batches(self, n: int, m: int) -> Any:
+        """Slices of n rows, each short enough against m others to be waited for."""
+        step = (
+            max(blocks(_WORK_BETWEEN_WAITS // (m * self.cost) + 1, TILE_ROWS), 4 * self.gpu.processors)
+            * TILE_ROWS
+        )
+        for start in range(0, n, step):
+            if start:
+                cupy.cuda.get_current_stream().synchronize()
+            yield slice(start, min(n, start + step))
+
+    def matrix(self, rows: Array, others: Array, dtype: np.dtype) -> Array:
+        n, m = len(rows), len(others)
+        out = cupy.empty((n, m), dtype)
+        mirror = rows is others and self.right is None and self.measure.symmetric
+        grid = blocks(n, TILE_ROWS) * blocks(m, TILE_ROWS)
+        self._launch(
+            "pair_matrix",
+            grid,
+            rows=rows,
+            n=n,
+            others=others,
+            m=m,
+            span=TILE_ROWS,
+            mirror=mirror,
+            **by_width("out", out),
+        )
+        return out
+
+    def nearest(self, rows: Array, others: Array, m: int) -> tuple[Array, Array]:
+        places, distances = cupy.empty((len(rows), m), np.int32), cupy.empty((len(rows), m))
+        for part in self.batches(len(rows), len(others)):
+            n = part.stop - part.start
+            lists = {"wanted": m, "places": places[part], "distances": distances[part]}
+            self._launch(
+                "pair_nearest",
+                blocks(n, TILE_ROWS),
+                rows=rows[part],
+                n=n,
+                others=others,
+                m=len(others),
+                **lists,
+            )
+        return places, distances
+
+    def label_sums(self, rows: Array, others: Array, ends: Array, weights: Array | None = None) -> Array:
+        m, k = len(others), len(ends)
+        # Few rows would leave the GPU idle, so the others are then shared out too.
+        span = blocks(blocks(m, blocks(_ENOUGH_BLOCKS, blocks(len(rows), TILE_ROWS))), TILE_ROWS) * TILE_ROWS
+        spread, out = blocks(m, span), cupy.empty((len(rows), k))
+        runs = {
+            "others": others,
+            "m": m,
+            "ends": ends,
+            "k": k,
+            "weights": weights,
+            "span": span,
+            "spread": spread,
+        }
+        for part in self.batches(len(rows), m):
+            n = part.stop - part.start
+            parts = out[part] if spread == 1 else cupy.empty((n, k + spread - 1))
+            self._launch(
+                "pair_label_sums", blocks(n, TILE_ROWS) * spread, rows=rows[part], n=n, parts=parts, **runs
+            )
+            if spread > 1:
+                self._launch(
+                    "join_label_sums", blocks(n * k, THREADS), parts=parts, n=n, out=out[part], **runs
+                )
+        return out
+
+    def mutual_label_sums(self, rows: Array, tiles: Array, k: int) -> Array:
+        out, count = cupy.zeros((len(rows), k)), len(tiles)
+        between_waits = blocks(_WORK_BETWEEN_WAITS, len(rows) * TILE_ROWS * self.cost)
+        for turn in range(count):
+            self._launch(
+                "pair_mutual_sums",
+                meetings(count, turn),
+                rows=rows,
+                tiles=tiles,
+                count=count,
+                turn=turn,
+                k=k,
+                out=out,
+            )
+            if (turn + 1) % between_waits == 0:
+                cupy.cuda.get_current_stream().synchronize()
+        return out
+
+
+class Primitives:
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu = gpu
+
+    def walker(
+        self, measure: Measure, left: Array, right: Array | None, leeway: Leeway | None = None
+    ) -> CudaWalker:
+        return CudaWalker(self._gpu, measure, left, right, leeway)

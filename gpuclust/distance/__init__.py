@@ -1,0 +1,1 @@
+"""Metrics, and distances between rows."""

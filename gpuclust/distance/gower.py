@@ -1,0 +1,153 @@
+"""Gower's distance for tables that mix kinds of columns and have missing values."""
+
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from gpuclust import parameters
+from gpuclust.backend.families.pairs import Measure, PairFormula
+from gpuclust.backend.protocol import Array, Backend
+from gpuclust.data.columns import Column, Kind, position
+from gpuclust.distance.transforms import Cells, State
+
+PARAMETERS = ("weights", "categorical", "ordinal", "asymmetric", "missing")
+_HUGE = 1e180  # a scale at which any gap counts in full
+_ABSENT, _PRESENT = ("0", "false", "no", "n", "f"), ("1", "true", "yes", "y", "t")
+_MOST_PATTERNS = 2048
+
+
+class Gower(BaseEstimator):
+    """Gower's distance, to pass as `metric`: the weighted mean over columns of a distance from 0 to 1.
+
+    Numbers, dates and ordered categories count their gap over the column's range. Text, categories and
+    booleans count 0 if equal, and 1 if not. Columns are given by name or position.
+
+    Parameters
+    ----------
+    weights : {column: weight} or a sequence with one weight a column, default 1 for each
+    categorical : columns to treat as unordered categories, although they hold numbers
+    ordinal : {column: levels}, lowest level first
+    asymmetric : yes/no columns in which two noes say nothing, so that the column does not count for that pair
+    missing : {"skip", "farthest"}, default="skip"
+        "skip" leaves a column out for a pair that lacks it. "farthest" takes a missing value to be as far
+        from the other as the column allows.
+    """
+
+    def __init__(
+        self,
+        weights: Mapping[Any, float] | Sequence[float] | None = None,
+        categorical: Collection[Any] | None = None,
+        ordinal: Mapping[Any, Sequence[Any]] | None = None,
+        asymmetric: Collection[Any] | None = None,
+        missing: str = "skip",
+    ) -> None:
+        self.weights = weights
+        self.categorical = categorical
+        self.ordinal = ordinal
+        self.asymmetric = asymmetric
+        self.missing = missing
+
+
+def listed(columns: Any) -> list[Any]:
+    """One column or several, as a list."""
+    return [] if columns is None else [columns] if isinstance(columns, str | int) else list(columns)
+
+
+def learn(
+    backend: Backend,
+    tables: list[Cells],
+    weights: Any = None,
+    asymmetric: Any = None,
+    missing: str = "skip",
+    **read: Any,
+) -> State:
+    """Each column's weight and range. `categorical` and `ordinal` have been used in reading the table."""
+    parameters.one_of("missing", missing, ("skip", "farthest"))
+    typed = [cells.table.typed for cells in tables if cells.table is not None]
+    names = [column.name for column in typed[0]]
+    state = {"asymmetric": sorted({position(names, key) for key in listed(asymmetric)}), "missing": missing}
+    columns = np.empty((4, len(names)))
+    for at, (weight, parts) in enumerate(
+        zip(_weights(names, weights), zip(*typed, strict=True), strict=True)
+    ):
+        scale, low = 1.0, -_HUGE  # unequal codes are at least 1 apart, and nothing is near a missing one
+        if parts[0].kind in (Kind.NUMERIC, Kind.DATE, Kind.ORDINAL) and at not in state["asymmetric"]:
+            values = np.concatenate([part.values[~part.missing] for part in parts])
+            low, width = (values.min(), np.ptp(values)) if len(values) else (0.0, 0.0)
+            scale = 1 / max(width, 1 / _HUGE)
+        columns[:, at] = weight, scale, 0.0 if at in state["asymmetric"] else -np.inf, low
+    return state | {"columns": columns}
+
+
+def _weights(names: list[str], weights: Any) -> np.ndarray:
+    result = np.ones(len(names))
+    if weights is not None and not hasattr(weights, "items"):
+        if len(weights) != len(names):
+            raise ValueError(f"weights has {len(weights)} values, and there are {len(names)} columns.")
+        weights = dict(zip(names, weights, strict=True))
+    for key, weight in {} if weights is None else weights.items():
+        result[position(names, key)] = parameters.non_negative(f"The weight of column {key!r}", weight)
+    if not result.any():
+        raise ValueError("At least one column's weight must be positive.")
+    return result
+
+
+def measure(state: State) -> Measure:
+    formula = PairFormula.GOWER if state["missing"] == "skip" else PairFormula.GOWER_FARTHEST
+    return Measure(formula, columns=np.ascontiguousarray(state["columns"], np.float64))
+
+
+def encode(backend: Backend, cells: Cells, state: State) -> Array:
+    assert cells.table is not None
+    for at in state["asymmetric"]:  # the cells are a copy of the table's
+        cells.values[:, at] = backend.to_device(_yes_or_no(cells.table.typed[at]))
+    return cells.values
+
+
+def _yes_or_no(column: Column) -> np.ndarray:
+    values = column.values
+    if column.kind.has_levels:
+        meaning = dict.fromkeys(_ABSENT, 0.0) | dict.fromkeys(_PRESENT, 1.0)
+        by_code = [*(meaning.get(level.strip().lower(), 2.0) for level in column.levels), np.nan]
+        values = np.array(by_code)[np.nan_to_num(values, nan=-1).astype(np.intp)]
+    if (strange := (values != 0) & (values != 1) & ~column.missing).any():
+        row = int(strange.argmax())
+        raise ValueError(
+            f"Row {row}, column {column.name!r} holds {column.decoded()[row]}, but an asymmetric column "
+            "takes only 1 and 0, True and False, or yes and no."
+        )
+    return values
+
+
+def warn_of_strangers(backend: Backend, state: State, left: Array, right: Array | None) -> None:
+    """Warn if some two rows have no column that counts for both."""
+    weight, _, floor, _ = state["columns"]
+    skip, xp = state["missing"] == "skip", backend.xp
+    if not skip and (weight[floor < 0] > 0).any():
+        return
+
+    def patterns(rows: Array) -> tuple[Array, Array, Array]:
+        """The likeliest strangers, the columns that they have, and those that they can make count."""
+        known = ~xp.isnan(rows)
+        telling = (~known if not skip else known & False) | (rows > backend.to_device(floor))
+        telling &= backend.to_device(weight > 0)
+        some = xp.argsort(telling.sum(axis=1))[:_MOST_PATTERNS]
+        return some, (known[some] | (not skip)).astype(np.float32), telling[some].astype(np.float32)
+
+    always = backend.to_device((weight > 0) & (floor < 0))
+    if (always & ~xp.isnan(left).any(axis=0) & ~xp.isnan(left if right is None else right).any(axis=0)).any():
+        return
+    (rows, known, telling), (others, other_known, other_telling) = (
+        patterns(left),
+        patterns(left if right is None else right),
+    )
+    strangers = (telling @ other_known.T + known @ other_telling.T == 0) & (
+        (rows[:, None] != others) | (right is not None)
+    )
+    if strangers.any():
+        i, j = divmod(int(strangers.argmax()), len(others))
+        message = f"Some rows, such as {int(rows[i])} and {int(others[j])}, have no column in common"
+        warnings.warn(f"{message}; their Gower distance is 1.", UserWarning, stacklevel=2)

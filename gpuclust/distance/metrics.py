@@ -1,0 +1,86 @@
+"""The table of metrics. A row says which formula a metric folds into, and how rows are made ready for it."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from gpuclust.backend.families.pairs import Finish, Measure, PairFormula
+from gpuclust.backend.protocol import Array, Backend
+from gpuclust.distance import gower, sphere, transforms
+from gpuclust.distance.transforms import Cells, State
+
+_EUCLIDEAN = Measure(PairFormula.SQUARES, Finish.ROOT)
+_COSINE = Measure(PairFormula.SQUARES, Finish.HALF)
+
+
+class Recipe(NamedTuple):
+    measure: Measure | Callable[[State], Measure]
+    encode: Callable[[Backend, Cells, State], Array] | None = None  # checked cells to the formula's rows
+    learn: Callable[..., State] | None = None  # (backend, [cells], **parameters) to what `encode` needs
+    parameters: tuple[str, ...] = ()
+    # Takes from the cells those pairs of a matrix whose relative accuracy the encoding has spoilt.
+    polish: Callable[[Backend, Array, Array, Array, State], None] | None = None
+
+
+def _minkowski(state: State) -> Measure:
+    folded = {1: Measure(PairFormula.ABSOLUTE), 2: _EUCLIDEAN, math.inf: Measure(PairFormula.MAXIMUM)}
+    return folded.get(state["p"], Measure(PairFormula.POWER, parameter=state["p"]))
+
+
+def _great_circle(radius: float, half_turn: float) -> Recipe:
+    return Recipe(
+        Measure(PairFormula.SQUARES, Finish.ARC, radius),
+        sphere.unit_vectors,
+        lambda backend, tables: {"radius": radius, "half_turn": half_turn},
+        polish=sphere.polish,
+    )
+
+
+RECIPES = {
+    "euclidean": Recipe(_EUCLIDEAN),
+    "sqeuclidean": Recipe(Measure(PairFormula.SQUARES)),
+    "manhattan": Recipe(Measure(PairFormula.ABSOLUTE)),
+    "chebyshev": Recipe(Measure(PairFormula.MAXIMUM)),
+    "minkowski": Recipe(_minkowski, learn=transforms.learn_power, parameters=("p",)),
+    "cosine": Recipe(_COSINE, transforms.directions),
+    "correlation": Recipe(_COSINE, transforms.centred_directions),
+    "mahalanobis": Recipe(
+        _EUCLIDEAN, transforms.whitened, transforms.learn_whitening, ("V", "VI"), transforms.polish_whitened
+    ),
+    "hamming": Recipe(Measure(PairFormula.MISMATCH)),
+    "jaccard": Recipe(Measure(PairFormula.JACCARD), transforms.presence),
+    "kl": Recipe(Measure(PairFormula.KL), transforms.distributions),
+    "jensenshannon": Recipe(Measure(PairFormula.JENSEN, Finish.ROOT), transforms.distributions),
+    "haversine": _great_circle(1.0, math.pi),
+    "geo": _great_circle(sphere.EARTH_RADIUS, 180.0),
+    "gower": Recipe(gower.measure, gower.encode, gower.learn, gower.PARAMETERS),
+    "precomputed": Recipe(Measure(PairFormula.STORED), transforms.stored),
+}
+ALIASES = {
+    "l2": "euclidean",
+    "l1": "manhattan",
+    "cityblock": "manhattan",
+    "infinity": "chebyshev",
+    "p": "minkowski",
+}
+
+
+def resolve(metric: Any, parameters: dict[str, Any] | None = None) -> tuple[str, dict[str, Any]]:
+    """The name in RECIPES that a user's metric stands for, and its parameters."""
+    parameters = dict(parameters or {})
+    if isinstance(metric, gower.Gower):
+        metric, parameters = "gower", metric.get_params(deep=False) | parameters
+    if callable(metric):
+        raise ValueError(
+            "A Python function cannot run in a kernel. Pass its distances with metric='precomputed'."
+        )
+    name = ALIASES.get(metric, metric) if isinstance(metric, str) else None
+    if name not in RECIPES:
+        raise ValueError(
+            f"metric must be one of {', '.join(map(repr, RECIPES))} or a Gower(), not {metric!r}."
+        )
+    assert name is not None
+    for key in parameters.keys() - set(RECIPES[name].parameters):
+        takes = ", ".join(RECIPES[name].parameters) or "none"
+        raise ValueError(f"metric={name!r} has no parameter {key!r}; it takes {takes}.")
+    return name, parameters

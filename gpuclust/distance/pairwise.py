@@ -1,0 +1,58 @@
+"""The matrix of distances."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backend.budget import require
+from gpuclust.backend.protocol import Array
+from gpuclust.data.arrays import deliver
+from gpuclust.distance import gower
+from gpuclust.distance.metrics import RECIPES, resolve
+from gpuclust.distance.space import load, load_together
+
+
+def pairwise_distances(
+    X: Any,
+    Y: Any = None,
+    metric: Any = "euclidean",
+    *,
+    device: str = "auto",
+    n_jobs: int | None = None,
+    **metric_params: Any,
+) -> Array:
+    """The distance from each row of X to each row of Y, or of X itself.
+
+    The result is float32 if the inputs are, and is then within 1e-4 of each float64 distance; otherwise it is
+    float64 and within 1e-9. What a metric learns (ranges, a covariance) comes from X and Y together.
+    """
+    name, _ = resolve(metric, metric_params)
+    if Y is None or Y is X:
+        left = right = load(X, metric, device=device, n_jobs=n_jobs, **metric_params)
+    elif name == "precomputed":
+        (left,) = load_together({"X": X}, metric, metric_params, device, n_jobs)
+        if left.values.shape[1] != len(Y):
+            raise ValueError(
+                f"A precomputed X needs {len(Y)} columns, one a row of Y, not shape {left.values.shape}."
+            )
+    else:
+        left, right = load_together({"X": X, "Y": Y}, metric, metric_params, device, n_jobs)
+    backend, polish = left.backend, RECIPES[name].polish
+    with backend.active():
+        if name == "precomputed":
+            return deliver(left.values.copy(), left.gpu)
+        dtype = np.promote_types(left.dtype, right.dtype)
+        instead = "Pass fewer rows. Estimators and the silhouette take the metric, and need no matrix."
+        require(
+            backend,
+            left.n * right.n * dtype.itemsize,
+            f"A matrix of {left.n:,} x {right.n:,} distances",
+            instead,
+        )
+        if name == "gower" and right is not left:
+            gower.warn_of_strangers(backend, left.metric.state, left.values, right.values)
+        walker = left.walker(None if right is left else right.values, exact=left.dtype != right.dtype)
+        matrix = walker.matrix(left.everyone, right.everyone, dtype)
+        if polish and dtype == np.float64:
+            polish(backend, matrix, left.cells, right.cells, left.metric.state)
+        return deliver(matrix, left.gpu)

@@ -1,0 +1,215 @@
+"""Rows on a device under a metric: what every distance-based algorithm starts from."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backend.budget import require
+from gpuclust.backend.families.pairs import PAIRS, Finish, Leeway, Measure, PairFormula, Walker
+from gpuclust.backend.protocol import Array, Backend, Rows, on_host
+from gpuclust.backend.selection import select_backend
+from gpuclust.data import survey
+from gpuclust.data.arrays import SMALLEST_SCALE, as_array, as_floats, checked_magnitudes, holding_gpu
+from gpuclust.data.columns import Schema, Table, check_finite, conform, names_of, read_columns
+from gpuclust.data.source import RowSource
+from gpuclust.distance import gower
+from gpuclust.distance.metrics import RECIPES, resolve
+from gpuclust.distance.transforms import Cells, State
+
+
+@dataclass(frozen=True, eq=False)
+class Metric:
+    """A metric and what it learnt at fit. It holds only NumPy arrays, numbers and text."""
+
+    name: str
+    state: State
+    n_columns: int  # of the input; under "precomputed", the number of fitted rows
+    names: list[str] | None = None
+    schema: Schema | None = None  # where rows are read as typed columns
+
+    @property
+    def measure(self) -> Measure:
+        measure = RECIPES[self.name].measure
+        return measure if isinstance(measure, Measure) else measure(self.state)
+
+    @property
+    def precomputed(self) -> bool:
+        return self.name == "precomputed"
+
+    def require_symmetric(self, user: str) -> None:
+        if self.name == "kl":
+            raise ValueError(
+                f"{user} needs a symmetric distance, and 'kl' is not. Use metric='jensenshannon'."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """Use it inside `with space.backend.active()`."""
+
+    backend: Backend
+    metric: Metric
+    values: Array  # (n, e): the rows as the metric's formula takes them
+    cells: Array  # (n, d): the input's numbers as stored; codes for categories
+    dtype: np.dtype  # of published distances
+    gpu: int | None  # the GPU that held the input, for `deliver`
+
+    @property
+    def n(self) -> int:
+        return len(self.values)
+
+    @cached_property
+    def everyone(self) -> Array:
+        return self.backend.xp.arange(self.n, dtype=np.int32)
+
+    def walker(self, others: Array | None = None, exact: bool = True) -> Walker:
+        """Distances from these rows to each other, or to `others`: a fitted space's `values`, anywhere.
+
+        Under "precomputed" the others are the matrix's columns, and `others` need only not be None. Unless
+        `exact`, distances may miss the reference by 1e-4 (float32 input) or 1e-9 of themselves.
+        """
+        right = others
+        if others is not None:
+            right = self.values if self.metric.precomputed else self.backend.to_device(others)
+        measure = self.metric.measure
+        leeway = None if exact or measure.formula > PairFormula.MAXIMUM else self._leeway(right)
+        return self.backend.primitives(PAIRS).walker(measure, self.values, right, leeway)
+
+    def _leeway(self, right: Array | None) -> Leeway:
+        backend, both = self.backend, [self.values] if right is None else [self.values, right]
+        single, directions = self.dtype == np.float32, self.metric.measure.finish == Finish.HALF
+        scale = float(directions)  # rounding unit vectors costs less than cosine's absolute leeway
+        if single and all(rows.dtype == np.float32 for rows in both):
+            largest, smallest = np.concatenate([backend.magnitudes(rows[None]) for rows in both]).T
+            scale = 2.0 ** min(50 - int(np.frexp(largest.max())[1]), 100)
+            scale *= scale >= 1 and smallest.min() * scale >= 2.0**-39
+        # Unit vectors may be NaN, and need no frame but for their mean direction.
+        rows = backend.xp.nan_to_num(both[-1][:: len(both[-1]) // 256 + 1]) if directions else both[-1]
+        return Leeway(single, survey.typical_frame(RowSource(backend, [Rows(rows[None])])), float(scale))
+
+    def keep(self, rows: Array | None = None) -> np.ndarray:
+        """A host copy of the chosen `values`, to be the `others` of a later `walker`."""
+        if self.metric.precomputed:
+            return np.empty((0, 0))
+        return np.array(on_host(self.values if rows is None else self.values[rows]))
+
+
+def load(
+    X: Any, metric: Any = "euclidean", *, device: str = "auto", n_jobs: int | None = None, **parameters: Any
+) -> Space:
+    """Check X, learn the metric from it, and put it on the device. A precomputed X must be square."""
+    (space,) = load_together({"X": X}, metric, parameters, device, n_jobs)
+    with space.backend.active():
+        if space.metric.precomputed:
+            _check_square(space)
+        elif space.metric.name == "gower":
+            gower.warn_of_strangers(space.backend, space.metric.state, space.values, None)
+    return space
+
+
+def load_new(X: Any, metric: Metric, *, device: str = "auto", n_jobs: int | None = None) -> Space:
+    """New rows under a learnt metric. Under "precomputed", X holds their distances to the fitted rows."""
+    backend = select_backend(device, n_jobs, holding_gpu(X))
+    with backend.active():
+        cells = _cells(backend, X if metric.schema is None else conform(X, metric.schema), "X")
+        _check_columns(cells, metric, "the fitted rows")
+        return _space(backend, metric, cells, holding_gpu(X))
+
+
+def load_together(
+    inputs: dict[str, Any], metric: Any, parameters: dict[str, Any], device: str, n_jobs: int | None
+) -> list[Space]:
+    """Named inputs under one metric, learnt from them all."""
+    (name, parameters), (first, *rest) = resolve(metric, parameters), inputs.values()
+    gpu = next((found for X in inputs.values() if (found := holding_gpu(X)) is not None), None)
+    backend, learn = select_backend(device, n_jobs, gpu), RECIPES[name].learn
+    tables, schema = [first, *rest], None
+    if name == "gower" or (name == "hamming" and any(map(_needs_codes, tables))):
+        nominal = (
+            gower.listed(parameters.get("categorical"))
+            if name == "gower"
+            else names_of(first) or range(np.shape(first)[-1])
+        )
+        table = read_columns(first, nominal, parameters.get("ordinal"))
+        tables, schema = [table, *(conform(X, table.schema) for X in rest)], table.schema
+    with backend.active():
+        cells = [_cells(backend, X, label) for label, X in zip(inputs, tables, strict=True)]
+        unlearnt = Metric(name, {}, cells[0].values.shape[1], cells[0].columns, schema)
+        for each in cells[1:]:
+            _check_columns(each, unlearnt, "X")
+        learnt = Metric(
+            name,
+            learn(backend, cells, **parameters) if learn else {},
+            unlearnt.n_columns,
+            unlearnt.names,
+            schema,
+        )
+        return [_space(backend, learnt, each, gpu) for each in cells]
+
+
+def _needs_codes(X: Any) -> bool:
+    """Whether float64 cannot tell X's values apart: text, or integers beyond 2**53."""
+    if names_of(X) is not None:
+        return any(c.kind.has_levels or (abs(c.values) >= 2**53).any() for c in read_columns(X).typed)
+    X = as_array(X)
+    return X.ndim == 2 and (
+        X.dtype.kind in "OSUTM"
+        or (X.dtype.kind in "iu" and X.size > 0 and max(int(X.max()), -int(X.min())) > 2**53)
+    )
+
+
+def _cells(backend: Backend, X: Any, name: str) -> Cells:
+    table, names = X if isinstance(X, Table) else None, names_of(X)
+    if table is not None:
+        X = np.stack([column.stored for column in check_finite(table).typed], axis=1, dtype=np.float64)
+    values = as_floats(X, name)
+    if (holding_gpu(values) is None) != (backend.name == "cpu"):
+        require(
+            backend, values.nbytes, f"{name}, of shape {values.shape},", "Use fewer rows, or another device."
+        )
+    return Cells(backend.to_device(values), name, names, table)
+
+
+def _check_columns(cells: Cells, metric: Metric, model: str) -> None:
+    found = cells.values.shape[1]
+    if found != metric.n_columns:
+        meaning = ", a distance to each fitted row" if metric.precomputed else ""
+        raise ValueError(
+            f"{cells.name} has {found} features, but the metric is expecting {metric.n_columns} "
+            f"features as input{meaning}."
+        )
+    if cells.columns and metric.names and cells.columns != metric.names:
+        raise ValueError(
+            f"The columns of {cells.name} are {cells.columns}, and those of {model} are {metric.names}."
+        )
+
+
+def _space(backend: Backend, metric: Metric, cells: Cells, gpu: int | None) -> Space:
+    encode = RECIPES[metric.name].encode
+    if metric.name != "gower":
+        if cells.table is not None and metric.schema is None:
+            np.asarray(cells.table)  # refuses a column that is not numeric
+        largest = checked_magnitudes(backend, cells.values[None], cells.name, cells.columns)[0, 0]
+        if 0 < largest < SMALLEST_SCALE and metric.measure.formula == PairFormula.SQUARES and not encode:
+            raise ValueError(
+                f"The values of {cells.name} are at most {largest:g}, too small to square. Rescale them."
+            )
+    values = encode(backend, cells, metric.state) if encode else cells.values
+    dtype = cells.values.dtype if cells.table is None else cells.table.dtype
+    return Space(backend, metric, backend.to_device(values), cells.values, dtype, gpu)
+
+
+def _check_square(space: Space) -> None:
+    matrix = space.values
+    if matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(f"A precomputed distance matrix must be square, and X has shape {matrix.shape}.")
+    diagonal = matrix.diagonal()
+    row = int(diagonal.argmax())
+    # Matrices made by the usual shortcuts leave a little rounding there, which is taken as 0.
+    if float(diagonal[row]) > 1e-3 * float(matrix[row].max()):
+        raise ValueError(
+            f"X holds {float(diagonal[row]):g} at row {row}, column {row}, but a row's distance to itself "
+            "is 0. Turn similarities into distances, or use np.fill_diagonal(X, 0)."
+        )

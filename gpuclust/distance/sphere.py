@@ -1,0 +1,65 @@
+"""Great-circle distances, as chords between unit vectors."""
+
+import math
+
+import numpy as np
+
+from gpuclust.backend.protocol import Array, Backend
+from gpuclust.distance.transforms import Cells, State, replace_where
+
+EARTH_RADIUS = 6_371_008.8  # metres: the mean radius
+_POOR_WITHIN = 1e-5  # radians of 0 or of half a turn, where a chord has under 10 digits of the angle
+_ROUNDED = 1 + 1e-6  # pi in float32 is more than pi
+
+
+def unit_vectors(backend: Backend, cells: Cells, state: State) -> Array:
+    xp, half_turn = backend.xp, state["half_turn"]
+    if cells.values.shape[1] != 2:
+        raise ValueError(
+            f"{cells.name} must have two columns, latitude then longitude, not {cells.values.shape[1]}."
+        )
+    if half_turn == 180:
+        latitudes = "A latitude lies from -90 to 90. Put latitude first, then longitude."
+        longitudes = "A longitude lies from -360 to 360 degrees."
+    else:
+        latitudes = longitudes = "'haversine' takes radians, latitude first. For degrees, use metric='geo'."
+    cells.refuse(
+        xp, abs(cells.values[:, :1]) > half_turn / 2 * (1 if half_turn == 180 else _ROUNDED), latitudes
+    )
+    cells.refuse(xp, abs(cells.values[:, 1:]) > 2 * half_turn * _ROUNDED, longitudes, 1)
+    latitude, longitude = cells.values.astype(np.float64).T
+    # One place gets one vector, however its longitude is written, and at the poles too.
+    longitude = (longitude - 2 * half_turn * xp.floor(longitude / (2 * half_turn) + 0.5)) * (
+        math.pi / half_turn
+    )
+    ring = _cosine(xp, latitude, half_turn)
+    return xp.stack(
+        [ring * xp.cos(longitude), ring * xp.sin(longitude), xp.sin(latitude * (math.pi / half_turn))], axis=1
+    )
+
+
+def _cosine(xp: Array, latitude: Array, half_turn: float) -> Array:
+    return xp.maximum(xp.sin((half_turn / 2 - abs(latitude)) * (math.pi / half_turn)), 0)
+
+
+def polish(backend: Backend, matrix: Array, left: Array, right: Array, state: State) -> None:
+    """Nearly equal and nearly opposite places, by the haversine formula on the stored angles."""
+    xp, radius, half_turn = backend.xp, state["radius"], state["half_turn"]
+
+    def exact(x: Array, y: Array) -> Array:
+        (lat_x, lon_x), (lat_y, lon_y), half = (
+            x.astype(np.float64).T,
+            y.astype(np.float64).T,
+            math.pi / half_turn / 2,
+        )
+        wrap = half_turn * xp.rint((lon_x - lon_y) / (2 * half_turn))
+        east, rings = (
+            ((lon_x - wrap) - (lon_y + wrap)) * half,
+            _cosine(xp, lat_x, half_turn) * _cosine(xp, lat_y, half_turn),
+        )
+        near = xp.sin((lat_x - lat_y) * half) ** 2 + rings * xp.sin(east) ** 2
+        far = xp.sin((lat_x + lat_y) * half) ** 2 + rings * xp.cos(east) ** 2
+        return 2 * radius * xp.arctan2(xp.sqrt(near), xp.sqrt(far))
+
+    low, high = radius * _POOR_WITHIN, radius * (math.pi - _POOR_WITHIN)
+    replace_where(xp, matrix, left, right, lambda part, _: (part < low) | (part > high), exact)

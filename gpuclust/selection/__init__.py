@@ -1,0 +1,1 @@
+"""Judging a clustering, and choosing the number of clusters."""

@@ -1,0 +1,31 @@
+"""Any labels as consecutive codes."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backend.protocol import on_host
+from gpuclust.data.arrays import as_array
+
+NOISE = -1
+
+
+def encode_labels(labels: Any, n: int) -> np.ndarray:
+    """Host int32 codes 0..k-1 in the labels' sorted order. The number -1 stays -1, for noise."""
+    labels = on_host(as_array(labels, "labels"))
+    labels = labels[:, 0] if labels.shape == (n, 1) else labels
+    if labels.shape != (n,):
+        raise ValueError(f"labels must hold one value for each of {n:,} rows, but has shape {labels.shape}.")
+    if labels.dtype.kind == "O":
+        missing = np.array([label is None or str(label != label) != "False" for label in labels])
+    else:
+        missing = labels != labels
+    if missing.any():
+        raise ValueError(f"labels is missing at row {missing.argmax()}. Use -1 for a row in no cluster.")
+    clustered = labels != NOISE if labels.dtype.kind in "ifO" else np.ones(n, bool)
+    kept = labels[clustered]
+    if labels.dtype.kind == "O" and len({isinstance(label, str) for label in kept}) > 1:
+        kept = kept.astype(str)
+    codes = np.full(n, NOISE, np.int32)
+    codes[clustered] = np.unique(kept, return_inverse=True)[1]
+    return codes

@@ -1,0 +1,124 @@
+"""Exact silhouettes (Rousseeuw, 1987), in linear memory for any number of clusters."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from gpuclust import parameters
+from gpuclust.backend.families.pairs import MUTUAL_TILE_ROWS
+from gpuclust.backend.protocol import Array, on_host
+from gpuclust.data.arrays import deliver
+from gpuclust.distance.space import Space, load
+from gpuclust.selection.labels import NOISE, encode_labels
+
+_MOST_QUIET_NOISE = 0.2
+# Sums to every cluster are held for all rows at once only up to this many cells, or this many clusters.
+_CELLS, _FEW_CLUSTERS = 1 << 23, 24
+
+
+def silhouette_samples(
+    X: Any,
+    labels: Any,
+    *,
+    metric: Any = "euclidean",
+    noise: str = "exclude",
+    device: str = "auto",
+    n_jobs: int | None = None,
+    **metric_params: Any,
+) -> Array:
+    """Each row's silhouette: (b - a) / max(a, b), for its mean distances to its own cluster and the next.
+
+    A row alone in its cluster gets 0. Rows labelled -1 get NaN and count for no other row, unless
+    `noise="cluster"` makes them a cluster.
+    """
+    space = load(X, metric, device=device, n_jobs=n_jobs, **metric_params)
+    return deliver(widths(space, _codes(labels, space.n, noise)).astype(space.dtype), space.gpu)
+
+
+def silhouette_score(
+    X: Any,
+    labels: Any,
+    *,
+    metric: Any = "euclidean",
+    sample_size: int | None = None,
+    random_state: Any = None,
+    noise: str = "exclude",
+    device: str = "auto",
+    n_jobs: int | None = None,
+    **metric_params: Any,
+) -> float:
+    """The mean of `silhouette_samples`. With `sample_size`, that of a random subset on its own."""
+    space = load(X, metric, device=device, n_jobs=n_jobs, **metric_params)
+    codes = _codes(labels, space.n, noise)
+    if sample_size is not None:
+        size = parameters.whole("sample_size", sample_size)
+        legacy = not isinstance(random_state, np.random.Generator)
+        random = check_random_state(random_state) if legacy else random_state
+        codes[random.permutation(space.n)[size:]] = NOISE
+    return float(np.nanmean(widths(space, codes)))
+
+
+def _codes(labels: Any, n: int, noise: str) -> np.ndarray:
+    codes = encode_labels(labels, n)
+    if parameters.one_of("noise", noise, ("exclude", "cluster")) == "cluster":
+        return codes + 1
+    if (share := np.mean(codes == NOISE)) > _MOST_QUIET_NOISE and share < 1:
+        message = f"{share:.0%} of rows are noise (-1) and are left out, which flatters the silhouette."
+        warnings.warn(f"{message} Pass noise='cluster' to keep them.", UserWarning, stacklevel=3)
+    return codes
+
+
+def widths(space: Space, codes: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+    """Host silhouettes of `rows` (None: all) against all rows, for host `codes`. NaN where a code is -1."""
+    space.metric.require_symmetric("The silhouette")
+    backend, clustered = space.backend, np.flatnonzero(codes != NOISE)
+    _, inverse, sizes = np.unique(codes[clustered], return_inverse=True, return_counts=True)
+    n, k = len(clustered), len(sizes)
+    if not 1 < k < n:
+        raise ValueError(
+            f"Number of labels is {k}. Valid values are 2 to n_samples - 1 (inclusive), leaving out noise."
+        )
+    labels, result = np.full(space.n, NOISE), np.full(space.n, np.nan)
+    labels[clustered] = inverse
+    order = clustered[np.argsort(inverse, kind="stable")].astype(np.int32)
+    asked = order if rows is None else order[np.isin(order, rows)]
+    mutual = (
+        rows is None
+        and space.metric.measure.symmetric
+        and k * MUTUAL_TILE_ROWS <= 2 * n
+        and (k <= _FEW_CLUSTERS or n * k <= _CELLS)
+    )
+    with backend.active():
+        walker, others, counts = space.walker(exact=False), backend.to_device(order), backend.to_device(sizes)
+        ends = backend.to_device(np.cumsum(sizes, dtype=np.int32))
+        step = n if mutual else max(_CELLS // k, 1024)
+        for part in (asked[start : start + step] for start in range(0, len(asked), step)):
+            if mutual:
+                sums = walker.mutual_label_sums(others, backend.to_device(_tiles(sizes)), k)
+            else:
+                sums = walker.label_sums(backend.to_device(part), others, ends)
+            result[part] = on_host(_from_sums(backend.xp, sums, backend.to_device(labels[part]), counts))
+    return result if rows is None else result[rows]
+
+
+def _tiles(sizes: np.ndarray) -> np.ndarray:
+    """The start, length and label of tiles that cover the clusters in turn."""
+    starts = np.cumsum(sizes) - sizes
+    tiles = [
+        (start + offset, min(MUTUAL_TILE_ROWS, size - offset), label)
+        for label, (start, size) in enumerate(zip(starts.tolist(), sizes.tolist(), strict=True))
+        for offset in range(0, size, MUTUAL_TILE_ROWS)
+    ]
+    return np.array(tiles, np.int32)
+
+
+def _from_sums(xp: Any, sums: Array, labels: Array, sizes: Array) -> Array:
+    own, others = (xp.arange(len(labels)), labels), sizes[labels] - 1
+    inside = sums[own] / xp.maximum(others, 1)
+    sums /= sizes
+    sums[own] = np.inf
+    outside = sums.min(axis=1)
+    larger = xp.maximum(inside, outside)
+    return xp.where(others > 0, (outside - inside) / xp.where(larger > 0, larger, 1), 0.0)
