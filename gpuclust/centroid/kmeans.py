@@ -15,10 +15,11 @@ from gpuclust.backend.selection import select_backend
 from gpuclust.centroid import job
 from gpuclust.centroid.dataset import Dataset, Geometry
 from gpuclust.centroid.lloyd import nearest
-from gpuclust.data.arrays import as_array, as_floats, column_names, deliver, holding_gpu
+from gpuclust.data.arrays import as_floats, column_names, deliver, holding_gpu
+from gpuclust.data.estimator import HostPickleMixin
 
 
-class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, HostPickleMixin, BaseEstimator):
     """k-means clustering, with exact nearest centres, on the GPU or the CPU.
 
     Parameters
@@ -178,14 +179,6 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     @property
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Pickles hold only NumPy, so that they load without a GPU."""
-        state = super().__getstate__()
-        return {
-            name: value if holding_gpu(value) is None else on_host(as_array(value))
-            for name, value in state.items()
-        }
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

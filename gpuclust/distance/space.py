@@ -109,12 +109,14 @@ def load(
     return space
 
 
-def load_new(X: Any, metric: Metric, *, device: str = "auto", n_jobs: int | None = None) -> Space:
+def load_new(
+    X: Any, metric: Metric, *, device: str = "auto", n_jobs: int | None = None, user: str = "the metric"
+) -> Space:
     """New rows under a learnt metric. Under "precomputed", X holds their distances to the fitted rows."""
     backend = select_backend(device, n_jobs, holding_gpu(X))
     with backend.active():
         cells = _cells(backend, X if metric.schema is None else conform(X, metric.schema), "X")
-        _check_columns(cells, metric, "the fitted rows")
+        _check_columns(cells, metric, user)
         return _space(backend, metric, cells, holding_gpu(X))
 
 
@@ -138,7 +140,7 @@ def load_together(
         cells = [_cells(backend, X, label) for label, X in zip(inputs, tables, strict=True)]
         unlearnt = Metric(name, {}, cells[0].values.shape[1], cells[0].columns, schema)
         for each in cells[1:]:
-            _check_columns(each, unlearnt, "X")
+            _check_columns(each, unlearnt, "the metric")
         learnt = Metric(
             name,
             learn(backend, cells, **parameters) if learn else {},
@@ -172,17 +174,17 @@ def _cells(backend: Backend, X: Any, name: str) -> Cells:
     return Cells(backend.to_device(values), name, names, table)
 
 
-def _check_columns(cells: Cells, metric: Metric, model: str) -> None:
+def _check_columns(cells: Cells, metric: Metric, user: str) -> None:
     found = cells.values.shape[1]
     if found != metric.n_columns:
         meaning = ", a distance to each fitted row" if metric.precomputed else ""
         raise ValueError(
-            f"{cells.name} has {found} features, but the metric is expecting {metric.n_columns} "
+            f"{cells.name} has {found} features, but {user} is expecting {metric.n_columns} "
             f"features as input{meaning}."
         )
     if cells.columns and metric.names and cells.columns != metric.names:
         raise ValueError(
-            f"The columns of {cells.name} are {cells.columns}, and those of {model} are {metric.names}."
+            f"The columns of {cells.name} are {cells.columns}, but {user} is expecting {metric.names}."
         )
 
 

@@ -1,0 +1,40 @@
+"""What estimators that take any metric share."""
+
+from typing import Any
+
+from sklearn.utils.validation import check_is_fitted
+
+from gpuclust.data.estimator import HostPickleMixin, set_features
+from gpuclust.distance.gower import Gower
+from gpuclust.distance.space import Metric, Space, load, load_new
+
+
+class MetricMixin(HostPickleMixin):
+    """For estimators with these parameters. It goes left of BaseEstimator."""
+
+    metric: Any
+    metric_params: dict[str, Any] | None
+    device: str
+    n_jobs: int | None
+    _metric: Metric
+
+    def _load(self, X: Any, **parameters: Any) -> Space:
+        """The rows to fit. Call `_remember` once the fit has succeeded."""
+        parameters |= self.metric_params or {}
+        return load(X, self.metric, device=self.device, n_jobs=self.n_jobs, **parameters)
+
+    def _remember(self, space: Space) -> None:
+        self._metric, self.device_ = space.metric, space.backend.name
+        set_features(self, space.metric.n_columns, space.metric.names)
+
+    def _load_new(self, X: Any) -> Space:
+        """New rows under the metric as it was learnt at fit."""
+        check_is_fitted(self, "device_")
+        return load_new(X, self._metric, device=self.device, n_jobs=self.n_jobs, user=type(self).__name__)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
+        tags.input_tags.allow_nan = isinstance(self.metric, Gower) or self.metric == "gower"
+        tags.input_tags.pairwise = self.metric == "precomputed"
+        tags.input_tags.positive_only = self.metric in ("precomputed", "kl", "jensenshannon")
+        return tags
