@@ -1,0 +1,122 @@
+"""Entropy and its kin, in nats. They are sums over counts or short vectors, and run on the host."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import scipy.special
+import scipy.stats
+
+from gpuclust import parameters
+from gpuclust.backend.protocol import on_host
+from gpuclust.data.arrays import as_array, as_floats
+from gpuclust.selection.labels import encode_labels
+
+_SERIES_WITHIN = 0.01
+_SERIES = [(-1) ** j / (j * (j - 1)) for j in range(9, 1, -1)]  # ((1 + r) log(1 + r) - r) / r**2
+
+
+def entropy(labels: Any, *, noise: str = "cluster") -> float:
+    """The entropy of the labels' frequencies. -1 is a label like any other, unless `noise` is "exclude"."""
+    (codes,) = _codes(noise, labels)
+    counts = np.bincount(codes)
+    counts = counts[counts > 0]
+    return float((counts * np.log1p((len(codes) - counts) / counts)).sum() / len(codes))
+
+
+def mutual_information(a: Any, b: Any, *, noise: str = "cluster") -> float:
+    """What two labellings of the same rows tell about each other.
+
+    -1 is a label like any other. With `noise="exclude"`, rows that have it in either are left out.
+    """
+    first, second = _codes(noise, a, b)
+    n, width = len(first), int(second.max()) + 1
+    cells, counts = np.unique(first * width + second, return_counts=True)
+    # Whole numbers, n times the counts that independence expects, so that independence gives exactly 0.
+    expected = np.bincount(first)[cells // width] * np.bincount(second)[cells % width]
+    return max(0.0, float((counts * np.log1p((counts * n - expected) / expected)).sum() / n))
+
+
+def differential_entropy(
+    x: Any, *, window_length: int | None = None, axis: int = 0, method: str = "auto"
+) -> Any:
+    """The entropy of the density that a sample comes from; for a table, that of each column.
+
+    The estimators and parameters are those of `scipy.stats.differential_entropy`, always in float64.
+    """
+    sample = _finite(x, "x")
+    with np.errstate(divide="ignore", invalid="ignore"):
+        lowest = sample.min(axis=axis, keepdims=True)  # Correa's estimator takes means, which cancel far out
+        found = scipy.stats.differential_entropy(
+            sample - lowest, window_length=window_length, axis=axis, method=method
+        )
+    if not np.isfinite(found).all():
+        warnings.warn(
+            "x repeats a value too often to have a density, so its differential entropy is minus infinity. "
+            "Use entropy for discrete values, or a larger window_length.",
+            stacklevel=2,
+        )
+    return _plain(np.where(np.isfinite(found), found, -np.inf))
+
+
+def kl_divergence(p: Any, q: Any, *, axis: int = -1) -> Any:
+    """KL(p‖q) between distributions or counts, which are scaled to sum to 1 along `axis`.
+
+    Tables give one value a row, and broadcast. It is infinite where q is 0 and p is not.
+    """
+    p, q = _finite(p, "p"), _finite(q, "q")
+    ndim = max(p.ndim, q.ndim)
+    p, q = (each.reshape((1,) * (ndim - each.ndim) + each.shape) for each in (p, q))
+    p, q = _distribution(p, "p", axis), _distribution(q, "q", axis)
+    if p.shape[axis] != q.shape[axis]:
+        raise ValueError(f"p has {p.shape[axis]} outcomes and q has {q.shape[axis]}; they must be the same.")
+    # Each term is p log(p / q) - p + q, which is never negative, so the sum does not cancel.
+    near = abs(p - q) < _SERIES_WITHIN * q
+    ratio = np.divide(p - q, q, out=np.zeros(near.shape), where=near)
+    terms = np.where(near, q * ratio**2 * np.polyval(_SERIES, ratio), scipy.special.rel_entr(p, q) - p + q)
+    return _plain(terms.sum(axis=axis))
+
+
+def _codes(noise: str, *labellings: Any) -> np.ndarray:
+    """(labellings, rows) int64 codes from 0."""
+    parameters.one_of("noise", noise, ("cluster", "exclude"))
+    lengths = [len(labels) for labels in labellings]
+    if min(lengths) != max(lengths):
+        raise ValueError(
+            f"a has {lengths[0]:,} labels and b has {lengths[1]:,}; they must label the same rows."
+        )
+    if not lengths[0]:
+        raise ValueError("There are no labels.")
+    codes = np.stack([encode_labels(labels, lengths[0]) for labels in labellings]).astype(np.int64) + 1
+    kept = codes if noise == "cluster" else codes[:, codes.all(axis=0)]
+    if not kept.size:
+        raise ValueError("Every row is noise. Pass noise='cluster' to count -1 as a label.")
+    return kept
+
+
+def _finite(given: Any, name: str) -> np.ndarray:
+    array = as_array(given, name)
+    array = on_host(as_floats(array, name, min(max(array.ndim, 1), 3))).astype(np.float64, copy=False)
+    _refuse(array, ~np.isfinite(array), name, "Drop or fill it.")
+    return array
+
+
+def _distribution(array: np.ndarray, name: str, axis: int) -> np.ndarray:
+    _refuse(array, array < 0, name, "Pass probabilities or counts, which are never negative.")
+    largest = array.max(axis=axis, keepdims=True)
+    if not largest.all():
+        raise ValueError(f"{name} holds a distribution that is all zeros. Drop it.")
+    array = np.ldexp(array, -np.frexp(largest)[1])  # the sum cannot overflow
+    return array / array.sum(axis=axis, keepdims=True)
+
+
+def _refuse(array: np.ndarray, wrong: np.ndarray, name: str, advice: str) -> None:
+    if wrong.any():
+        at = np.argwhere(wrong)[0].tolist()
+        place = "row {}, column {}".format(*at) if len(at) == 2 else f"position {', '.join(map(str, at))}"
+        value = array[tuple(at)]
+        raise ValueError(f"{name} contains {'NaN' if np.isnan(value) else f'{value:g}'} at {place}. {advice}")
+
+
+def _plain(result: np.ndarray) -> Any:
+    return result if result.ndim else float(result)

@@ -1,0 +1,88 @@
+"""Scores of a clustering that rest on the clusters' means."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gpuclust import parameters
+from gpuclust.backend.budget import require
+from gpuclust.backend.protocol import Backend, Formula, Rows, on_host
+from gpuclust.backend.selection import select_backend
+from gpuclust.data.arrays import as_floats, checked_magnitudes, column_names, holding_gpu
+from gpuclust.data.survey import power_of_two
+from gpuclust.selection.labels import encode_labels
+from gpuclust.selection.scatter import Scatter, scatter
+
+_PAIRS_AT_ONCE = 2**22
+_BYTES_PER_ROW = 64  # places in the runs, and distances
+_SAFE_EXPONENTS = range(-100, 100)  # squares of such values, and of their differences, stay in float64
+
+
+def calinski_harabasz_score(
+    X: Any, labels: Any, *, noise: str = "exclude", device: str = "auto", n_jobs: int | None = None
+) -> float:
+    """The variance between clusters over the variance within them. Higher is better.
+
+    It is infinite if every row lies on its cluster's mean, and 0 if all the means coincide.
+    Rows labelled -1 are left out, unless `noise` is "cluster".
+    """
+    _, spread = _measured(X, labels, noise, device, n_jobs)
+    n, k = int(spread.sizes.sum()), len(spread.sizes)
+    if spread.within == 0:
+        return math.inf if spread.between else 0.0
+    return spread.between / spread.within * (n - k) / (k - 1)
+
+
+def davies_bouldin_score(
+    X: Any, labels: Any, *, noise: str = "exclude", device: str = "auto", n_jobs: int | None = None
+) -> float:
+    """The mean, over clusters, of the worst ratio of two clusters' radii to their distance. Lower is better.
+
+    It is infinite if two clusters have the same mean. Rows labelled -1 are left out, unless `noise` is
+    "cluster".
+    """
+    backend, spread = _measured(X, labels, noise, device, n_jobs)
+    xp, k, worst = backend.xp, len(spread.sizes), []
+    step = max(1, _PAIRS_AT_ONCE // k)
+    with backend.active():
+        means, radii = (
+            backend.to_device(spread.means[None]),
+            backend.to_device(spread.distances / spread.sizes),
+        )
+        for at in range(0, k, step):
+            gaps = backend.centre_distances(Rows(means[:, at : at + step]), means, Formula.SQUARES, True, 1.0)
+            own = xp.arange(len(gaps))
+            gaps[own, own + at] = math.inf
+            if not gaps.all():
+                return math.inf
+            worst.append(on_host(((radii[at : at + step, None] + radii) / gaps).max(axis=1)))
+    return float(np.concatenate(worst).mean())
+
+
+def _measured(X: Any, labels: Any, noise: str, device: str, n_jobs: int | None) -> tuple[Backend, Scatter]:
+    values = as_floats(X)
+    codes = _scored_codes(labels, len(values), noise)
+    backend = select_backend(device, n_jobs, holding_gpu(values))
+    moved = (holding_gpu(values) is None) != (backend.name == "cpu")
+    needed = values.nbytes * moved + len(values) * _BYTES_PER_ROW
+    require(backend, needed, f"Scoring an array of shape {values.shape}", "Score a sample of the rows.")
+    with backend.active():
+        values = backend.to_device(values)
+        exponent = np.frexp(checked_magnitudes(backend, values[None], "X", column_names(X))[0, 0])[1]
+        scale = 1.0 if int(exponent) in _SAFE_EXPONENTS else float(power_of_two(-exponent, 1000))
+        return backend, scatter(backend, values, codes, scale)
+
+
+def _scored_codes(labels: Any, n: int, noise: str) -> np.ndarray:
+    parameters.one_of("noise", noise, ("exclude", "cluster"))
+    codes = encode_labels(labels, n)
+    if noise == "cluster" and codes.min() < 0:
+        codes = codes + 1
+    k, rows = int(codes.max()) + 1, np.count_nonzero(codes >= 0)
+    if not 2 <= k < rows:
+        raise ValueError(
+            f"Number of labels is {k}, on {rows:,} rows that are not noise. "
+            "Valid values are 2 to n_samples - 1 (inclusive)."
+        )
+    return codes
