@@ -12,6 +12,7 @@ from rich.text import Text
 _MOST_NAMES = 30
 _MOST_CLUSTERS = 24
 _LONGEST_CELL = 17
+_WHAT_RAN = "{n_rows:,} rows: {algorithm} on {device}, {metric} distance, scale {scale}, seed {seed}."
 
 
 def escaped(text: str) -> str:
@@ -27,10 +28,60 @@ def note(text: str) -> None:
 
 
 def show_summary(summary: dict[str, Any]) -> None:
-    say(
-        "{n_clusters} clusters in {n_rows:,} rows: {algorithm} on {device}, {metric} distance, "
-        "scale {scale}, seed {seed}.".format_map(summary)
-    )
+    clusters = "1 cluster" if summary["n_clusters"] == 1 else f"{summary['n_clusters']} clusters"
+    say(f"{clusters} in {_WHAT_RAN.format_map(summary)}")
+    if "choice" in summary:
+        _show_verdict(summary["choice"])
+    _show_columns(summary)
+    if summary["n_unlabelled"]:
+        say(f"Labelled -1: {summary['n_unlabelled']:,} row(s) with no value in the columns used")
+    _show_clusters(summary)
+
+
+def show_choice(summary: dict[str, Any]) -> None:
+    say(f"Choosing k for {_WHAT_RAN.format_map(summary)}")
+    _show_columns(summary)
+    if summary["n_unlabelled"]:
+        say(f"Left out: {summary['n_unlabelled']:,} row(s) with no value in the columns used")
+    _show_sweep(summary)
+    say(f"Elbow: {summary['elbow_k'] or 'none'}. Rule of thumb, sqrt(n/2): {summary['rule_of_thumb_k']}.")
+    _show_verdict(summary)
+
+
+def _show_verdict(choice: dict[str, Any]) -> None:
+    for line in (choice["verdict"], *choice["notes"]):
+        say(line)
+
+
+def _show_sweep(summary: dict[str, Any]) -> None:
+    """One line for each k, with the figures that the estimator has."""
+    rows = summary["table"]
+    remarks = {summary["elbow_k"]: "elbow"} | dict.fromkeys(summary["alternatives"], "close")
+    remarks[summary["best_k"]] = "best"
+    sampled = [row if summary["sampled"] and row["silhouette"] is not None else None for row in rows]
+    columns = {
+        "k": [("{}", row["k"]) for row in rows],
+        "silhouette": [("{:.3f}", row["silhouette"]) for row in rows],
+        "+/-": [("{:.3f}", row and (row["silhouette_high"] - row["silhouette_low"]) / 2) for row in sampled],
+        "BIC": [("{:.1f}", row["bic"]) for row in rows],
+        "inertia": [("{:.4g}", row["inertia"]) for row in rows],
+        "explained": [("{:.1%}", row["explained_variance"]) for row in rows],
+        "largest": [("{:,}", row["sizes"][0]) for row in rows],
+        "smallest": [("{:,}", row["sizes"][-1]) for row in rows],
+    }
+    shown = [
+        [head, *("-" if value is None else form.format(value) for form, value in cells)]
+        for head, cells in columns.items()
+        if any(value is not None for _, value in cells)
+    ]
+    widths = [max(map(len, cells)) for cells in shown]
+    print()
+    for remark, *cells in zip(["", *(remarks.get(row["k"], "") for row in rows)], *shown, strict=True):
+        print("  ".join([*map(str.rjust, cells, widths), remark]).rstrip())
+    print()
+
+
+def _show_columns(summary: dict[str, Any]) -> None:
     categorical = summary["categorical"]
     left_out = defaultdict(list)
     for name, reason in summary["left_out"].items():
@@ -46,9 +97,6 @@ def show_summary(summary: dict[str, Any]) -> None:
             say(f"{title}: {', '.join(names[:_MOST_NAMES])}{more}")
     for name, imputed in summary["imputed"].items():
         say(f"Imputed in {name}: {imputed['count']:,} missing, with {imputed['with']}")
-    if summary["n_unlabelled"]:
-        say(f"Labelled -1: {summary['n_unlabelled']:,} row(s) with no value in the columns used")
-    _show_clusters(summary)
 
 
 def _show_clusters(summary: dict[str, Any]) -> None:

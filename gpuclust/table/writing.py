@@ -2,6 +2,8 @@
 
 import os
 import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
@@ -16,12 +18,12 @@ _FORMULA = literal(r"^(\s*[-=+@]|[\t\r])")
 _HARMLESS = literal(r"\s*[-+]\p{Sc}?[0-9.,' ]*([eE][-+]?[0-9]+)?\s*[%\p{Sc}]?\s*")
 
 
-def check_output(path: Path, input_path: Path) -> None:
+def check_output(path: Path, input_path: Path, suffixes: Collection[str] = _SUFFIXES) -> None:
     """Refuse, before any work is done, a path that could not or must not be written."""
     if path.is_dir():
         raise ValueError(f"The output {path} is a folder. Name a file in it.")
-    if path.suffix.lower() not in _SUFFIXES:
-        raise ValueError(f"The output {path} must end in one of {', '.join(_SUFFIXES)}.")
+    if path.suffix.lower() not in suffixes:
+        raise ValueError(f"The output {path} must end in one of {', '.join(suffixes)}.")
     if path.exists() and input_path.exists() and path.samefile(input_path):
         raise ValueError(f"The output {path} is the input file. Choose another name.")
     folder = path.resolve().parent
@@ -31,22 +33,28 @@ def check_output(path: Path, input_path: Path) -> None:
         raise ValueError(f"The output {path} cannot be written: permission denied.")
 
 
-def write_labelled(path: Path, source: Source, labels: np.ndarray) -> list[str]:
-    """Write the file, and return notes on what differs from the input."""
-    suffix, target, notes = path.suffix.lower(), path.resolve(), []
+@contextmanager
+def drafted(path: Path) -> Iterator[Path]:
+    """A place to write to, which takes the place of `path` if all goes well."""
+    target = path.resolve()
     with tempfile.TemporaryDirectory(prefix=".gpuclust-", dir=target.parent) as folder:
-        draft = Path(folder, "draft" + suffix)
-        if suffix == ".npy":
-            np.save(draft, labels)
-        else:
-            try:
-                notes = _write_table(draft, source, labels)
-            except duckdb.Error as error:
-                raise OSError(f"{path} cannot be written. {cause(error)}") from None
+        draft = Path(folder, "draft" + path.suffix.lower())
+        yield draft
         if target.exists():
             draft.chmod(target.stat().st_mode)
         draft.replace(target)
-    return notes
+
+
+def write_labelled(path: Path, source: Source, labels: np.ndarray) -> list[str]:
+    """Write the file, and return notes on what differs from the input."""
+    with drafted(path) as draft:
+        if draft.suffix == ".npy":
+            np.save(draft, labels)
+            return []
+        try:
+            return _write_table(draft, source, labels)
+        except duckdb.Error as error:
+            raise OSError(f"{path} cannot be written. {cause(error)}") from None
 
 
 def _write_table(path: Path, source: Source, labels: np.ndarray) -> list[str]:

@@ -1,0 +1,72 @@
+"""Which values of k to try, and the peaks and the elbow of what they give."""
+
+import math
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+_EVERY_K_TO = 20
+_RUNG = 1.2
+_PEAKS_CLIMBED = 3  # every peak gets one closer look; only the highest are followed to the top
+_LEAST_BEND = 0.01  # in the logarithm of inertia
+
+
+def rule_of_thumb(n: int) -> int:
+    return max(1, round(math.sqrt(n / 2)))
+
+
+def ladder(n: int) -> list[int]:
+    """Every k from 2 to 20, and then equal ratios up to the rule of thumb."""
+    ks, top = list(range(2, min(_EVERY_K_TO, n - 1) + 1)), rule_of_thumb(n)
+    if top <= _EVERY_K_TO:
+        return ks
+    rungs = math.ceil(math.log(top / _EVERY_K_TO, _RUNG))
+    return ks + [round(k) for k in np.geomspace(_EVERY_K_TO, top, rungs + 1)[1:].tolist()]
+
+
+def most_closer_looks(ks: list[int]) -> int:
+    """A bound on the further values of k that `look_closer` tries."""
+    gaps = [int(gap) for gap in np.diff(ks) if gap > 1]
+    return len(gaps) + 2 * _PEAKS_CLIMBED * max(gaps, default=0).bit_length()
+
+
+def peaks(merits: Mapping[int, float]) -> list[int]:
+    """The k that beat their neighbours among those tried, best first. A tie goes to the smaller k."""
+    ks = sorted(merits)
+    heights = [-math.inf, *(merits[k] for k in ks), -math.inf]
+    found = [k for at, k in enumerate(ks) if heights[at] < heights[at + 1] >= heights[at + 2]]
+    return sorted(found, key=lambda k: -merits[k])
+
+
+def look_closer(merits: Mapping[int, float], attempt: Callable[[int], None]) -> None:
+    """Halve the gaps beside peaks. `attempt(k)` adds k to `merits`."""
+
+    def halve(peak: int) -> int | None:
+        """The best of `peak` and the middles of its gaps; None if it has no gaps."""
+        ks = sorted(merits)
+        at = ks.index(peak)
+        middles = [(peak + k) // 2 for k in ks[max(at - 1, 0) : at + 2] if abs(k - peak) > 1]
+        for k in middles:
+            attempt(k)
+        return max(sorted([peak, *middles]), key=merits.__getitem__) if middles else None
+
+    open_peaks = [k for k in map(halve, peaks(merits)) if k is not None]
+    for peak in sorted(open_peaks, key=lambda k: -merits[k])[:_PEAKS_CLIMBED]:
+        while (higher := halve(peak)) is not None:
+            peak = higher
+
+
+def elbow(inertias: Mapping[int, float]) -> int | None:
+    """The k that lies farthest below the chord of the curve, on logarithmic axes; None if none does.
+
+    Without clusters inertia falls as a power of k, which is straight on these axes. On linear axes that
+    curve has a bend of its own, whose place depends on the range of k.
+    """
+    ks = sorted(inertias)
+    if perfect := [k for k in ks if inertias[k] == 0]:
+        return perfect[0]
+    if len(ks) < 3:
+        return None
+    x, y = np.log(ks), np.log([inertias[k] for k in ks])
+    below = np.interp(x, x[[0, -1]], y[[0, -1]]) - y
+    return ks[int(below.argmax())] if below.max() > _LEAST_BEND else None
