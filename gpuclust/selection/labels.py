@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuclust import parameters
 from gpuclust.backend.protocol import on_host
 from gpuclust.data.arrays import as_array
 
@@ -29,3 +30,20 @@ def encode_labels(labels: Any, n: int) -> np.ndarray:
     codes = np.full(n, NOISE, np.int32)
     codes[clustered] = np.unique(kept, return_inverse=True)[1]
     return codes
+
+
+def scored_codes(labels: Any, n: int, noise: str) -> np.ndarray:
+    """The codes that a score works on: noise stays -1, or becomes cluster 0 if `noise` is "cluster"."""
+    parameters.one_of("noise", noise, ("exclude", "cluster"))
+    codes = encode_labels(labels, n)
+    codes += noise == "cluster" and codes.min() == NOISE
+    check_count(int(codes.max()) + 1, int(np.count_nonzero(codes != NOISE)))
+    return codes
+
+
+def check_count(k: int, rows: int) -> None:
+    if not 2 <= k < rows:
+        raise ValueError(
+            f"Number of labels is {k}, on {rows:,} rows that are not noise. "
+            "Valid values are 2 to n_samples - 1 (inclusive)."
+        )

@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust import parameters
 from gpuclust.backend.budget import require
 from gpuclust.backend.protocol import Backend, Formula, Rows, on_host
 from gpuclust.backend.selection import select_backend
 from gpuclust.data.arrays import as_floats, checked_magnitudes, column_names, holding_gpu
 from gpuclust.data.survey import power_of_two
-from gpuclust.selection.labels import encode_labels
+from gpuclust.selection.labels import scored_codes
 from gpuclust.selection.scatter import Scatter, scatter
 
 _PAIRS_AT_ONCE = 2**22
@@ -62,7 +61,7 @@ def davies_bouldin_score(
 
 def _measured(X: Any, labels: Any, noise: str, device: str, n_jobs: int | None) -> tuple[Backend, Scatter]:
     values = as_floats(X)
-    codes = _scored_codes(labels, len(values), noise)
+    codes = scored_codes(labels, len(values), noise)
     backend = select_backend(device, n_jobs, holding_gpu(values))
     moved = (holding_gpu(values) is None) != (backend.name == "cpu")
     needed = values.nbytes * moved + len(values) * _BYTES_PER_ROW
@@ -72,17 +71,3 @@ def _measured(X: Any, labels: Any, noise: str, device: str, n_jobs: int | None) 
         exponent = np.frexp(checked_magnitudes(backend, values[None], "X", column_names(X))[0, 0])[1]
         scale = 1.0 if int(exponent) in _SAFE_EXPONENTS else float(power_of_two(-exponent, 1000))
         return backend, scatter(backend, values, codes, scale)
-
-
-def _scored_codes(labels: Any, n: int, noise: str) -> np.ndarray:
-    parameters.one_of("noise", noise, ("exclude", "cluster"))
-    codes = encode_labels(labels, n)
-    if noise == "cluster" and codes.min() < 0:
-        codes = codes + 1
-    k, rows = int(codes.max()) + 1, np.count_nonzero(codes >= 0)
-    if not 2 <= k < rows:
-        raise ValueError(
-            f"Number of labels is {k}, on {rows:,} rows that are not noise. "
-            "Valid values are 2 to n_samples - 1 (inclusive)."
-        )
-    return codes

@@ -11,7 +11,7 @@ from gpuclust.backend.families.pairs import MUTUAL_TILE_ROWS
 from gpuclust.backend.protocol import Array, on_host
 from gpuclust.data.arrays import deliver
 from gpuclust.distance.space import Space, load
-from gpuclust.selection.labels import NOISE, encode_labels
+from gpuclust.selection.labels import NOISE, check_count, scored_codes
 
 _MOST_QUIET_NOISE = 0.2
 # Sums to every cluster are held for all rows at once only up to this many cells, or this many clusters.
@@ -61,10 +61,8 @@ def silhouette_score(
 
 
 def _codes(labels: Any, n: int, noise: str) -> np.ndarray:
-    codes = encode_labels(labels, n)
-    if parameters.one_of("noise", noise, ("exclude", "cluster")) == "cluster":
-        return codes + 1
-    if (share := np.mean(codes == NOISE)) > _MOST_QUIET_NOISE and share < 1:
+    codes = scored_codes(labels, n, noise)
+    if (share := np.mean(codes == NOISE)) > _MOST_QUIET_NOISE:
         message = f"{share:.0%} of rows are noise (-1) and are left out, which flatters the silhouette."
         warnings.warn(f"{message} Pass noise='cluster' to keep them.", UserWarning, stacklevel=3)
     return codes
@@ -76,10 +74,7 @@ def widths(space: Space, codes: np.ndarray, rows: np.ndarray | None = None) -> n
     backend, clustered = space.backend, np.flatnonzero(codes != NOISE)
     _, inverse, sizes = np.unique(codes[clustered], return_inverse=True, return_counts=True)
     n, k = len(clustered), len(sizes)
-    if not 1 < k < n:
-        raise ValueError(
-            f"Number of labels is {k}. Valid values are 2 to n_samples - 1 (inclusive), leaving out noise."
-        )
+    check_count(k, n)
     labels, result = np.full(space.n, NOISE), np.full(space.n, np.nan)
     labels[clustered] = inverse
     order = clustered[np.argsort(inverse, kind="stable")].astype(np.int32)
