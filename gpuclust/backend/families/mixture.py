@@ -1,0 +1,77 @@
+"""Gaussian likelihoods and moments, for one set of rows, computed in the rows' dtype."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from gpuclust.backend.protocol import Array, Family, Rows
+
+LEAST_LOG = {4: -1e37, 8: -1e290}
+"""By item size: lower logs, and those lost to overflow, are raised to this, so that sums stay finite."""
+
+
+class Components(NamedTuple):
+    """On the host, in float64. The log of row x under c is `offsets[c] - |(x - means[c]) roots[c]|^2 / 2`."""
+
+    means: np.ndarray  # (k, d)
+    roots: np.ndarray  # (k, d, d) upper triangular, or (k, d) diagonals
+    offsets: np.ndarray  # (k,)
+
+    def anchored(self, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+        """The means rounded to `dtype`, and what must be added to a whitened gap to make up for that."""
+        anchors = self.means.astype(dtype)
+        excess = anchors - self.means
+        full = self.roots.ndim == 3
+        return anchors, np.einsum("ci,cij->cj", excess, self.roots) if full else excess * self.roots
+
+
+class Request(NamedTuple):
+    """Which moments to take."""
+
+    about: np.ndarray  # (k, d) on the host, in the rows' dtype
+    floors: np.ndarray  # (k,) a row is left out of c if its log there, less its best log, is below floors[c]
+    full: bool  # all products of two columns, or only squares
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Host float64 sums over rows, each row counted by its weight times its responsibility."""
+
+    mass: np.ndarray  # (k,)
+    first: np.ndarray  # (k, d) of row - about
+    second: np.ndarray  # (k, d, d) or (k, d) of its products
+    likelihood: float  # by weight alone, of the log of each row's summed exp(log); 0 for given labels
+
+    def __add__(self, other: "Moments") -> "Moments":
+        return Moments(*(ours + vars(other)[name] for name, ours in vars(self).items()))
+
+
+class Posterior(NamedTuple):
+    """Per row, on the device."""
+
+    top: Array  # (n,) the largest log
+    total: Array  # (n,) the sum of exp(log - top)
+    labels: Array  # (n,) int32, the first component with the largest log
+
+
+class MixturePrimitives(Protocol):
+    def moments(self, rows: Rows, owners: Components | Array, request: Request) -> Moments:
+        """The E-step and the sums of the M-step. `owners` may be (n,) int32 labels. Weights are at most 1."""
+
+    def posterior(self, rows: Rows, components: Components, shares: Array | None) -> Posterior:
+        """The E-step. Writes the responsibilities to `shares`, (n, k) in the rows' dtype, if it is given."""
+
+    def factorise(self, matrices: np.ndarray) -> np.ndarray:
+        """For host (k, d, d) symmetric matrices, the upper triangular R with R R' their inverse.
+
+        A matrix that is not positive definite gets NaN on R's diagonal.
+        """
+
+
+def mirrored(lower: np.ndarray) -> np.ndarray:
+    """Symmetric matrices from the lower triangles of (k, d, d) ones."""
+    return np.where(np.tri(lower.shape[1], dtype=bool), lower, lower.transpose(0, 2, 1))
+
+
+MIXTURE: Family[MixturePrimitives] = Family("mixture")

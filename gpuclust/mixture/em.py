@@ -1,0 +1,83 @@
+"""Expectation-maximisation (Dempster, Laird and Rubin, 1977), with one pass over the rows an iteration."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuclust.backend.families.mixture import Request
+from gpuclust.backend.protocol import Array
+from gpuclust.centroid.lloyd import Stopping
+from gpuclust.mixture.maximisation import LEAST_WEIGHT, Estimate, Repairs, Rules, maximise, spread_of
+from gpuclust.mixture.model import Mixture, diagonals, within_single_range
+from gpuclust.mixture.observations import Observations
+from gpuclust.progress import reporter
+
+_MOST_PASSES = 4
+_STARVED = 64  # a component that shrinks more than so many times may have lost mass to its floor
+
+
+class _Precision(NamedTuple):
+    dtype: type
+    negligible: float  # the log of the share of a component's mass that skipped rows may hold in all
+    farthest: float  # squared standard deviations that a mean may move before cancellation matters
+
+
+_SINGLE, _DOUBLE = (
+    _Precision(np.float32, -30 * math.log(2), 64),
+    _Precision(np.float64, -60 * math.log(2), 4096),
+)
+
+
+class Run(NamedTuple):
+    estimate: Estimate
+    bounds: list[float]  # the mean log-likelihood before each M-step
+    converged: bool
+
+    @property
+    def bound(self) -> float:
+        return self.bounds[-1] if self.bounds else -math.inf
+
+
+def iterate(data: Observations, estimate: Estimate, rules: Rules, stopping: Stopping, last: float) -> Run:
+    """Iterate until the mean log-likelihood, which was `last`, changes by less than the tolerance."""
+    bounds: list[float] = []
+    report = reporter(stopping.verbose, "EM iteration", stopping.max_iter)
+    while len(bounds) < stopping.max_iter:
+        estimate, bound = step(data, estimate.mixture, estimate.mixture.means, rules, estimate.repairs)
+        bounds.append(bound)
+        if report:
+            report(len(bounds))
+        if abs(bound - last) < stopping.tol and not estimate.restarted:
+            return Run(estimate, bounds, True)
+        last = bound
+    return Run(estimate, bounds, False)
+
+
+def step(
+    data: Observations, owners: Mixture | Array, about: np.ndarray, rules: Rules, repairs: Repairs
+) -> tuple[Estimate, float]:
+    """The next estimate from a mixture or from (n,) labels, and that mixture's mean log-likelihood.
+
+    Moments are taken `about` points that should be near the new means. The pass is made again, in
+    float64, if it shows that they were not, that a floor starved a component, or that float32 is too coarse.
+    """
+    if isinstance(owners, Mixture):
+        single, level, given = data.suits_single(owners), owners.level, owners.components
+        expected = np.maximum(owners.weights, LEAST_WEIGHT)
+    else:
+        single = data.source.dtype == np.float32 and within_single_range(max(data.largest, abs(about).max()))
+        level, given, expected = 0.0, owners, np.full(len(about), LEAST_WEIGHT)
+    for _ in range(_MOST_PASSES):
+        precision = _SINGLE if single else _DOUBLE
+        request = Request(about.astype(precision.dtype), np.log(expected) + precision.negligible, rules.full)
+        moments = data.moments(given, request)
+        spread = spread_of(moments, request.about)
+        estimate = maximise(spread, rules, repairs, data.primitives.factorise)
+        starved = (spread.weights * _STARVED < expected) & (expected > LEAST_WEIGHT)
+        room = diagonals(spread.covariances) + 1e-9 * diagonals(estimate.mixture.covariances)
+        hasty = (np.square(spread.means - request.about) > precision.farthest * room).any()
+        if not (hasty or starved.any() or (single and not data.suits_single(estimate.mixture))):
+            break
+        single, about, expected = False, spread.means, np.where(starved, LEAST_WEIGHT, expected)
+    return estimate, float(moments.likelihood / data.mass + level)

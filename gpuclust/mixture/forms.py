@@ -1,0 +1,83 @@
+"""Between a `Mixture` and the arrays that users give and see, whose shapes follow the covariance type."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backend.protocol import on_host
+from gpuclust.data.arrays import LARGEST_VALUE, as_array
+from gpuclust.mixture.model import diagonals
+
+KINDS = ("full", "tied", "diag", "spherical")
+
+
+def shape_of(kind: str, k: int, d: int) -> tuple[int, ...]:
+    return {"full": (k, d, d), "tied": (d, d), "diag": (k, d), "spherical": (k,)}[kind]
+
+
+def parameter_count(kind: str, k: int, d: int) -> int:
+    triangle = d * (d + 1) // 2
+    return k - 1 + k * d + {"full": k * triangle, "tied": triangle, "diag": k * d, "spherical": k}[kind]
+
+
+def outward(matrices: np.ndarray, kind: str) -> np.ndarray:
+    return matrices[0] if kind == "tied" else matrices[:, 0].copy() if kind == "spherical" else matrices
+
+
+def inward(matrices: np.ndarray, kind: str, d: int) -> np.ndarray:
+    if kind == "spherical":
+        return matrices[:, None].repeat(d, axis=1)
+    return matrices[None] if kind == "tied" else matrices
+
+
+def squared(roots: np.ndarray) -> np.ndarray:
+    """Each root times its transpose."""
+    return np.einsum("cij,clj->cil", roots, roots) if roots.ndim == 3 else roots * roots
+
+
+def checked(given: Any, name: str, shape: tuple[int, ...], largest: float = np.inf) -> np.ndarray:
+    """A float64 copy on the host of a user's finite array of `shape`."""
+    try:
+        array = on_host(as_array(given, name)).astype(np.float64, order="C", casting="same_kind")
+    except TypeError:
+        raise ValueError(f"{name} must be a dense array of real numbers.") from None
+    if array.shape != shape:
+        raise ValueError(f"The shape of {name} is {array.shape}; these components and columns need {shape}.")
+    if not (valid := abs(array) < largest).all():
+        at = [int(i) for i in np.unravel_index(valid.argmin(), shape)]
+        raise ValueError(f"{name}{at} is {array[tuple(at)]:g}, which is not finite or is too large.")
+    return array
+
+
+def checked_weights(given: Any, name: str, k: int) -> np.ndarray:
+    weights = checked(given, name, (k,))
+    if weights.min() < 0 or abs(weights.sum() - 1) > 1e-5:
+        raise ValueError(
+            f"{name} must be at least 0 and sum to 1, not {weights.min():g} and {weights.sum():g}."
+        )
+    return weights / weights.sum()
+
+
+def checked_means(given: Any, name: str, k: int, d: int) -> np.ndarray:
+    return checked(given, name, (k, d), LARGEST_VALUE * 2)
+
+
+def from_precisions(
+    precisions: np.ndarray, name: str, factorise: Callable[[np.ndarray], np.ndarray]
+) -> dict[str, np.ndarray]:
+    """A mixture's covariances and roots, from precisions in its own form."""
+    with np.errstate(all="ignore"):
+        if precisions.ndim == 3:
+            units = np.sqrt(diagonals(precisions))
+            skew = abs(precisions - precisions.transpose(0, 2, 1)) / units[:, :, None] / units[:, None]
+            covariances = squared(factorise(precisions))
+            roots, symmetric = factorise(covariances), skew.max(axis=(1, 2)) < 1e-4
+        else:
+            covariances, roots, symmetric = 1 / precisions, np.sqrt(precisions), True
+        sound = symmetric & ((diagonals(roots) > 0) & (diagonals(covariances) < np.inf)).all(axis=1)
+    if not sound.all():
+        raise ValueError(
+            f"{name} must be symmetric and positive definite, and number {sound.argmin()} is not."
+        )
+    return {"covariances": covariances, "roots": roots}

@@ -1,0 +1,281 @@
+"""The Gaussian mixture estimator."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from gpuclust import parameters
+from gpuclust.backend.budget import require
+from gpuclust.backend.families.mixture import MIXTURE
+from gpuclust.backend.protocol import Array, on_host
+from gpuclust.backend.selection import select_backend
+from gpuclust.centroid.job import rounded
+from gpuclust.centroid.lloyd import Stopping
+from gpuclust.data.arrays import as_array, as_floats, column_names, deliver, holding_gpu
+from gpuclust.data.estimator import HostPickleMixin
+from gpuclust.mixture import fitting, forms
+from gpuclust.mixture.maximisation import Rules
+from gpuclust.mixture.model import Mixture
+from gpuclust.mixture.observations import Observations, load
+from gpuclust.mixture.starts import METHODS, Plan
+
+
+class GaussianMixture(HostPickleMixin, DensityMixin, BaseEstimator):
+    """A mixture of Gaussians, fitted by expectation-maximisation on the GPU or the CPU.
+
+    Parameters
+    ----------
+    n_components : int, default=1
+    covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
+    tol : float, default=1e-3
+        Stop when the mean log-likelihood changes by less.
+    reg_covar : "auto" or float, default="auto"
+        Added to every variance. "auto" is 1e-6 of each column's variance within components.
+    max_iter : int, default=100
+        0 gives the start.
+    n_init : int, default=1
+        Starts to try. The one with the highest likelihood is kept.
+    init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default="kmeans"
+    weights_init, means_init, precisions_init : arrays, default=None
+        Parts of the start, shaped as the attributes. With `means_init`, the rest comes from the rows
+        nearest to each mean.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the start and `sample`.
+    warm_start : bool, default=False
+        Let `fit` go on from the last fit.
+    verbose : bool, default=False
+        Show progress and the time left on standard error.
+    verbose_interval
+        Accepted for scikit-learn's sake. Progress is shown every second.
+    device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
+    n_jobs : int or None, default=None
+        The most CPU threads to use.
+
+    Attributes
+    ----------
+    weights_ : array of shape (n_components,)
+    means_ : array of shape (n_components, n_features)
+    covariances_, precisions_, precisions_cholesky_ : arrays
+        Of shape (k, d, d) if full, (d, d) if tied, (k, d) if diagonal and (k,) if spherical. All five are
+        copies, in the input's dtype, of the float64 parameters that the model uses.
+    labels_ : int32 array of shape (n_samples,)
+        Each row's most probable component.
+    converged_ : bool
+    n_iter_ : int
+    lower_bound_ : float
+    lower_bounds_ : list of float
+        The mean log-likelihood before the last update, and before each.
+    device_ : str
+        "cpu" or "cuda:N".
+    n_features_in_, feature_names_in_
+        As in scikit-learn.
+    """
+
+    weights_: Array
+    means_: Array
+    covariances_: Array
+    precisions_cholesky_: Array
+    lower_bound_: float
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        covariance_type: str = "full",
+        tol: float = 1e-3,
+        reg_covar: float | str = "auto",
+        max_iter: int = 100,
+        n_init: int = 1,
+        init_params: str = "kmeans",
+        weights_init: Any = None,
+        means_init: Any = None,
+        precisions_init: Any = None,
+        random_state: Any = None,
+        warm_start: bool = False,
+        verbose: bool | int = False,
+        verbose_interval: int = 10,
+        device: str = "auto",
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.tol = tol
+        self.reg_covar = reg_covar
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.init_params = init_params
+        self.weights_init = weights_init
+        self.means_init = means_init
+        self.precisions_init = precisions_init
+        self.random_state = random_state
+        self.warm_start = warm_start
+        self.verbose = verbose
+        self.verbose_interval = verbose_interval
+        self.device = device
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Estimate the parameters. `y` is ignored."""
+        k, restarts = (
+            parameters.whole("n_components", self.n_components),
+            parameters.whole("n_init", self.n_init),
+        )
+        method, rules = parameters.one_of("init_params", self.init_params, METHODS), self._rules()
+        most, tol = parameters.whole("max_iter", self.max_iter, 0), parameters.non_negative("tol", self.tol)
+        warm = parameters.one_of("warm_start", self.warm_start, (True, False)) and hasattr(self, "converged_")
+        with self._loaded(X, sample_weight, compare=warm) as (data, gpu):
+            fitting.check_rows(data, k, rules)
+            given = self._resumed(k, rules.kind) if warm else self._given(k, data.source.d, rules.kind)
+            plan = Plan(k, method, given, parameters.seed_from(self.random_state))
+            last = self.lower_bound_ if warm else -math.inf
+            run = fitting.fit(data, plan, rules, Stopping(most, tol, bool(self.verbose)), restarts, last)
+            self.labels_ = deliver(data.labels(run.estimate.mixture), gpu)
+            self._publish(run.estimate.mixture, rules.kind, data.source.dtype, gpu)
+        self.converged_, self.n_iter_ = run.converged, len(run.bounds)
+        self.lower_bound_, self.lower_bounds_, self.device_ = run.bound, run.bounds, data.backend.name
+        return self
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Fit, and return `labels_`."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def predict(self, X: Any) -> Array:
+        """Each row's most probable component."""
+        mixture = self._mixture()
+        with self._loaded(X) as (data, gpu):
+            return deliver(data.labels(mixture), gpu)
+
+    def predict_proba(self, X: Any) -> Array:
+        """The probability that each row came from each component."""
+        mixture = self._mixture()
+        with self._loaded(X) as (data, gpu):
+            return deliver(data.responsibilities(mixture), gpu)
+
+    def score_samples(self, X: Any) -> Array:
+        """The log of the density at each row. The lower it is, the more anomalous the row."""
+        mixture = self._mixture()
+        with self._loaded(X) as (data, gpu):
+            dtype, logs = data.source.dtype, data.log_densities(mixture)
+            return deliver(data.backend.xp.maximum(logs, float(np.finfo(dtype).min)).astype(dtype), gpu)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The mean log-likelihood of X."""
+        return self._likelihood(X, sample_weight)[0]
+
+    def bic(self, X: Any, sample_weight: Any = None) -> float:
+        """The Bayesian information criterion on X. Lower is better. Weights count as repeated rows."""
+        mean, count = self._likelihood(X, sample_weight)
+        return -2 * mean * count + self._n_parameters() * math.log(count)
+
+    def aic(self, X: Any, sample_weight: Any = None) -> float:
+        """Akaike's information criterion on X. Lower is better. Weights count as repeated rows."""
+        mean, count = self._likelihood(X, sample_weight)
+        return -2 * mean * count + 2 * self._n_parameters()
+
+    def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
+        """Random float64 rows, in order of component, and the component of each."""
+        mixture, n = self._mixture(), parameters.whole("n_samples", n_samples)
+        needed = 24 * n * mixture.means.shape[1]
+        require(select_backend("cpu"), needed, f"A sample of {n:,} rows", "Draw fewer at once.")
+        rows, labels = mixture.sample(n, np.random.default_rng(parameters.seed_from(self.random_state)))
+        return deliver(rows, holding_gpu(self.means_)), deliver(labels, holding_gpu(self.means_))
+
+    def _likelihood(self, X: Any, sample_weight: Any) -> tuple[float, float]:
+        """The mean log-likelihood, and the rows' total weight."""
+        mixture = self._mixture()
+        with self._loaded(X, sample_weight) as (data, _):
+            logs, weights = data.log_densities(mixture), data.source.weights
+            return float(
+                (logs if weights is None else logs * weights).sum()
+            ) / data.mass, data.mass * data.unit
+
+    def _n_parameters(self) -> int:
+        return forms.parameter_count(self._fitted_kind(), *np.shape(self.means_))
+
+    @contextmanager
+    def _loaded(
+        self, X: Any, sample_weight: Any = None, compare: bool = True
+    ) -> Iterator[tuple[Observations, int | None]]:
+        """Rows on the chosen device, and the GPU that they came from.
+
+        Their columns are compared with the fitted ones, or else recorded once the work has succeeded.
+        """
+        values, columns = as_floats(X), column_names(X)
+        named, gpu = values if columns is None else X, holding_gpu(values)
+        if compare:
+            validate_data(self, named, reset=False, skip_check_array=True)
+            if values.shape[1] != (d := np.shape(self.means_)[1]):
+                raise ValueError(f"X has {values.shape[1]} features, but means_ has {d}.")
+        backend = select_backend(self.device, self.n_jobs, gpu)
+        with backend.active():
+            yield load(backend, values, sample_weight, columns), gpu
+        if not compare:
+            validate_data(self, named, skip_check_array=True)
+
+    def _rules(self) -> Rules:
+        kind = parameters.one_of("covariance_type", self.covariance_type, forms.KINDS)
+        if isinstance(self.reg_covar, str):
+            parameters.one_of("reg_covar", self.reg_covar, ("auto",))
+            return Rules(kind, None)
+        return Rules(kind, parameters.non_negative("reg_covar", self.reg_covar))
+
+    def _given(self, k: int, d: int, kind: str) -> dict[str, np.ndarray]:
+        given = {}
+        if self.weights_init is not None:
+            given["weights"] = forms.checked_weights(self.weights_init, "weights_init", k)
+        if self.means_init is not None:
+            given["means"] = forms.checked_means(self.means_init, "means_init", k, d)
+        if self.precisions_init is not None:
+            precisions = forms.checked(self.precisions_init, "precisions_init", forms.shape_of(kind, k, d))
+            given |= self._inverted(forms.inward(precisions, kind, d), "precisions_init")
+        return given
+
+    def _inverted(self, precisions: np.ndarray, name: str) -> dict[str, np.ndarray]:
+        factorise = select_backend("cpu", self.n_jobs).primitives(MIXTURE).factorise
+        return forms.from_precisions(precisions, name, factorise)
+
+    def _resumed(self, k: int, kind: str) -> dict[str, np.ndarray]:
+        if (k, kind) != (len(self.means_), self._fitted_kind()):
+            raise ValueError("warm_start needs the n_components and covariance_type of the last fit.")
+        return vars(self._mixture())
+
+    def _publish(self, mixture: Mixture, kind: str, dtype: np.dtype, gpu: int | None) -> None:
+        self._kind, self._weights, self._means = kind, mixture.weights, mixture.means
+        self._covariances, self._roots = mixture.covariances, mixture.roots
+        matrices = mixture.covariances, forms.squared(mixture.roots), mixture.roots
+        arrays = mixture.weights, mixture.means, *(forms.outward(array, kind) for array in matrices)
+        self.weights_, self.means_, self.covariances_, self.precisions_, self.precisions_cholesky_ = (
+            deliver(rounded(array, dtype), gpu) for array in arrays
+        )
+
+    def _fitted_kind(self) -> str:
+        return getattr(self, "_kind", None) or self._rules().kind
+
+    def _mixture(self) -> Mixture:
+        """The float64 parameters, but for attributes that have been set or edited since the fit."""
+        check_is_fitted(self, ["weights_", "means_", "precisions_cholesky_"])
+        kind, fitted, (k, d) = self._fitted_kind(), hasattr(self, "_kind"), np.shape(self.means_)
+        kept = fitted and self._means.shape == (k, d)
+        if kept and _rounds_to(self._weights, self.weights_):
+            weights = self._weights
+        else:
+            weights = forms.checked_weights(self.weights_, "weights_", k)
+        if kept and _rounds_to(self._means, self.means_):
+            means = self._means
+        else:
+            means = forms.checked_means(self.means_, "means_", k, d)
+        if kept and _rounds_to(forms.outward(self._roots, kind), self.precisions_cholesky_):
+            return Mixture(weights, means, self._covariances, self._roots)
+        roots = forms.checked(self.precisions_cholesky_, "precisions_cholesky_", forms.shape_of(kind, k, d))
+        precisions = forms.squared(forms.inward(roots, kind, d))
+        return Mixture(weights, means, **self._inverted(precisions, "The square of precisions_cholesky_"))
+
+
+def _rounds_to(exact: np.ndarray, published: Any) -> bool:
+    published = on_host(as_array(published))
+    return published.dtype.kind == "f" and np.array_equal(rounded(exact, published.dtype), published)

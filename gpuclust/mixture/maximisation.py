@@ -1,0 +1,139 @@
+"""The M-step: from moments to parameters, with regularisation and repairs."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuclust.backend.families.mixture import Moments
+from gpuclust.mixture.model import Mixture, diagonals, inflation
+
+LEAST_WEIGHT = 2.0**-50  # a lighter component is empty
+_RIDGE = 1e-6  # as a share of a column's variance within components
+_MOST_INFLATION = 1e12  # beyond which a covariance counts as singular
+_LEAST_VARIANCE = 1e-280
+_SPLIT = 0.8  # in standard deviations: the mean of half a Gaussian
+
+
+class Rules(NamedTuple):
+    kind: str  # the covariance type
+    reg_covar: float | None  # None scales with the data
+
+    @property
+    def full(self) -> bool:
+        return self.kind in ("full", "tied")
+
+
+class Repairs(NamedTuple):
+    """Components that have needed help."""
+
+    emptied: frozenset[int] = frozenset()
+    singular: frozenset[int] = (
+        frozenset()
+    )  # these keep their ridge, or they would collapse and recover in turn
+    collapsed: frozenset[int] = frozenset()  # at present, nothing but regularisation
+
+
+class Estimate(NamedTuple):
+    mixture: Mixture
+    repairs: Repairs
+    restarted: bool = False  # an empty component has just been given half of another
+
+
+class Spread(NamedTuple):
+    """Each component's own weight, mean and covariance."""
+
+    weights: np.ndarray  # (k,), 0 where empty
+    means: np.ndarray  # (k, d)
+    covariances: np.ndarray  # (k, d, d) or (k, d)
+
+
+def spread_of(moments: Moments, about: np.ndarray) -> Spread:
+    """What the moments say. A column that is constant within a component comes out exactly so."""
+    weights = moments.mass / moments.mass.sum()
+    weights[weights < LEAST_WEIGHT] = 0
+    scale = np.divide(1, moments.mass, out=np.zeros_like(weights), where=weights > 0)[:, None]
+    shifts, full = moments.first * scale, moments.second.ndim == 3
+    covariances = moments.second * (scale[:, None] if full else scale) - _outer(shifts, full)
+    means, noise = about + shifts, 64 * np.finfo(about.dtype).eps * abs(shifts)
+    flat = diagonals(covariances) <= noise * abs(shifts)
+    if flat.any():
+        covariances[flat[:, :, None] | flat[:, None] if full else flat] = 0
+        means[flat & (abs(means) <= noise)] = 0
+    return Spread(weights, means, covariances)
+
+
+def maximise(
+    spread: Spread, rules: Rules, before: Repairs, factorise: Callable[[np.ndarray], np.ndarray]
+) -> Estimate:
+    """The mixture with this spread, as far as `rules` and positive definiteness allow."""
+    empty, restarted = np.flatnonzero(spread.weights == 0), False
+    if len(empty):
+        spread = Spread(*(array.copy() for array in spread))
+        for c in empty.tolist():
+            restarted |= _restart(spread, c)
+    weights, means, own = spread
+    if rules.kind == "tied":
+        own = np.einsum("c,cij->ij", weights, own)[None]
+    elif rules.kind == "spherical":
+        own = own.mean(axis=1, keepdims=True).repeat(own.shape[1], axis=1)
+    covariances, scales = own.copy(), _scales(spread, rules.kind == "spherical")
+    variances = diagonals(covariances)
+    variances += _RIDGE * scales if rules.reg_covar is None else rules.reg_covar
+
+    singular, ridged, ridge = before.singular, sorted(before.singular), _RIDGE
+    while True:  # the ridge doubles, and one as large as the variances is sure to suffice
+        if ridged:
+            variances[ridged] += ridge * np.maximum(scales, variances[ridged])
+            ridge *= 2
+        with np.errstate(all="ignore"):
+            roots = factorise(covariances) if rules.full else 1 / np.sqrt(covariances)
+            sound = inflation(covariances, roots) < _MOST_INFLATION
+        sound &= (variances > np.maximum(scales * 1e-24, _LEAST_VARIANCE * _RIDGE / 2)).all(axis=1)
+        if sound.all():
+            break
+        ridged = np.flatnonzero(~sound).tolist()
+        singular = singular.union(ridged)
+    collapsed = np.flatnonzero((diagonals(own) < 1e-3 * variances).all(axis=1))
+    repairs = Repairs(before.emptied.union(empty.tolist()), singular, frozenset(collapsed.tolist()))
+    mixture = Mixture(np.maximum(weights, LEAST_WEIGHT / 1024), means, covariances, roots)
+    return Estimate(mixture, repairs, restarted)
+
+
+def _outer(vectors: np.ndarray, full: bool) -> np.ndarray:
+    return vectors[..., :, None] * vectors[..., None, :] if full else vectors * vectors
+
+
+def _pooled(spread: Spread) -> np.ndarray:
+    return np.einsum("c,cj->j", spread.weights, diagonals(spread.covariances))
+
+
+def _scales(spread: Spread, spherical: bool) -> np.ndarray:
+    """(d,) each column's variance within components, or a stand-in that follows the unit of measure too."""
+    scales = _pooled(spread)
+    flat = scales <= _LEAST_VARIANCE
+    if flat.all() if spherical else flat.any():
+        # A column that is constant in each component takes its smallest step from one to another.
+        means = np.sort(spread.means[spread.weights > 0], axis=0)
+        steps = np.square(np.diff(means, axis=0) / 2)
+        scales = np.where(flat, steps.min(axis=0, where=steps > _LEAST_VARIANCE, initial=np.inf), scales)
+        known = np.isfinite(scales)
+        scales[~known] = scales[known].mean() if known.any() else np.square(means).max() or 1
+    return np.maximum(np.full_like(scales, scales.mean()) if spherical else scales, _LEAST_VARIANCE)
+
+
+def _restart(spread: Spread, empty: int) -> bool:
+    """Give `empty` half of the component with the most scatter, if any has some. The total moments stay."""
+    weights, means, covariances = spread
+    widths = diagonals(covariances) / np.maximum(_pooled(spread), _LEAST_VARIANCE)
+    donor = (weights * widths.sum(axis=1)).argmax()
+    column, full = widths[donor].argmax(), covariances.ndim == 3
+    variance = diagonals(covariances)[donor, column]
+    if variance <= _LEAST_VARIANCE:
+        return False
+    direction = covariances[donor, column] if full else variance * (np.arange(means.shape[1]) == column)
+    step = _SPLIT * direction / np.sqrt(variance)
+    weights[[donor, empty]] = weights[donor] / 2
+    means[[donor, empty]] = means[donor] - step, means[donor] + step
+    covariances[[donor, empty]] = covariances[donor] - _outer(step, full)
+    return True
