@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from gpuclust.data.encoding import TableEncoder as TableEncoder
     from gpuclust.distance.gower import Gower as Gower
     from gpuclust.distance.pairwise import pairwise_distances as pairwise_distances
+    from gpuclust.mixture.gaussian import GaussianMixture as GaussianMixture
     from gpuclust.selection.information import differential_entropy as differential_entropy
     from gpuclust.selection.information import entropy as entropy
     from gpuclust.selection.information import kl_divergence as kl_divergence
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that importing the package costs nothing.
 _HOMES = {
+    "GaussianMixture": "mixture.gaussian",
     "Gower": "distance.gower",
     "pairwise_distances": "distance.pairwise",
     "silhouette_samples": "selection.silhouette",
