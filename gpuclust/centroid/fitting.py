@@ -1,11 +1,9 @@
 """A whole k-means fit: starts, restarts, Lloyd's loop and refinement."""
 
-import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust.backend.budget import how_many_fit
 from gpuclust.backend.protocol import Array
@@ -56,14 +54,6 @@ def fit(data: Dataset, plan: Plan) -> Solution:
         if changed.any():
             refined = lloyd(data, centres, plan.stopping, changed)
             best = choose(xp, refined.inertia < best.inertia, refined, best)
-
-    if best.clusters.min() < plan.k:
-        warnings.warn(
-            f"Number of distinct clusters ({best.clusters.min()}) found smaller than n_clusters ({plan.k}). "
-            "X has too few distinct rows, or max_iter ended the fit early.",
-            ConvergenceWarning,
-            stacklevel=4,
-        )
     return best
 
 
