@@ -1,0 +1,131 @@
+"""What the neighbour kernels share: vectors one leaf wide, masks as integers, heaps and union-find."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import types
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from gpuclust.backend.cpu.jit import helper, inlined
+from gpuclust.backend.cpu.lanes import Lanes, _address, _convert, _loader, intrinsic
+from gpuclust.backend.families.neighbours import LEAF, NOBODY
+from gpuclust.backend.protocol import Array
+
+_lowest_bit: Any = trailing_zeros
+
+
+def _as_integer(builder: Any, mask: Any) -> Any:
+    return builder.zext(builder.bitcast(mask, ir.IntType(mask.type.count)), ir.IntType(64))
+
+
+@intrinsic
+def load_leaf(typer: Any, array: Any, offset: Any) -> Any:
+    """LEAF neighbouring values, from a flat offset."""
+    lanes = Lanes(array.dtype, LEAF)
+    return lanes(array, types.intp), _loader(array, lanes)
+
+
+@intrinsic
+def bits(typer: Any, mask: Any) -> Any:
+    """A comparison of lanes, with lane i in bit i."""
+    return types.int64(mask), lambda context, builder, _, args: _as_integer(builder, args[0])
+
+
+def _comparison(sign: str) -> Any:
+    @intrinsic
+    def compare(typer: Any, array: Any, offset: Any, value: Any) -> Any:
+        lanes = Lanes(array.dtype, LEAF)
+
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            loaded = _loader(array, lanes)(context, builder, signature, args)
+            wanted = _convert(context, builder, args[2], value, lanes)
+            return _as_integer(builder, builder.icmp_signed(sign, loaded, wanted))
+
+        return types.int64(array, types.intp, value), emit
+
+    return compare
+
+
+# The bits of those LEAF integers, from an offset, that differ from a value or are above it.
+differing, above = _comparison("!="), _comparison(">")
+
+
+@intrinsic
+def popcount(typer: Any, mask: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, _, args: builder.ctpop(args[0])
+
+
+@inlined
+def lowest(mask: int) -> int:
+    return _lowest_bit(mask)
+
+
+@intrinsic
+def _swap_if(typer: Any, array: Any, offset: Any, expected: Any, value: Any) -> Any:
+    """An atomic compare-and-swap on int32. It gives the value that was there."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _address(context, builder, array, args[0], args[1], ir.IntType(32))
+        return builder.extract_value(builder.cmpxchg(address, args[2], args[3], "acq_rel", "acquire"), 0)
+
+    return types.int32(array, types.intp, types.int32, types.int32), emit
+
+
+@inlined
+def find(parents: Array, item: int) -> int:
+    """The root. Halving the path needs no lock, as any ancestor is a valid parent (Jaiganesh, 2018)."""
+    at, parent = np.int64(item), np.int64(parents[np.uint32(item)])
+    while True:
+        beyond = np.int64(parents[np.uint32(parent)])
+        if beyond == parent:
+            return parent
+        parents[np.uint32(at)] = beyond
+        at, parent = beyond, np.int64(parents[np.uint32(beyond)])
+
+
+@inlined
+def unite(parents: Array, a: int, b: int) -> None:
+    a, b = find(parents, a), find(parents, b)
+    while a != b:
+        low, high = min(a, b), max(a, b)
+        seen = _swap_if(parents, high, np.int32(high), np.int32(low))
+        if seen == high:
+            break
+        a, b = low, find(parents, seen)
+
+
+@inlined
+def precedes(level: float, id_: int, other_level: float, other_id: int) -> bool:
+    return (level < other_level) | ((level == other_level) & (id_ < other_id))
+
+
+@inlined
+def sink(ids: Array, levels: Array, row: int, size: int, id_: int, level: float) -> None:
+    """Replace the top of a row's heap, which is its farthest neighbour."""
+    at, line = 0, np.uint64(row)
+    while 2 * at + 1 < size:
+        child = 2 * at + 1
+        left, right = np.uint64(child), np.uint64(min(child + 1, size - 1))
+        child += precedes(levels[line, left], ids[line, left], levels[line, right], ids[line, right])
+        far_level, far_id = levels[line, np.uint64(child)], ids[line, np.uint64(child)]
+        if not precedes(level, id_, far_level, far_id):
+            break
+        levels[line, np.uint64(at)], ids[line, np.uint64(at)], at = far_level, far_id, child
+    levels[line, np.uint64(at)], ids[line, np.uint64(at)] = level, id_
+
+
+@helper
+def open_heaps(ids: Array, levels: Array, first: int, last: int) -> None:
+    for row in range(first, last):
+        for at in range(ids.shape[1]):
+            ids[row, at], levels[row, at] = NOBODY, np.inf
+
+
+@helper
+def sort_heaps(ids: Array, levels: Array, first: int, last: int) -> None:
+    for row in range(first, last):
+        for end in range(ids.shape[1] - 1, 0, -1):
+            id_, level = ids[row, end], levels[row, end]
+            ids[row, end], levels[row, end] = ids[row, 0], levels[row, 0]
+            sink(ids, levels, row, end, id_, level)

@@ -1,0 +1,1 @@
+"""Spanning trees, and the merges that they stand for."""

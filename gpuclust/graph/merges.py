@@ -1,0 +1,55 @@
+"""Union-find on the host, for the steps that each depend on the last."""
+
+import numpy as np
+
+from gpuclust.backend.cpu.jit import kernel
+from gpuclust.backend.cpu.neighbours_parts import find
+from gpuclust.backend.protocol import Array
+
+
+@kernel
+def _link(low: Array, high: Array, parents: Array, nodes: Array, sizes: Array, out: Array) -> int:
+    for step in range(len(low)):
+        a, b = find(parents, low[step]), find(parents, high[step])
+        if a == b:
+            return step
+        if sizes[a] < sizes[b]:
+            a, b = b, a
+        parents[b], sizes[a] = a, sizes[a] + sizes[b]
+        out[step, 0], out[step, 1], out[step, 3] = min(nodes[a], nodes[b]), max(nodes[a], nodes[b]), sizes[a]
+        nodes[a] = len(parents) + step
+    return len(low)
+
+
+def linkage_from_edges(n: int, low: np.ndarray, high: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """SciPy's linkage matrix, with one merge for each edge of a forest on n rows, in the given order."""
+    low, high = (np.ascontiguousarray(ends, np.int32) for ends in (low, high))
+    if len(low) != len(high) or any(((ends < 0) | (ends >= n)).any() for ends in (low, high)):
+        raise ValueError(f"Each edge must join two of the {n} rows.")
+    out = np.empty((len(low), 4))
+    out[:, 2] = weights
+    done = _link(
+        low, high, np.arange(n, dtype=np.int32), np.arange(n, dtype=np.uint32), np.ones(n, np.int32), out
+    )
+    if done < len(low):
+        raise ValueError(f"Edge {done} closes a cycle.")
+    return out
+
+
+@kernel
+def _contract(a: Array, b: Array, parents: Array, kept: Array) -> None:
+    for edge in range(len(a)):
+        one, other = find(parents, a[edge]), find(parents, b[edge])
+        parents[max(one, other)], kept[edge] = min(one, other), one != other
+    count = 0
+    for item in range(len(parents)):  # a parent is lower, so it has its number already
+        root = parents[item] == item
+        parents[item] = count if root else np.int64(parents[parents[item]])
+        count += root
+
+
+def contract(count: int, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """New numbers from 0 for `count` components that int32 edges join, and which edges close no cycle."""
+    numbers, kept = np.arange(count, dtype=np.int32), np.empty(len(a), bool)
+    _contract(a, b, numbers, kept)
+    return numbers, kept
