@@ -10,9 +10,17 @@ if TYPE_CHECKING:
     from gpuclust.centroid.functions import kmeans_batch as kmeans_batch
     from gpuclust.centroid.functions import kmeans_plusplus as kmeans_plusplus
     from gpuclust.centroid.kmeans import KMeans as KMeans
+    from gpuclust.centroid.medoids.estimator import KMedoids as KMedoids
     from gpuclust.data.encoding import TableEncoder as TableEncoder
+    from gpuclust.density.dbscan import DBSCAN as DBSCAN
+    from gpuclust.density.hdbscan import HDBSCAN as HDBSCAN
+    from gpuclust.density.radius import suggest_eps as suggest_eps
     from gpuclust.distance.gower import Gower as Gower
     from gpuclust.distance.pairwise import pairwise_distances as pairwise_distances
+    from gpuclust.hierarchy.bottom_up import linkage as linkage
+    from gpuclust.hierarchy.cutting import cut_tree as cut_tree
+    from gpuclust.hierarchy.estimators import AgglomerativeClustering as AgglomerativeClustering
+    from gpuclust.hierarchy.estimators import DivisiveClustering as DivisiveClustering
     from gpuclust.mixture.gaussian import GaussianMixture as GaussianMixture
     from gpuclust.selection.information import differential_entropy as differential_entropy
     from gpuclust.selection.information import entropy as entropy
@@ -23,16 +31,25 @@ if TYPE_CHECKING:
     from gpuclust.selection.silhouette import silhouette_samples as silhouette_samples
     from gpuclust.selection.silhouette import silhouette_score as silhouette_score
     from gpuclust.selection.sweep import choose_k as choose_k
+    from gpuclust.table.profiles import profile as profile
     from gpuclust.table.reading import read_table as read_table
 
 # Names load on first use, so that importing the package costs nothing.
 _HOMES = {
+    "AgglomerativeClustering": "hierarchy.estimators",
+    "DivisiveClustering": "hierarchy.estimators",
+    "cut_tree": "hierarchy.cutting",
+    "linkage": "hierarchy.bottom_up",
     "GaussianMixture": "mixture.gaussian",
+    "DBSCAN": "density.dbscan",
+    "HDBSCAN": "density.hdbscan",
+    "suggest_eps": "density.radius",
     "Gower": "distance.gower",
     "pairwise_distances": "distance.pairwise",
     "silhouette_samples": "selection.silhouette",
     "silhouette_score": "selection.silhouette",
     "KMeans": "centroid.kmeans",
+    "KMedoids": "centroid.medoids.estimator",
     "TableEncoder": "data.encoding",
     "calinski_harabasz_score": "selection.scores",
     "choose_k": "selection.sweep",
@@ -43,6 +60,7 @@ _HOMES = {
     "kmeans_batch": "centroid.functions",
     "kmeans_plusplus": "centroid.functions",
     "mutual_information": "selection.information",
+    "profile": "table.profiles",
     "read_table": "table.reading",
 }
 __all__ = list(_HOMES)

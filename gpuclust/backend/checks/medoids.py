@@ -1,0 +1,62 @@
+"""Swap gains, swaps and the medoid update, under one formula. The tests cover the other formulas."""
+
+import numpy as np
+from numpy.testing import assert_allclose, assert_array_equal
+
+from gpuclust.backend.families.medoids import MEDOIDS, Panel, Search
+from gpuclust.backend.families.pairs import PAIRS, Finish, Measure, PairFormula
+from gpuclust.backend.protocol import Backend, on_host
+
+
+def _rows(n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Rows, their weights and their distances."""
+    random = np.random.default_rng(0)
+    X = random.normal(size=(n, 3))
+    return X, 0.5 + random.random(n), np.sqrt(np.square(X[:, None] - X).sum(axis=2))
+
+
+def check_medoid_swaps(backend: Backend) -> None:
+    (b, n, k, m), xp, to = (2, 601, 5, 150), backend.xp, backend.to_device
+    (_, weights, matrix), starts = _rows(n), np.arange(b * k, dtype=np.int32).reshape(b, k)
+    search = Search(
+        weights=to(weights),
+        medoids=to(starts.copy()),
+        table=to(matrix[:, starts].transpose(1, 0, 2)),
+        labels=xp.empty((b, n), np.int32),
+        near=xp.empty((b, n)),
+        second=xp.empty((b, n)),
+        merits=xp.empty((b, m)),
+        slots=xp.empty((b, m), np.int32),
+        visits=xp.zeros(b, np.int32),
+        calm=xp.zeros(b, np.int32),
+        patience=2,
+        batch=128,
+        cap=np.inf,
+    )
+    primitives, panel = backend.primitives(MEDOIDS), Panel(to(matrix[:, 20:m]), 20)
+    primitives.rank(search)
+    primitives.scan(search, panel, 20, m, False)
+    before = weights @ matrix[:, starts].min(axis=2)
+    for p, start in enumerate(starts):
+        rest = (matrix[:, np.delete(start, slot)].min(axis=1, keepdims=True) for slot in range(k))
+        merits = before[p] - np.stack([weights @ np.minimum(matrix[:, 20:m], near) for near in rest])
+        assert_allclose(on_host(search.merits)[p, 20:], merits.max(axis=0), atol=1e-8)
+        assert_array_equal(on_host(search.slots)[p, 20:], merits.argmax(axis=0))
+    primitives.scan(search, panel, 20, m, True)
+    table = matrix[:, on_host(search.medoids)].transpose(1, 0, 2)
+    assert_array_equal(on_host(search.labels), table.argmin(axis=2))
+    assert_array_equal(np.stack([on_host(search.near), on_host(search.second)], 2), np.sort(table)[:, :, :2])
+    assert (table.min(axis=2) @ weights < before).all(), "no swap was made"
+
+
+def check_medoid_update(backend: Backend) -> None:
+    (X, weights, matrix), to = _rows(301), backend.to_device
+    walker = backend.primitives(PAIRS).walker(Measure(PairFormula.SQUARES, Finish.ROOT), to(X), None)
+    rows = to(np.arange(301, dtype=np.int32))
+    tasks = np.array([[0, 256, 0, 270, 0], [256, 45, 0, 1, 0], [256, 45, 270, 31, 1]], np.int32)
+    expected = np.zeros((2, 301))
+    for left, count, top, length, part in tasks:
+        members, candidates = slice(top, top + length), slice(left, left + count)
+        expected[part, candidates] = weights[members] @ np.minimum(matrix[members, candidates], 3)
+    found = backend.primitives(MEDOIDS).member_sums(walker, rows, rows, to(weights), tasks, 3.0)
+    assert_allclose(on_host(found), expected, 1e-12)

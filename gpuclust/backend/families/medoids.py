@@ -1,0 +1,70 @@
+"""Swap gains and the medoid update of k-medoids.
+
+Shapes use these letters: `b` problems of `k` medoids share `n` rows, of which the first `m` are candidates.
+Every distance is a reference distance, from a row to a candidate.
+"""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from gpuclust.backend.families.pairs import Walker
+from gpuclust.backend.protocol import Array, Family
+
+SURE_SHARE = 1 - 1e-12
+"""A swap's merit is this share of what rows gain, less what rows lose, so that rounding starts no cycle."""
+
+TASK_CANDIDATES = 256
+
+
+class Panel(NamedTuple):
+    """Distances to some neighbouring candidates. A row's distance to itself is read as 0."""
+
+    values: Array  # (n, any) float32 or float64
+    start: int  # the candidate in column 0
+
+
+class Search(NamedTuple):
+    """The state of `b` swap searches, which stays on the device."""
+
+    weights: Array  # (n,) float64, positive
+    medoids: Array  # (b, k) int32 candidates
+    table: Array  # (b, n, k) float64 distances to the medoids
+    labels: Array  # (b, n) int32, the slot of a nearest medoid
+    near: Array  # (b, n) float64, the distance to it, at most `cap`
+    second: Array  # (b, n) float64, the distance to the next, at most `cap`
+    merits: Array  # (b, m) float64, of each candidate's best swap when it was last scored
+    slots: Array  # (b, m) int32, the lowest slot that gives that merit
+    visits: Array  # (b,) int32, the batches tried for swaps
+    calm: Array  # (b,) int32, how many of the last visits made no swap
+    patience: int  # a problem that has been calm for so long is finished, and is passed over
+    batch: int  # the candidates scored together
+    cap: float  # what an infinite distance counts as
+
+
+class MedoidPrimitives(Protocol):
+    def rank(self, search: Search) -> None:
+        """Fill `labels`, `near` and `second` from `table`."""
+
+    def scan(self, search: Search, panel: Panel, begin: int, end: int, swapping: bool) -> None:
+        """Score candidates `begin` to `end` against all k removals, a batch at a time.
+
+        Whatever leaves, candidate c gains the weighted sum of near - min(d, near). Emptying a slot loses,
+        over that slot's rows, the weighted sum of min(d, second) - min(d, near).
+
+        If `swapping`, each slot's best swap of the batch is then tried, the best first. It is made if its
+        merit, taken afresh after the swaps before it, is positive.
+        """
+
+    def member_sums(
+        self, walker: Walker, candidates: Array, members: Array, weights: Array, tasks: np.ndarray, cap: float
+    ) -> Array:
+        """(parts, len(candidates)) float64 weighted sums of distances, at most `cap`, from members.
+
+        A row of the host (t, 5) int32 `tasks` is a start and a length (at most TASK_CANDIDATES) in
+        `candidates`, a start and a length in `members` and their positive `weights`, and the part to write.
+        Cells that no task writes are 0.
+        """
+
+
+MEDOIDS: Family[MedoidPrimitives] = Family("medoids")

@@ -1,0 +1,1 @@
+"""k-medoids: starts, swaps, the medoid update, and the sampled method for large data."""

@@ -1,0 +1,108 @@
+"""Swaps on samples (CLARA: Kaufman and Rousseeuw, 1990), and then a polish on all rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuclust.backend.protocol import Array, on_host
+from gpuclust.centroid.medoids.pool import Outcome, Pool
+from gpuclust.centroid.medoids.starts import starts_for
+from gpuclust.centroid.medoids.swaps import fasterpam
+from gpuclust.centroid.medoids.update import Clusters
+from gpuclust.progress import reporter
+
+_FEWEST_ROWS, _ROWS_PER_MEDOID = 3000, 20
+_JUDGES_PER_SAMPLED_ROW = 8
+_MOST_ROUNDS, _WORTH_ANOTHER_ROUND = 10, 2e-4
+
+
+class _Judged(NamedTuple):
+    """Medoids, against all rows."""
+
+    medoids: np.ndarray
+    labels: Array
+    near: Array
+    cost: float
+
+
+def default_sample_size(k: int) -> int:
+    return max(_FEWEST_ROWS, _ROWS_PER_MEDOID * k)
+
+
+def clara(
+    pool: Pool,
+    init: str | np.ndarray,
+    k: int,
+    samples: int,
+    size: int,
+    max_iter: int,
+    stream: np.random.Generator,
+    verbose: bool,
+) -> Outcome:
+    """`iterations` counts the rounds of the polish."""
+    rounds, best = min(max_iter, _MOST_ROUNDS), None if isinstance(init, str) else _judged(pool, init)
+    report = reporter(verbose, "sample or polish", samples + rounds)
+    for done in range(1, samples + 1):
+        places, weights = _sample(
+            pool, size, best, np.empty(0, int) if best is None else best.medoids, stream
+        )
+        sample, starts = pool.subset(places, weights), [] if best is None else [np.arange(k)[None]]
+        starts += [starts_for(sample, init, k, 1, stream)] if isinstance(init, str) else []
+        best = _better(pool, best, places[fasterpam(sample, np.concatenate(starts), max_iter).medoids])
+        if report:
+            report(done)
+    assert best is not None
+    done = 0
+    while done < rounds:
+        before, best, done = best.cost, _polished(pool, best, size, max_iter, stream), done + 1
+        if report:
+            report(samples + done)
+        if before - best.cost <= _WORTH_ANOTHER_ROUND * before:
+            break
+    return Outcome(best.medoids, best.cost, done, True)
+
+
+def _judged(pool: Pool, medoids: np.ndarray) -> _Judged:
+    labels, near = pool.nearest(medoids)
+    return _Judged(medoids, labels, near, float(pool.costs(near[None])[0]))
+
+
+def _better(pool: Pool, best: _Judged | None, medoids: np.ndarray) -> _Judged:
+    if best is not None and np.array_equal(medoids, best.medoids):
+        return best
+    other = _judged(pool, medoids)
+    return other if best is None or other.cost < best.cost else best
+
+
+def _polished(pool: Pool, best: _Judged, size: int, max_iter: int, stream: np.random.Generator) -> _Judged:
+    """Find each cluster's likeliest medoids among all its rows. Update to them, and then swap among them."""
+    k = len(best.medoids)
+    clusters = Clusters(pool, best.medoids, best.labels, pool.to_device(stream.permutation(pool.n)))
+    finalists, counts = clusters.finalists(max(1, size // (3 * k)))
+    best = _better(pool, best, clusters.best_of(finalists, counts))
+    others = stream.permutation(np.setdiff1d(on_host(finalists), best.medoids))
+    shortlist = np.concatenate([best.medoids, others])
+    places, weights = _sample(pool, _JUDGES_PER_SAMPLED_ROW * size, best, shortlist, stream)
+    swapped = fasterpam(pool.subset(places, weights, len(shortlist)), np.arange(k)[None], max_iter)
+    return _better(pool, best, places[swapped.medoids])
+
+
+def _sample(
+    pool: Pool, size: int, best: _Judged | None, leading: np.ndarray, stream: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """`size` places that begin with `leading`, and weights under which their cost estimates the pool's.
+
+    Half of a row's importance is its share of the best cost so far, so that a small far group is not missed.
+    The draw is priority sampling (Duffield, Lund and Thorup, 2007).
+    """
+    weights = pool.host_weights
+    importance = weights / weights.sum()
+    if best is not None and best.cost > 0:
+        importance += weights * on_host(best.near) / best.cost
+    priority = np.maximum(importance, 1e-300, out=importance) / (1 - stream.random(pool.n))
+    priority[leading] = np.inf
+    cut = np.partition(priority, -size - 1)[-size - 1] if size < pool.n else 0.0
+    priority[leading] = 0
+    drawn = np.flatnonzero(priority > cut)
+    inflated = weights[drawn] * np.maximum(1, cut / importance[drawn])
+    return np.concatenate([leading, drawn]).astype(np.int32), np.concatenate([weights[leading], inflated])

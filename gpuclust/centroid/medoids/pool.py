@@ -1,0 +1,89 @@
+"""The rows that a search works on, and their distances to its candidates."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuclust.backend.budget import require
+from gpuclust.backend.families.medoids import MEDOIDS, Panel
+from gpuclust.backend.protocol import Array, on_host
+from gpuclust.distance.space import Space
+
+FLOAT64 = np.dtype(np.float64)
+_INFINITE_KL = 1e9  # a finite divergence is below 750
+_ALWAYS_KEPT_BYTES = 1 << 24
+_BATCHES, _BATCH_STEP, _LARGEST_BATCH, _PANEL_CELLS = 48, 64, 1024, 2**26
+_PAIRS_BETWEEN_LOOKS = 2**27
+
+
+class Outcome(NamedTuple):
+    medoids: np.ndarray  # (k,) int32 places in the pool
+    cost: float
+    iterations: int
+    converged: bool
+
+
+class Pool:
+    """Some rows of a space, with positive weights. Medoids and candidates are places in `rows`.
+
+    With a `shortlist`, only that many leading rows are candidates, and their distances are never kept.
+    """
+
+    def __init__(
+        self, space: Space, rows: np.ndarray, weights: np.ndarray, shortlist: int | None = None
+    ) -> None:
+        self.space, self.backend, self.walker = space, space.backend, space.walker()
+        self.host_rows, self.host_weights = rows.astype(np.int32), weights
+        self.rows, self.weights = self.to_device(rows), self.backend.to_device(weights.copy())
+        self.n, self.m, self._may_keep = len(rows), shortlist or len(rows), shortlist is None
+        self.primitives = self.backend.primitives(MEDOIDS)
+        self.cap = _INFINITE_KL if space.metric.name == "kl" else math.inf
+        # The batch steers the search, so it follows the shape and never the free memory.
+        wanted = min(-(-self.m // _BATCHES), _LARGEST_BATCH, max(1, _PANEL_CELLS // self.n))
+        self.batch = -(-wanted // _BATCH_STEP) * _BATCH_STEP
+
+    def to_device(self, places: np.ndarray) -> Array:
+        return self.backend.to_device(places.astype(np.int32))
+
+    def subset(self, places: np.ndarray, weights: np.ndarray, shortlist: int | None = None) -> "Pool":
+        return Pool(self.space, self.host_rows[places], weights, shortlist)
+
+    def distances_to(self, places: Array) -> Array:
+        """(n, len(places)) float64."""
+        return self.walker.matrix(self.rows, self.rows[places], FLOAT64)
+
+    def nearest(self, medoids: np.ndarray) -> tuple[Array, Array]:
+        """Each row's label, and its capped distance to that medoid."""
+        labels, distances = self.walker.nearest(self.rows, self.to_device(self.host_rows[medoids]), 1)
+        return labels[:, 0], self.backend.xp.minimum(distances[:, 0], self.cap)
+
+    def costs(self, near: Array) -> np.ndarray:
+        """Host (b,) weighted sums of (b, n) distances."""
+        return on_host((near * self.weights).sum(axis=1))
+
+    def panel(self, begin: int, end: int) -> Panel:
+        if self._kept is not None:
+            return Panel(self._kept, 0)
+        return Panel(self.walker.matrix(self.rows, self.rows[begin:end], FLOAT64), begin)
+
+    def stretches(self, problems: int) -> Iterator[tuple[int, int]]:
+        """Runs of whole batches that cover the candidates, each short enough for a panel and for Ctrl-C."""
+        batches = 1 if self._kept is None else _PAIRS_BETWEEN_LOOKS // (problems * self.n * self.batch)
+        step = max(1, batches) * self.batch
+        return ((begin, min(self.m, begin + step)) for begin in range(0, self.m, step))
+
+    @cached_property
+    def _kept(self) -> Array | None:
+        """The whole matrix, if it is given or fits. It holds the very values that panels would."""
+        if self._may_keep:
+            if self.space.metric.precomputed and np.array_equal(self.host_rows, np.arange(self.space.n)):
+                return self.space.values
+            needed = self.n**2 * FLOAT64.itemsize
+            if needed < _ALWAYS_KEPT_BYTES or needed <= self.backend.free_bytes() // 3:
+                return self.walker.matrix(self.rows, self.rows, FLOAT64)
+        what = f"Scoring swaps on {self.n:,} rows"
+        require(self.backend, self.n * self.batch * FLOAT64.itemsize, what, "Use method='clara'.")
+        return None

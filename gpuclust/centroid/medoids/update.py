@@ -1,0 +1,100 @@
+"""The medoid update: each cluster's member with the least summed distance from the others."""
+
+import numpy as np
+
+from gpuclust.backend.families.medoids import SURE_SHARE, TASK_CANDIDATES
+from gpuclust.backend.protocol import Array, on_host
+from gpuclust.centroid.medoids.pool import Outcome, Pool
+from gpuclust.progress import reporter
+
+_PART_MEMBERS, _MOST_PARTS = 2048, 8
+_FIRST_JUDGES, _THINNING = 64, 4
+
+
+def _runs(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For runs laid end to end, each item's run and its place within it."""
+    runs = np.repeat(np.arange(len(lengths)), lengths)
+    return runs, np.arange(len(runs)) - _firsts(lengths)[runs]
+
+
+def _firsts(lengths: np.ndarray) -> np.ndarray:
+    return np.cumsum(lengths) - lengths
+
+
+class Clusters:
+    """A pool's rows grouped by label, keeping `order` within each. A medoid is always in its own cluster.
+
+    Candidates are places grouped in the same way, with host `counts` of how many each cluster has.
+    """
+
+    def __init__(self, pool: Pool, medoids: np.ndarray, labels: Array, order: Array) -> None:
+        self._pool, self._medoids, xp, k = pool, medoids, pool.backend.xp, len(medoids)
+        self._labels = labels.astype(np.int16 if k < 2**15 else np.int32)  # NumPy sorts int16 by radix
+        self._labels[pool.to_device(medoids)] = xp.arange(k, dtype=self._labels.dtype)
+        self.members = self._grouped(order)
+        self.sizes = on_host(xp.bincount(self._labels, minlength=k))
+        self._rows, self._weights = pool.rows[self.members], pool.weights[self.members]
+
+    def _grouped(self, places: Array) -> Array:
+        return places[self._pool.backend.xp.argsort(self._labels[places], kind="stable")]
+
+    def _sums(self, candidates: Array, counts: np.ndarray, judges: np.ndarray) -> Array:
+        """Each candidate's weighted sum of distances from the first `judges` members of its cluster."""
+        pool, span = self._pool, np.maximum(_PART_MEMBERS, -(-judges // _MOST_PARTS))
+        parts = -(-judges // span)
+        cluster, item = _runs(-(-counts // TASK_CANDIDATES) * parts)
+        left, part = item // parts[cluster] * TASK_CANDIDATES, item % parts[cluster]
+        top = part * span[cluster]
+        columns = (
+            _firsts(counts)[cluster] + left,
+            np.minimum(counts[cluster] - left, TASK_CANDIDATES),
+            _firsts(self.sizes)[cluster] + top,
+            np.minimum(judges[cluster] - top, span[cluster]),
+            part,
+        )
+        tasks = np.stack(columns, axis=1).astype(np.int32)
+        return pool.primitives.member_sums(
+            pool.walker, pool.rows[candidates], self._rows, self._weights, tasks, pool.cap
+        ).sum(axis=0)
+
+    def _leading(self, ranked: Array, counts: np.ndarray, kept: np.ndarray) -> Array:
+        cluster, place = _runs(kept)
+        return ranked[self._pool.to_device(_firsts(counts)[cluster] + place)]
+
+    def best_of(self, candidates: Array, counts: np.ndarray) -> np.ndarray:
+        """The new medoids. An old one stays unless it is surely beaten; the first among equals wins."""
+        sums, firsts = on_host(self._sums(candidates, counts, self.sizes)), _firsts(counts)
+        least = np.minimum.reduceat(sums, firsts)
+        winners = np.flatnonzero(sums * SURE_SHARE <= np.repeat(least, counts))
+        best = on_host(candidates)[winners[np.searchsorted(winners, firsts)]]
+        old = on_host(self._sums(self._pool.to_device(self._medoids), np.ones_like(counts), self.sizes))
+        return np.where(least < old * SURE_SHARE, best, self._medoids).astype(np.int32)
+
+    def finalists(self, most: int) -> tuple[Array, np.ndarray]:
+        """Up to `most` likely medoids of each cluster, and their counts. `order` must have been random.
+
+        Ever fewer candidates face ever more of the same judges, so each round costs about _FIRST_JUDGES
+        distances a row (correlated sequential halving: Baharav and Tse, 2019).
+        """
+        xp, candidates, counts, judges = self._pool.backend.xp, self.members, self.sizes, _FIRST_JUDGES
+        while counts.max() > most:
+            sums = self._sums(candidates, counts, np.minimum(self.sizes, judges))
+            kept = np.minimum(counts, np.maximum(counts // _THINNING, most))
+            ranked = self._grouped(candidates[xp.argsort(sums, kind="stable")])
+            candidates, counts, judges = self._leading(ranked, counts, kept), kept, judges * _THINNING
+        return candidates, counts
+
+
+def alternate(pool: Pool, medoids: np.ndarray, max_iter: int, verbose: bool) -> Outcome:
+    """Assign rows and update medoids in turn, until no medoid moves (Park and Jun, 2009)."""
+    order, report = pool.backend.xp.arange(pool.n, dtype=np.int32), reporter(verbose, "iteration", max_iter)
+    (labels, near), done, converged = pool.nearest(medoids), 0, False
+    while done < max_iter and not converged:
+        clusters = Clusters(pool, medoids, labels, order)
+        updated = clusters.best_of(clusters.members, clusters.sizes)
+        medoids, done, converged = updated, done + 1, np.array_equal(updated, medoids)
+        if not converged:
+            labels, near = pool.nearest(medoids)
+        if report:
+            report(done)
+    return Outcome(medoids, float(pool.costs(near[None])[0]), done, converged)
