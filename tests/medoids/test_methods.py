@@ -101,11 +101,11 @@ def test_spread_out_starts_reach_far_groups(device):
     assert {150, 151} <= set(fit(device, rows, 3, n_init=1, max_iter=0).medoid_indices_)
 
 
-@pytest.mark.parametrize("method", ["pam", "alternate"])
+@pytest.mark.parametrize("method", METHODS)
 def test_weights_equal_repeated_rows(device, method):
     counts = np.random.default_rng(0).integers(4, size=150)
-    weighted = fit(device, X, 4, counts, method=method, init="build")
-    repeated = fit(device, X.repeat(counts, axis=0), 4, method=method, init="build")
+    weighted = fit(device, X, 9, counts, method=method, sample_size=30, n_init=1)
+    repeated = fit(device, X.repeat(counts, axis=0), 9, method=method, sample_size=30, n_init=1)
     assert_array_equal(weighted.cluster_centers_, repeated.cluster_centers_)
     assert_array_equal(weighted.labels_.repeat(counts), repeated.labels_)
     assert weighted.inertia_ == pytest.approx(repeated.inertia_)
@@ -145,6 +145,26 @@ def test_sums_over_several_spans_and_parts_are_right(device):
     matrix = cdist(rows, rows)
     assert_no_swap_helps(fit(device, rows, 3, method="fasterpam"), matrix)
     assert fit(device, rows, 1, method="alternate").medoid_indices_ == matrix.sum(axis=0).argmin()
+
+
+def test_a_given_start_keeps_its_rows_among_copies(device):
+    rows = X[:20].repeat(3, axis=0)
+    for start in ([59, 4, 30], [3, 4, 30]):
+        model = fit(device, rows, 3, method="fasterpam", init=start)
+        assert_no_swap_helps(model, cdist(rows, rows))
+    assert fit(device, rows, 3, init=[59, 4, 30], max_iter=0).medoid_indices_.tolist() == [59, 4, 30]
+
+
+def test_equal_rows_that_are_apart_are_not_merged(device):
+    rows = [[0, 0]] * 5 + [[1, 0], [1, 0.1], [1, 0.2], [1, 0.2]]
+    assert fit(device, rows, 1, metric="cosine", method="pam").medoid_indices_[0] > 4
+
+
+def test_the_polish_heeds_a_few_heavy_rows():
+    rows, weights = blobs(4000, 4, 1), np.ones(4000)
+    weights[np.argsort(rows[:, 0])[-8:]] = 500
+    sampled = fit("cpu", rows, 1, weights, method="clara", sample_size=12, n_init=1)
+    assert sampled.inertia_ <= 1.002 * fit("cpu", rows, 1, weights, method="alternate").inertia_
 
 
 def test_sampling_finds_a_small_far_group_and_nearly_the_best_cost(device):

@@ -12,7 +12,7 @@ from gpuclust.centroid.medoids.update import Clusters
 from gpuclust.progress import reporter
 
 _FEWEST_ROWS, _ROWS_PER_MEDOID = 3000, 20
-_JUDGES_PER_SAMPLED_ROW = 8
+_JUDGES_PER_SAMPLED_ROW, _SAMPLED_ROWS_PER_FINALIST = 8, 3
 _MOST_ROUNDS, _WORTH_ANOTHER_ROUND = 10, 2e-4
 
 
@@ -77,8 +77,10 @@ def _better(pool: Pool, best: _Judged | None, medoids: np.ndarray) -> _Judged:
 def _polished(pool: Pool, best: _Judged, size: int, max_iter: int, stream: np.random.Generator) -> _Judged:
     """Find each cluster's likeliest medoids among all its rows. Update to them, and then swap among them."""
     k = len(best.medoids)
-    clusters = Clusters(pool, best.medoids, best.labels, pool.to_device(stream.permutation(pool.n)))
-    finalists, counts = clusters.finalists(max(1, size // (3 * k)))
+    priorities = pool.backend.to_device(pool.host_weights / (1 - stream.random(pool.n)))
+    order = pool.backend.xp.argsort(-priorities).astype(np.int32)
+    clusters = Clusters(pool, best.medoids, best.labels, order)
+    finalists, counts = clusters.finalists(max(1, size // (_SAMPLED_ROWS_PER_FINALIST * k)), priorities)
     best = _better(pool, best, clusters.best_of(finalists, counts))
     others = stream.permutation(np.setdiff1d(on_host(finalists), best.medoids))
     shortlist = np.concatenate([best.medoids, others])

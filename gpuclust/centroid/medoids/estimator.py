@@ -13,6 +13,7 @@ from gpuclust import parameters
 from gpuclust.backend.budget import require
 from gpuclust.backend.families.pairs import Walker
 from gpuclust.backend.protocol import Array, on_host
+from gpuclust.centroid.medoids.copies import without_copies
 from gpuclust.centroid.medoids.fitting import METHODS, Plan, find_medoids
 from gpuclust.centroid.medoids.pool import Pool
 from gpuclust.centroid.medoids.starts import INITS, given_rows
@@ -102,11 +103,9 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         plan, space = self._plan(), self._load(X)
         with space.backend.active():
             weights = _weights(space, sample_weight)
-            pool = _pool(space, weights, plan.k)
-            given = not isinstance(self.init, str)
-            method, outcome = find_medoids(
-                pool, plan._replace(init=given_rows(pool, self.init, plan.k)) if given else plan
-            )
+            pool, given = _pool(space, weights, plan.k), not isinstance(self.init, str)
+            pool, start = without_copies(pool, plan.k, given_rows(pool, self.init, plan.k) if given else None)
+            method, outcome = find_medoids(pool, plan._replace(init=start) if given else plan)
             found = pool.host_rows[outcome.medoids]
             self._medoids = found if given else np.sort(found)
             medoids = pool.to_device(self._medoids)

@@ -1,4 +1,4 @@
-"""PAM (Kaufman and Rousseeuw, 1990) and FasterPAM (Schubert and Rousseeuw, 2021), on batches of candidates."""
+"""PAM (Kaufman and Rousseeuw, 1990) and FasterPAM (Schubert and Rousseeuw, 2021), by batches."""
 
 import numpy as np
 

@@ -38,7 +38,7 @@ class Clusters:
     def _grouped(self, places: Array) -> Array:
         return places[self._pool.backend.xp.argsort(self._labels[places], kind="stable")]
 
-    def _sums(self, candidates: Array, counts: np.ndarray, judges: np.ndarray) -> Array:
+    def _sums(self, candidates: Array, counts: np.ndarray, judges: np.ndarray, weights: Array) -> Array:
         """Each candidate's weighted sum of distances from the first `judges` members of its cluster."""
         pool, span = self._pool, np.maximum(_PART_MEMBERS, -(-judges // _MOST_PARTS))
         parts = -(-judges // span)
@@ -54,7 +54,7 @@ class Clusters:
         )
         tasks = np.stack(columns, axis=1).astype(np.int32)
         return pool.primitives.member_sums(
-            pool.walker, pool.rows[candidates], self._rows, self._weights, tasks, pool.cap
+            pool.walker, pool.rows[candidates], self._rows, weights, tasks, pool.cap
         ).sum(axis=0)
 
     def _leading(self, ranked: Array, counts: np.ndarray, kept: np.ndarray) -> Array:
@@ -63,22 +63,33 @@ class Clusters:
 
     def best_of(self, candidates: Array, counts: np.ndarray) -> np.ndarray:
         """The new medoids. An old one stays unless it is surely beaten; the first among equals wins."""
-        sums, firsts = on_host(self._sums(candidates, counts, self.sizes)), _firsts(counts)
+        sums, firsts = on_host(self._sums(candidates, counts, self.sizes, self._weights)), _firsts(counts)
         least = np.minimum.reduceat(sums, firsts)
         winners = np.flatnonzero(sums * SURE_SHARE <= np.repeat(least, counts))
         best = on_host(candidates)[winners[np.searchsorted(winners, firsts)]]
-        old = on_host(self._sums(self._pool.to_device(self._medoids), np.ones_like(counts), self.sizes))
+        medoids = self._pool.to_device(self._medoids)
+        old = on_host(self._sums(medoids, np.ones_like(counts), self.sizes, self._weights))
         return np.where(least < old * SURE_SHARE, best, self._medoids).astype(np.int32)
 
-    def finalists(self, most: int) -> tuple[Array, np.ndarray]:
-        """Up to `most` likely medoids of each cluster, and their counts. `order` must have been random.
+    def _as_sample(self, judges: np.ndarray, priorities: Array) -> Array:
+        """Weights under which the judges stand for their cluster: at least the best priority left out."""
+        pool, xp = self._pool, self._pool.backend.xp
+        next_in = pool.to_device(_firsts(self.sizes) + np.minimum(judges, self.sizes - 1))
+        floors = priorities[self.members[next_in]] * pool.backend.to_device(judges < self.sizes)
+        return xp.maximum(self._weights, floors[self._labels[self.members]])
+
+    def finalists(self, most: int, priorities: Array) -> tuple[Array, np.ndarray]:
+        """Up to `most` likely medoids of each cluster, and their counts.
+
+        `priorities` are the rows' weights over uniform draws, and `order` must have had them falling.
 
         Ever fewer candidates face ever more of the same judges, so each round costs about _FIRST_JUDGES
         distances a row (correlated sequential halving: Baharav and Tse, 2019).
         """
         xp, candidates, counts, judges = self._pool.backend.xp, self.members, self.sizes, _FIRST_JUDGES
         while counts.max() > most:
-            sums = self._sums(candidates, counts, np.minimum(self.sizes, judges))
+            sitting = np.minimum(self.sizes, judges)
+            sums = self._sums(candidates, counts, sitting, self._as_sample(sitting, priorities))
             kept = np.minimum(counts, np.maximum(counts // _THINNING, most))
             ranked = self._grouped(candidates[xp.argsort(sums, kind="stable")])
             candidates, counts, judges = self._leading(ranked, counts, kept), kept, judges * _THINNING
