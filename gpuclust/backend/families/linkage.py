@@ -1,0 +1,139 @@
+"""Clusters that merge, and clusters that split. Row numbers, slots and results are host arrays."""
+
+from enum import IntEnum
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+
+from gpuclust.backend.families.pairs import Walker
+from gpuclust.backend.protocol import Array, Family
+
+
+class Rule(IntEnum):
+    """A linkage. From WARD on, the values that clusters are compared by are squared heights."""
+
+    COMPLETE = 0
+    AVERAGE = 1
+    WEIGHTED = 2
+    WARD = 3
+    CENTROID = 4
+    MEDIAN = 5
+
+
+class Merges(NamedTuple):
+    """In order: cluster `gone` joins cluster `kept`, whose number the union takes."""
+
+    kept: np.ndarray  # int32
+    gone: np.ndarray  # int32
+    values: np.ndarray  # float64
+
+
+class Means(NamedTuple):
+    """Each mean is a member row plus an offset, so that it is as precise far from the origin as near it.
+
+    The reference for two means is the sum of ((anchor - anchor) + (offset - offset))^2, left to right. Ward
+    multiplies it by 2 a b / (a + b), for sizes a and b.
+
+    Searches screen in float32, on `(mean - origin) * scale` clipped to SCREEN_REACH, under a tree of boxes
+    over runs of slots. With ease = 1 / size (1 unless Ward; the largest in a box), a cluster or a box at
+    squared screen distance s can hold a value up to v only if
+
+        s < v * screen_gain * (ease + the searcher's ease) + SCREEN_SLACK * |searcher|^2 + SCREEN_FLOOR.
+    """
+
+    anchors: Array  # (m, d) float64
+    offsets: Array  # (m, d) float64
+    sizes: Array  # (m,) float64; 0 once a cluster has gone
+    origin: Array  # (d,) float64
+    scale: float
+
+    def at(self, slots: Array) -> "Means":
+        return self._replace(
+            anchors=self.anchors[slots], offsets=self.offsets[slots], sizes=self.sizes[slots]
+        )
+
+
+SCREEN_REACH = 2.0**40
+# Rounding into the frame moves a distance r by e <= 2^-23 |searcher| + 2^-24 r, and
+# (r + e)^2 <= (1 + 2^-8) r^2 + 257 e^2.
+SCREEN_SLACK, SCREEN_FLOOR = 2.0**-37, 2.0**-100
+
+
+def screen_gain(means: Means) -> float:
+    return means.scale**2 / 2 * (1 + 2.0**-8) * (1 + (means.anchors.shape[1] + 16) * 2.0**-22)
+
+
+def box_levels(m: int, width: int) -> np.ndarray:
+    """Where each level starts, in groups of `width`: clusters, boxes of those groups, and so on to one."""
+    groups = [-(-m // width)]
+    while groups[-1] > 1:
+        groups.append(-(-groups[-1] // width))
+    return np.cumsum([0, *groups])
+
+
+class Clusters(Protocol):
+    """Clusters in numbered slots, of which at least two are alive."""
+
+    def nearest(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each one's nearest other cluster, the lowest of equals, and the value between them."""
+
+    def merge(self, merges: Merges) -> None:
+        """Merge disjoint pairs, as if one after another. A matrix takes only rules before WARD."""
+
+    def price(self, searched: int) -> float:
+        """How many merges a chain makes in the time of a round that searches for so many clusters."""
+
+    def subset(self, slots: np.ndarray) -> Self:
+        """The living clusters in new slots, which for a matrix must keep their order. This one is spent."""
+
+
+class MeanClusters(Clusters, Protocol):
+    means: Means
+
+
+class ChainedClusters(Clusters, Protocol):
+    def chain(self, most: int) -> Merges:
+        """Follow the nearest-neighbour chain, for at most `most` merges and a fraction of a second."""
+
+
+SURVEY_ROWS = 256  # the rows that a CUDA block owns in walk.cuh
+MOST_BISECTING_STEPS = 300
+
+
+def spans_of(ends: np.ndarray) -> np.ndarray:
+    """(s, 2) int32: where each run starts and ends."""
+    return np.stack([np.concatenate([[0], ends[:-1]]), ends], axis=1).astype(np.int32)
+
+
+def survey_tiles(ends: np.ndarray) -> np.ndarray:
+    """(t, 3) int32 that cut runs into tiles of SURVEY_ROWS: the tile's start, and its run's start and end."""
+    starts = spans_of(ends)[:, 0]
+    counts = -(-(ends - starts) // SURVEY_ROWS)
+    run = np.repeat(np.arange(len(ends)), counts)
+    within = np.arange(len(run)) - (np.cumsum(counts) - counts)[run]
+    return np.stack([starts[run] + within * SURVEY_ROWS, starts[run], ends[run]], axis=1).astype(np.int32)
+
+
+class LinkagePrimitives(Protocol):
+    """To split, clusters are runs of at least two int32 `rows` that stop at int32 `ends`."""
+
+    def matrix(self, values: Array, sizes: np.ndarray, rule: Rule) -> ChainedClusters:
+        """Takes over a symmetric float64 matrix, and updates it by Lance and Williams' formulas."""
+
+    def means(self, means: Means, rule: Rule) -> MeanClusters:
+        """Takes over `means`. Searches are quick where neighbouring slots are near each other."""
+
+    def splinter(self, walker: Walker, rows: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Whether each row joins its run's splinter group under DIANA, and each run's diameter.
+
+        A run of diameter 0 is left whole.
+        """
+
+    def bisect(self, values: Array, rows: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's side under 2-means of its run, and each run's sum of squares about its mean.
+
+        The first cut is through the mean, across the line to the farthest row. Runs should be short.
+        """
+
+
+LINKAGE: Family[LinkagePrimitives] = Family("linkage")
