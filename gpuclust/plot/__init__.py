@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gpuclust.plot.curves import k_curves as k_curves
+    from gpuclust.plot.trees import dendrogram as dendrogram
 
 # One plot a module. A module must not have its function's name, which importing it would hide.
-_HOMES = {"k_curves": "curves"}
+_HOMES = {"dendrogram": "trees", "k_curves": "curves"}
 __all__ = list(_HOMES)
 
 

@@ -1,0 +1,1 @@
+"""Hierarchies: bottom-up, top-down, and cutting them."""

@@ -1,0 +1,262 @@
+"""The estimators that build a whole tree, and cut it."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from gpuclust import parameters
+from gpuclust.backend.cpu.linkage_trees import Tree
+from gpuclust.backend.protocol import Array
+from gpuclust.data.arrays import deliver, holding_gpu
+from gpuclust.distance.estimator import MetricMixin
+from gpuclust.distance.space import Space
+from gpuclust.hierarchy import bottom_up, routing, top_down
+from gpuclust.hierarchy.cutting import scikit_learn_labels
+
+
+class _Hierarchy(ClusterMixin, MetricMixin, BaseEstimator):
+    n_clusters: int | None
+    distance_threshold: float | None
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Build the whole tree, and cut it. `y` is ignored."""
+        self._check_parameters()
+        self._check_cut()
+        space = self._load(X)
+        self._check_cut(space.n)
+        self._matrix = self._build(space)
+        with space.backend.active():
+            self._rows = space.keep()
+        tree = Tree(self._matrix)
+        self.linkage_matrix_ = deliver(self._matrix.copy(), space.gpu)
+        self.children_, self.distances_ = (
+            deliver(tree.children, space.gpu),
+            deliver(tree.heights.copy(), space.gpu),
+        )
+        self.n_leaves_, self.n_connected_components_ = space.n, 1
+        self._cut(tree, space.gpu)
+        self._remember(space)
+        return self
+
+    def recut(self, n_clusters: int | None = None, distance_threshold: float | None = None) -> Self:
+        """A fitted copy that is cut elsewhere. It shares the tree, and computes no distances."""
+        check_is_fitted(self, "device_")
+        other = object.__new__(type(self))  # copy.copy would bring every array to the host, as pickling does
+        other.__dict__ = dict(vars(self))
+        other.n_clusters, other.distance_threshold = n_clusters, distance_threshold
+        other._check_cut(self.n_leaves_)
+        other._cut(Tree(self._matrix), holding_gpu(self.labels_))
+        return other
+
+    def predict(self, X: Any) -> Array:
+        """A label for each new row. The tree does not change."""
+        space = self._load_new(X)
+        with space.backend.active():
+            return deliver(self._route(space), space.gpu)
+
+    def _check_cut(self, n: int | None = None) -> None:
+        if (self.n_clusters is None) == (self.distance_threshold is None):
+            raise ValueError(
+                "Exactly one of n_clusters and distance_threshold must be set, and the other None."
+            )
+        if self.distance_threshold is not None:
+            parameters.non_negative("distance_threshold", self.distance_threshold)
+        elif parameters.whole("n_clusters", self.n_clusters) > (n or np.inf):
+            raise ValueError(
+                f"n_samples={n} should be >= n_clusters={self.n_clusters}: there are too few rows."
+            )
+
+    def _cut(self, tree: Tree, gpu: int | None) -> None:
+        ceilings = tree.ceilings()
+        if self.distance_threshold is not None:
+            undone = ceilings >= self.distance_threshold
+        else:
+            undone = tree.undone(self.n_clusters) & (ceilings > 0)
+        self.n_clusters_ = int(undone.sum()) + 1
+        if self.n_clusters_ < (self.n_clusters or 0):
+            warnings.warn(
+                f"Number of distinct clusters ({self.n_clusters_}) found smaller than n_clusters "
+                f"({self.n_clusters}). Rows at distance 0 share a label; cut_tree can part them.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        self._labels = self._label(tree, undone)
+        self.labels_ = deliver(self._labels.copy(), gpu)
+
+    def _route(self, space: Space) -> Array:
+        return routing.label_of_nearest(space, self._rows, self._labels)
+
+    def _check_parameters(self) -> None:
+        raise NotImplementedError
+
+    def _build(self, space: Space) -> np.ndarray:
+        raise NotImplementedError
+
+    def _label(self, tree: Tree, undone: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+
+class AgglomerativeClustering(_Hierarchy):
+    """Bottom-up hierarchical clustering, on the GPU or the CPU.
+
+    `predict` gives a new row the label of its nearest fitted row.
+
+    Parameters
+    ----------
+    n_clusters : int or None, default=2
+        None if `distance_threshold` is given.
+    linkage : {"ward", "complete", "average", "single", "weighted", "centroid", "median"}, default="ward"
+        "complete", "average" and "weighted" hold a matrix of 8 n^2 bytes.
+    metric : str or Gower, default="euclidean"
+        Any symmetric metric, or "precomputed". "ward", "centroid" and "median" need Euclidean distances.
+    metric_params : dict or None, default=None
+    distance_threshold : float or None, default=None
+        Clusters at this distance or more are not merged.
+    connectivity : None
+        Constraints are not supported.
+    memory, compute_full_tree, compute_distances
+        Accepted for scikit-learn's sake. The whole tree and its distances are always computed.
+    verbose : bool, default=False
+    device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
+    n_jobs : int or None, default=None
+
+    Attributes
+    ----------
+    labels_ : int32 array of shape (n_samples,)
+    linkage_matrix_ : float64 array of shape (n_samples - 1, 4)
+        In SciPy's format.
+    n_clusters_, n_leaves_, n_connected_components_, children_, distances_, n_features_in_, feature_names_in_
+        As in scikit-learn.
+    device_ : str
+    """
+
+    def __init__(
+        self,
+        n_clusters: int | None = 2,
+        *,
+        linkage: str = "ward",
+        metric: Any = "euclidean",
+        metric_params: dict[str, Any] | None = None,
+        distance_threshold: float | None = None,
+        connectivity: Any = None,
+        memory: Any = None,
+        compute_full_tree: bool | str = "auto",
+        compute_distances: bool = False,
+        verbose: bool | int = False,
+        device: str = "auto",
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.linkage = linkage
+        self.metric = metric
+        self.metric_params = metric_params
+        self.distance_threshold = distance_threshold
+        self.connectivity = connectivity
+        self.memory = memory
+        self.compute_full_tree = compute_full_tree
+        self.compute_distances = compute_distances
+        self.verbose = verbose
+        self.device = device
+        self.n_jobs = n_jobs
+
+    def _check_parameters(self) -> None:
+        parameters.one_of("linkage", self.linkage, bottom_up.METHODS)
+        if self.connectivity is not None:
+            raise ValueError(
+                "connectivity is not supported: any two clusters may merge. Leave it None, or use "
+                "sklearn.cluster.AgglomerativeClustering for a constrained tree."
+            )
+
+    def _build(self, space: Space) -> np.ndarray:
+        return bottom_up.agglomerate(space, self.linkage, self.n_jobs, bool(self.verbose))
+
+    def _label(self, tree: Tree, undone: np.ndarray) -> np.ndarray:
+        return scikit_learn_labels(tree, undone)
+
+
+class DivisiveClustering(_Hierarchy):
+    """Top-down hierarchical clustering, in linear memory, on the GPU or the CPU.
+
+    Parameters
+    ----------
+    n_clusters : int or None, default=2
+        None if `distance_threshold` is given.
+    method : {"diana", "bisecting"}, default="diana"
+        DIANA is exact, as in R. A split's height is the cluster's diameter, and `predict` takes the label of
+        the nearest fitted row. "bisecting" splits by 2-means and suits millions of rows. Its height is the
+        root of twice the cluster's sum of squares, and `predict` goes down the tree to the nearer mean.
+    metric : str or Gower, default="euclidean"
+        Any symmetric metric, or "precomputed". "bisecting" needs Euclidean distances.
+    metric_params : dict or None, default=None
+    distance_threshold : float or None, default=None
+        Clusters of this height or more are split.
+    random_state : int, RandomState, Generator or None, default=None
+        Starts "bisecting" on clusters of thousands of rows. Smaller ones, and DIANA, draw nothing.
+    verbose : bool, default=False
+    device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
+    n_jobs : int or None, default=None
+
+    Attributes
+    ----------
+    labels_ : int32 array of shape (n_samples,)
+        Numbered by first appearance.
+    linkage_matrix_ : float64 array of shape (n_samples - 1, 4)
+        In SciPy's format.
+    divisive_coefficient_ : float
+        From 0 to 1: how low, on average, rows are left alone. It grows with structure and with n_samples.
+    n_clusters_, n_leaves_, n_connected_components_, children_, distances_, n_features_in_, feature_names_in_
+        As in scikit-learn's AgglomerativeClustering.
+    device_ : str
+    """
+
+    def __init__(
+        self,
+        n_clusters: int | None = 2,
+        *,
+        method: str = "diana",
+        metric: Any = "euclidean",
+        metric_params: dict[str, Any] | None = None,
+        distance_threshold: float | None = None,
+        random_state: Any = None,
+        verbose: bool | int = False,
+        device: str = "auto",
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.method = method
+        self.metric = metric
+        self.metric_params = metric_params
+        self.distance_threshold = distance_threshold
+        self.random_state = random_state
+        self.verbose = verbose
+        self.device = device
+        self.n_jobs = n_jobs
+
+    def _check_parameters(self) -> None:
+        parameters.one_of("method", self.method, top_down.METHODS)
+
+    def _build(self, space: Space) -> np.ndarray:
+        seed = parameters.seed_from(self.random_state)
+        matrix = top_down.divide(space, self.method, seed, self.n_jobs, bool(self.verbose))
+        self.divisive_coefficient_, self._by_means = (
+            top_down.divisive_coefficient(matrix),
+            self.method == "bisecting",
+        )
+        return matrix
+
+    def _label(self, tree: Tree, undone: np.ndarray) -> np.ndarray:
+        labels = tree.labels(undone)
+        if self._by_means:
+            self._forks, self._means = routing.forks_of(tree, labels, undone, self._rows)
+        return labels
+
+    def _route(self, space: Space) -> Array:
+        return (
+            routing.label_by_descent(space, self._forks, self._means)
+            if self._by_means
+            else super()._route(space)
+        )

@@ -1,0 +1,115 @@
+"""The order of merges: mutual nearest pairs in rounds, then a chain; or strictly the closest pair."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backend.families.linkage import LINKAGE, Means, Merges, Rule
+from gpuclust.backend.families.neighbours import NEIGHBOURS
+from gpuclust.backend.protocol import Backend, on_host
+from gpuclust.backend.selection import select_backend
+from gpuclust.progress import reporter
+
+# Slots are closed up when this share of them is left. A matrix pays a whole pass for that.
+_MEANS_SHRINK_AT, _MATRIX_SHRINK_AT = 0.7, 0.5
+_FEWEST_TO_SHRINK = 64
+_FEWEST_TO_SORT = 1024
+_PATIENCE = 0.05  # rounds may fall behind the chain by this share of the merges that are left
+
+
+class Forest:
+    """The clusters on a device, and what the host knows of each slot."""
+
+    def __init__(self, backend: Backend, clusters: Any, rows: np.ndarray, rule: Rule, verbose: bool) -> None:
+        self.backend, self.clusters, self.rows, self.rule = backend, clusters, rows, rule
+        self.count = self._first_count = self._sorted_at = len(rows)
+        self.alive = np.ones(self.count, bool)
+        self.neighbours = np.full(self.count, -1, np.int32)  # -1 where it is not known
+        self.values = np.full(self.count, np.inf)
+        self.merges: list[Merges] = []  # by row number
+        self._report = reporter(verbose, "merge", self.count - 1)
+        self._of_means = hasattr(clusters, "means")
+
+    def search(self) -> np.ndarray:
+        """Find the neighbours that are not known, and return whose they are."""
+        slots = np.flatnonzero(self.alive & (self.neighbours < 0)).astype(np.int32)
+        if len(slots):
+            self.neighbours[slots], self.values[slots] = self.clusters.nearest(slots)
+        return slots
+
+    def record(self, merges: Merges) -> None:
+        self.merges.append(Merges(self.rows[merges.kept], self.rows[merges.gone], merges.values))
+        self.alive[merges.gone] = False
+        self.count -= len(merges.gone)
+        if self._report:
+            self._report(self._first_count - self.count)
+        if 1 < self.count <= self._shrink_at:
+            self._shrink()
+
+    @property
+    def _shrink_at(self) -> int:
+        share = _MEANS_SHRINK_AT if self._of_means else _MATRIX_SHRINK_AT
+        return int(share * len(self.rows)) if len(self.rows) >= _FEWEST_TO_SHRINK else 1
+
+    @property
+    def merges_in_reach(self) -> int:
+        """How many merges to make before the slots are next closed up."""
+        return self.count - self._shrink_at
+
+    def _shrink(self) -> None:
+        slots = np.flatnonzero(self.alive).astype(np.int32)
+        if self._of_means and _FEWEST_TO_SORT <= self.count <= self._sorted_at // 4:
+            means = self.clusters.means.at(self.backend.to_device(slots))
+            points = (means.anchors - means.origin) + means.offsets
+            slots = slots[on_host(self.backend.primitives(NEIGHBOURS).kd_order(points))]
+            self._sorted_at = self.count
+        places = np.full(len(self.rows) + 1, -1, np.int32)
+        places[slots] = np.arange(len(slots))
+        self.clusters, self.rows, self.alive = (
+            self.clusters.subset(slots),
+            self.rows[slots],
+            self.alive[slots],
+        )
+        self.neighbours, self.values = places[self.neighbours[slots]], self.values[slots]
+
+    def hand_means_to_host(self) -> None:
+        """Means take little room, and a loop in which each step waits for the last suits a processor."""
+        if self._of_means and self.count > 1:
+            *arrays, scale = self.clusters.means
+            self.backend, means = select_backend("cpu", 1), Means._make([*map(on_host, arrays), scale])
+            self.clusters = self.backend.primitives(LINKAGE).means(means, self.rule)
+
+
+def merge_mutual_pairs(forest: Forest) -> None:
+    """For reducible linkages, under which a union is never nearer to a cluster than both its parts were.
+
+    So every pair of mutual nearest neighbours merges sooner or later, and other neighbours stay as they are.
+    Ties and chains leave few such pairs in a round; the nearest-neighbour chain is quadratic on any input.
+    """
+    debt = 0.0
+    while forest.count > 1 and debt <= _PATIENCE * forest.count:
+        searched, neighbours = forest.search(), forest.neighbours
+        # A new mutual pair has a member that has just searched.
+        mutual = searched[neighbours[neighbours[searched]] == searched]
+        changed = np.zeros(len(neighbours), bool)
+        changed[np.minimum(mutual, neighbours[mutual])] = True
+        kept = np.flatnonzero(changed).astype(np.int32)
+        if not len(kept):
+            break
+        merges = Merges(kept, neighbours[kept], forest.values[kept])
+        debt = max(0.0, debt + forest.clusters.price(len(searched)) - len(kept))
+        forest.clusters.merge(merges)
+        changed[merges.gone] = True
+        neighbours[changed[neighbours]] = -1
+        forest.record(merges)
+    forest.hand_means_to_host()
+    while forest.count > 1:
+        forest.record(forest.clusters.chain(forest.merges_in_reach))
+
+
+def merge_in_strict_order(forest: Forest) -> None:
+    """For any linkage. A matrix must be on the host."""
+    forest.search()
+    forest.hand_means_to_host()
+    while forest.count > 1:
+        forest.record(forest.clusters.closest_first(forest.merges_in_reach, forest.neighbours, forest.values))

@@ -1,0 +1,102 @@
+"""Divisive trees: DIANA (Kaufman and Rousseeuw, 1990) and bisecting k-means, a whole level at a time."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backend.budget import require
+from gpuclust.backend.families.linkage import LINKAGE, MOST_BISECTING_STEPS, Merges, spans_of
+from gpuclust.backend.protocol import Array, on_host
+from gpuclust.centroid.kmeans import KMeans
+from gpuclust.distance.space import Space
+from gpuclust.hierarchy.bottom_up import joined, require_euclidean, sorted_linkage
+from gpuclust.hierarchy.inputs import check_symmetric
+from gpuclust.progress import reporter
+
+METHODS = "diana", "bisecting"
+# A run that is longer than this gets the whole device, through KMeans. Shorter ones run side by side.
+_SHORT_RUN_CELLS, _SHORT_RUN_ROWS = 2**19, (4096, 32768)
+
+Splitter = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""From rows and the ends of their runs to each row's side, and each run's height."""
+
+
+def divide(space: Space, method: str, seed: int, n_jobs: int | None, verbose: bool) -> np.ndarray:
+    """The host linkage matrix under one of METHODS."""
+    backend = space.backend
+    with backend.active():
+        if method == "diana":
+            check_symmetric(space, "DIANA")
+            split = partial(backend.primitives(LINKAGE).splinter, space.walker())
+        else:
+            require_euclidean(space, "Bisecting k-means", "method='diana'")
+            require(
+                backend,
+                space.values.nbytes + 100 * space.n,
+                "Bisecting k-means",
+                "Use fewer rows or float32.",
+            )
+            settings: dict[str, Any] = {
+                "refine": False,
+                "tol": 0,
+                "max_iter": MOST_BISECTING_STEPS,
+                "random_state": seed,
+            }
+            split = partial(_bisect, space, partial(KMeans, device=backend.name, n_jobs=n_jobs, **settings))
+        return _split_down(space.n, split, verbose)
+
+
+def _split_down(n: int, split: Splitter, verbose: bool) -> np.ndarray:
+    """Rows ascend within a run, and its first row stands for it."""
+    if n == 1:
+        return np.empty((0, 4))
+    rows, lengths = np.arange(n, dtype=np.int32), np.array([n])
+    levels, report, done = [], reporter(verbose, "split", n - 1), 0
+    while len(rows):
+        ends, run = np.cumsum(lengths, dtype=np.int32), np.repeat(np.arange(len(lengths)), lengths)
+        starts, (sides, heights) = ends - lengths, split(rows, ends)
+        leaves = sides != sides[starts][run]
+        leaving, firsts = np.add.reduceat(leaves, starts, dtype=np.int64), rows[starts]
+        # A run that cannot be split, as of equal rows, falls apart at once.
+        loose = leaving[run] == 0
+        loose[starts] = False
+        levels.append(Merges(firsts[run[loose]], rows[loose], heights[run[loose]]))
+        rows, parted = rows[np.argsort(2 * run + leaves, kind="stable")], leaving > 0
+        levels.append(Merges(firsts[parted], rows[(ends - leaving)[parted]], heights[parted]))
+        lengths = np.stack([lengths - leaving, leaving], axis=1).ravel()
+        going_on = (lengths > 1) & np.repeat(parted, 2)
+        rows, lengths = rows[np.repeat(going_on, lengths)], lengths[going_on]
+        done += int(loose.sum() + parted.sum())
+        if report:
+            report(done)
+    return sorted_linkage(n, joined(reversed(levels)))
+
+
+def _bisect(
+    space: Space, kmeans: Callable[[int], KMeans], rows: np.ndarray, ends: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A height is the root of twice the sum of squares, which for two rows is their distance."""
+    backend, lengths = space.backend, np.diff(ends, prepend=0)
+    short = lengths <= np.clip(_SHORT_RUN_CELLS // space.values.shape[1], *_SHORT_RUN_ROWS)
+    sides, squares, in_short = np.zeros(len(rows), bool), np.zeros(len(ends)), np.repeat(short, lengths)
+    if short.any():
+        sides[in_short], squares[short] = backend.primitives(LINKAGE).bisect(
+            space.values, rows[in_short], np.cumsum(lengths[short], dtype=np.int32)
+        )
+    for run, (start, end) in zip(np.flatnonzero(~short), spans_of(ends)[~short], strict=True):
+        part: Array = space.values[backend.to_device(rows[start:end])]
+        if not (part == part[0]).all():
+            sides[start:end], squares[run] = (
+                on_host(kmeans(2).fit(part).labels_),
+                kmeans(1).fit(part).inertia_,
+            )
+    return sides, np.sqrt(2 * squares)
+
+
+def divisive_coefficient(Z: np.ndarray) -> float:
+    """The mean over rows of 1 less the height at which the row is left alone, as a share of the top."""
+    if not len(Z) or Z[-1, 2] == 0:
+        return 0.0
+    return float(1 - np.average(Z[:, 2], weights=(Z[:, :2] <= len(Z)).sum(axis=1)) / Z[-1, 2])

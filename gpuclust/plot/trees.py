@@ -1,0 +1,131 @@
+"""The dendrogram."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backend.cpu.linkage_trees import Tree
+from gpuclust.plot.canvas import MAIN, QUIET, axes
+
+# Okabe and Ito's palette, less its black and its pale yellow.
+_COLOURS = MAIN, "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00"
+_MOST_NAMED = 150
+_LONGEST_NAME = 28
+
+
+def dendrogram(
+    Z: Any,
+    n_clusters: int | None = None,
+    height: float | None = None,
+    *,
+    names: Any = None,
+    max_leaves: int | None = 60,
+    ax: Any = None,
+) -> Any:
+    """Draw a linkage matrix, or a fitted hierarchy, and return the Axes.
+
+    A cut by `n_clusters` or `height`, or else an estimator's own, is drawn as a line, and its clusters are
+    coloured. `names` has one entry a row. A larger tree than `max_leaves` (None: no limit) shows its last
+    merges, and a leaf that stands for several rows shows their count in brackets.
+    """
+    if hasattr(Z, "fit"):
+        if not hasattr(Z, "linkage_matrix_"):
+            raise ValueError(f"This {type(Z).__name__} has no linkage_matrix_. Pass a fitted hierarchy.")
+        if n_clusters is None and height is None:
+            if Z.distance_threshold is None:
+                n_clusters = Z.n_clusters_
+            else:  # a merge at the threshold itself is undone
+                height = float(np.nextafter(Z.distance_threshold, -np.inf))
+        Z = Z.linkage_matrix_
+    tree = Tree(Z)
+    if names is not None and len(names := list(names)) != tree.n:
+        raise ValueError(f"names has {len(names)} entries, and the tree has {tree.n} rows.")
+    if max_leaves is not None and (not isinstance(max_leaves, Integral) or max_leaves < 2):
+        raise ValueError(f"max_leaves must be None or an integer of at least 2, not {max_leaves!r}.")
+    is_cut = n_clusters is not None or height is not None
+    undone = tree.undone(n_clusters, height) if is_cut else tree.undone(1)
+    shown = tree.undone(min(tree.n, max_leaves or tree.n))
+    ax, leaves = axes(ax), _leaves_in_order(tree, shown)
+
+    colours = _draw_branches(ax, tree, shown, undone, leaves)
+    counts = np.bincount(tree.tops(shown)[: tree.n], minlength=2 * tree.n - 1)[leaves].tolist()
+    _name_leaves(ax, leaves, counts, colours, names)
+    top = float(tree.heights.max(initial=0))
+    if is_cut:
+        level = _level_between(tree, undone) if height is None else float(height)
+        k = int(undone.sum()) + 1
+        label = f"Cut at {level:.4g}: {k:,} cluster{'s' * (k > 1)}"
+        ax.axhline(level, color="black", linestyle="--", linewidth=0.9, label=label)
+        ax.legend(loc="lower right", bbox_to_anchor=(1, 1), fontsize="small", frameon=False, borderaxespad=0)
+        top = max(top, level) if np.isfinite(level) else top
+    ax.set(xlim=(-0.7, len(leaves) - 0.3), ylim=(0, 1.04 * top or 1), ylabel="Height")
+    ax.set_xlabel(f"{tree.n:,} rows" + (f" in {len(leaves):,} branches" if len(leaves) < tree.n else ""))
+    return ax
+
+
+def _leaves_in_order(tree: Tree, shown: np.ndarray) -> list[int]:
+    """The nodes that are drawn as leaves, from left to right as in SciPy."""
+    leaves, waiting = [], [2 * tree.n - 2]
+    while waiting:
+        node = waiting.pop()
+        if node >= tree.n and shown[node - tree.n]:
+            waiting += tree.children[node - tree.n, ::-1].tolist()
+        else:
+            leaves.append(node)
+    return leaves
+
+
+def _draw_branches(
+    ax: Any, tree: Tree, shown: np.ndarray, undone: np.ndarray, leaves: list[int]
+) -> list[str]:
+    """Each child has its own elbow up to its parent, so that a cluster of one leaf has a colour too.
+
+    Returns the leaves' colours.
+    """
+    from matplotlib.collections import LineCollection
+
+    tops, above = tree.tops(undone), np.concatenate([np.zeros(tree.n, bool), undone])
+    clusters = dict.fromkeys(int(tops[leaf]) for leaf in leaves if not above[leaf])
+    palette = {top: _COLOURS[at % len(_COLOURS)] for at, top in enumerate(clusters)}
+    spots = {leaf: (float(at), 0.0) for at, leaf in enumerate(leaves)}
+    lines, colours = [], []
+    for merge in np.flatnonzero(shown).tolist():
+        children, level = tree.children[merge].tolist(), float(tree.heights[merge])
+        (left, _), (right, _) = (spots[child] for child in children)
+        spots[tree.n + merge] = (left + right) / 2, level
+        for child in children:
+            lines.append([spots[child], (spots[child][0], level)])
+            colours.append(palette.get(int(tops[child]), QUIET))
+        lines.append([(left, level), (right, level)])
+        colours.append(palette.get(int(tops[tree.n + merge]), QUIET))
+    width = 1.4 if len(leaves) <= _MOST_NAMED else 0.6
+    ax.add_collection(LineCollection(lines, colors=colours, linewidths=width, capstyle="projecting"))
+    return [palette.get(int(tops[leaf]), QUIET) for leaf in leaves]
+
+
+def _name_leaves(
+    ax: Any, leaves: list[int], counts: list[int], colours: list[str], names: list[Any] | None
+) -> None:
+    if len(leaves) > _MOST_NAMED and names is None:
+        ax.set_xticks([])
+        return
+    texts = [
+        f"({count:,})" if count > 1 else str(leaf if names is None else names[leaf])
+        for leaf, count in zip(leaves, counts, strict=True)
+    ]
+    texts = [text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 1] + "…" for text in texts]
+    room = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi * 72 / len(leaves)  # points a leaf
+    size = float(np.clip(room, 1, 9))
+    upright = 0.7 * size * max(map(len, texts)) < room
+    ax.set_xticks(range(len(leaves)), texts, rotation=0 if upright else 90, fontsize=size, parse_math=False)
+    ax.tick_params(axis="x", length=0)
+    for text, colour in zip(ax.get_xticklabels(), colours, strict=True):
+        text.set_color(colour)
+
+
+def _level_between(tree: Tree, undone: np.ndarray) -> float:
+    """Halfway from the highest merge that stands to the lowest that is undone."""
+    ceilings = tree.ceilings()
+    below = float(ceilings[~undone].max(initial=0))
+    return (below + float(ceilings[undone].min())) / 2 if undone.any() else 1.03 * below

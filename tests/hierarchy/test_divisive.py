@@ -1,0 +1,115 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.cluster import hierarchy
+from scipy.spatial.distance import pdist, squareform
+
+from gpuclust import DivisiveClustering, pairwise_distances
+from gpuclust.backend.cpu import linkage as cpu
+from gpuclust.hierarchy import top_down
+from tests.distance import brute
+from tests.hierarchy.definitions import blobs, diana_cophenetic
+
+
+def cophenetic(model):
+    assert hierarchy.is_valid_linkage(model.linkage_matrix_, throw=True)
+    assert hierarchy.is_monotonic(model.linkage_matrix_)
+    return hierarchy.cophenet(model.linkage_matrix_)
+
+
+@pytest.mark.parametrize("name", ["agriculture", "random60x3", "usarrests_scaled", "ruspini"])
+def test_diana_is_rs(device, data_folder, name):
+    pandas = pytest.importorskip("pandas")
+
+    def read(file):
+        return pandas.read_csv(data_folder / "r_reference" / f"{file}.csv")
+
+    model = DivisiveClustering(device=device).fit(read(f"{name}.input"))
+    assert model.device_ == device
+    assert_allclose(cophenetic(model), read(f"{name}.diana_cophenetic").iloc[:, -1], 1e-13)
+    for k in range(2, 7):
+        assert_array_equal(model.recut(k).labels_ + 1, read(f"{name}.diana_cutree")[f"k{k}"])
+    summary = read("diana_summary")
+    assert_allclose(
+        model.divisive_coefficient_, summary.set_index("name")["divisive_coefficient"][name], 1e-13
+    )
+
+
+@pytest.mark.parametrize("metric", [m for m in brute.METRICS if m not in ("kl", "hamming", "jaccard")])
+def test_diana_under_every_metric(metric):
+    X, parameters = brute.rows_for(metric, np.random.default_rng(0), 70, 5)
+    D = brute.distances(X, X, metric, **parameters)
+    model = DivisiveClustering(metric=metric, metric_params=parameters).fit(X)
+    assert_allclose(cophenetic(model), diana_cophenetic(np.triu(D, 1) + np.triu(D, 1).T), 1e-8)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "gower", "precomputed"])
+def test_diana_across_tiles(device, metric):
+    X = blobs(0, 270 if metric == "euclidean" else 40, 19).astype(np.float32)
+    if metric == "gower":
+        X[::5, 3] = np.nan
+    D = pairwise_distances(X.astype(float), metric="gower" if metric == "gower" else "euclidean")
+    model = DivisiveClustering(metric=metric, device=device).fit(D if metric == "precomputed" else X)
+    assert_allclose(cophenetic(model), diana_cophenetic(D), 1e-8)
+
+
+def test_dianas_ties_go_to_the_lowest_row(device):
+    X = np.random.default_rng(0).integers(4, size=(60, 3))
+    model = DivisiveClustering(metric="manhattan", device=device).fit(X)
+    assert_array_equal(cophenetic(model), diana_cophenetic(squareform(pdist(X, "cityblock"))))
+
+
+def test_a_splinter_group_resumes_where_it_stopped(device, monkeypatch):
+    monkeypatch.setattr(cpu, "CYCLES_A_CALL", 1000)
+    if device != "cpu":
+        monkeypatch.setattr("gpuclust.backend.cuda.linkage._BLOCK_CELLS", 1000)
+    X = blobs(1, 50, 2)
+    assert_allclose(
+        cophenetic(DivisiveClustering(device=device).fit(X)), diana_cophenetic(squareform(pdist(X)))
+    )
+
+
+@pytest.mark.parametrize("longest_short_run", [20, 4096])
+def test_every_bisection_is_a_fixed_point_of_2_means(device, longest_short_run, monkeypatch):
+    monkeypatch.setattr(top_down, "_SHORT_RUN_ROWS", (longest_short_run,) * 2)
+    X = blobs(2, 140, 5)
+    model = DivisiveClustering(6, method="bisecting", random_state=0, device=device).fit(X)
+    assert model.device_ == device
+    assert hierarchy.is_monotonic(model.linkage_matrix_)
+    members = [[i] for i in range(len(X))]
+    for (a, b), height in zip(model.children_, model.distances_, strict=True):
+        members.append(members[a] + members[b])
+        rows, means = X[members[-1]], np.array([X[members[child]].mean(axis=0) for child in (a, b)])
+        assert_allclose(height**2 / 2, len(rows) * rows.var(axis=0).sum(), 1e-10)
+        assert_array_equal(
+            np.square(rows[:, None] - means).sum(axis=2).argmin(axis=1),
+            np.arange(len(rows)) >= len(members[a]),
+        )
+    assert_array_equal(model.predict(X), model.labels_)
+    assert_array_equal(model.recut(25).predict(X), model.recut(25).labels_)
+
+
+@pytest.mark.large
+def test_bisecting_finds_blobs_among_many_rows_on_any_threads(device):
+    random = np.random.default_rng(0)
+    truth = random.integers(8, size=50_000)
+    X = (random.normal(size=(len(truth), 8)) + 40 * np.eye(8)[truth]).astype(np.float32)
+    one, two = (
+        DivisiveClustering(8, method="bisecting", random_state=0, device=device, n_jobs=jobs).fit(X)
+        for jobs in (1, 2)
+    )
+    assert len(set(zip(truth, one.labels_, strict=True))) == 8
+    assert_array_equal(one.linkage_matrix_, two.linkage_matrix_)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"method": "bisecting", "metric": "manhattan"}, "Use method='diana'"),
+        ({"metric": "kl"}, "jensenshannon"),
+        ({"method": "ward"}, "method must be one of 'diana', 'bisecting'"),
+    ],
+)
+def test_what_cannot_work_names_what_can(settings, message):
+    with pytest.raises(ValueError, match=message):
+        DivisiveClustering(**settings).fit([[1, 2], [2, 1], [3, 3]])
