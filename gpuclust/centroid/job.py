@@ -1,9 +1,11 @@
 """From the arguments that `KMeans` and `kmeans_batch` share to a finished fit."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust import parameters
 from gpuclust.backend.budget import require
@@ -79,6 +81,13 @@ def run(
     refine = parameters.one_of("refine", refine, ("auto", True, False))
     refine = not given if refine == "auto" else bool(refine)
     best = fit(data, Plan(k, start, 1 if given else restarts, refine, stopping, seed))
+    if (clusters := best.clusters.min()) < k:
+        warnings.warn(
+            f"Number of distinct clusters ({clusters}) found smaller than n_clusters ({k}). "
+            "X has too few distinct rows, or max_iter ended the fit early.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
     return Fitted(
         best.centres, published_labels(data, best.labels), cost(data, best.inertia), best.iterations
     )

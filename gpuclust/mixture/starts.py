@@ -1,11 +1,9 @@
 """First estimates. Each comes from labels, so none needs a matrix of responsibilities."""
 
-import warnings
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust.backend.protocol import Array, on_host
 from gpuclust.centroid import fitting
@@ -50,9 +48,7 @@ def start(data: Observations, plan: Plan, rules: Rules, restart: int) -> Estimat
 
 def _kmeans(rows: Dataset, k: int, seed: int) -> tuple[np.ndarray, Array]:
     """The centres and labels of a default `KMeans`."""
-    with warnings.catch_warnings():  # the mixture reports empty components itself
-        warnings.filterwarnings("ignore", "Number of distinct clusters", ConvergenceWarning)
-        found = fitting.fit(rows, fitting.Plan(k, "k-means++", 1, True, _KMEANS_STOPPING, seed))
+    found = fitting.fit(rows, fitting.Plan(k, "k-means++", 1, True, _KMEANS_STOPPING, seed))
     return on_host(found.centres[0]), found.labels[0]
 
 
