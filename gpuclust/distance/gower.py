@@ -53,7 +53,9 @@ class Gower(BaseEstimator):
 
 def listed(columns: Any) -> list[Any]:
     """One column or several, as a list."""
-    return [] if columns is None else [columns] if isinstance(columns, str | int) else list(columns)
+    if isinstance(columns, str | int | np.integer):
+        return [columns]
+    return [] if columns is None else list(columns)
 
 
 def learn(
@@ -92,7 +94,7 @@ def _weights(names: list[str], weights: Any) -> np.ndarray:
         result[position(names, key)] = parameters.non_negative(f"The weight of column {key!r}", weight)
     if not result.any():
         raise ValueError("At least one column's weight must be positive.")
-    return result
+    return np.ldexp(result, 1 - np.frexp(result.max())[1])  # exact, and their sum cannot overflow
 
 
 def measure(state: State) -> Measure:

@@ -80,6 +80,8 @@ def resolve(metric: Any, parameters: dict[str, Any] | None = None) -> tuple[str,
             f"metric must be one of {', '.join(map(repr, RECIPES))} or a Gower(), not {metric!r}."
         )
     assert name is not None
+    if name == "euclidean" and parameters.pop("squared", False):  # as in scikit-learn
+        name = "sqeuclidean"
     for key in parameters.keys() - set(RECIPES[name].parameters):
         takes = ", ".join(RECIPES[name].parameters) or "none"
         raise ValueError(f"metric={name!r} has no parameter {key!r}; it takes {takes}.")

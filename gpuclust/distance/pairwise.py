@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuclust.backend.budget import require
 from gpuclust.backend.protocol import Array
+from gpuclust.backend.selection import select_backend
 from gpuclust.data.arrays import deliver
 from gpuclust.distance import gower
 from gpuclust.distance.metrics import RECIPES, resolve
@@ -43,12 +44,10 @@ def pairwise_distances(
             return deliver(left.values.copy(), left.gpu)
         dtype = np.promote_types(left.dtype, right.dtype)
         instead = "Pass fewer rows. Estimators and the silhouette take the metric, and need no matrix."
-        require(
-            backend,
-            left.n * right.n * dtype.itemsize,
-            f"A matrix of {left.n:,} x {right.n:,} distances",
-            instead,
-        )
+        what = f"A matrix of {left.n:,} x {right.n:,} distances"
+        require(backend, left.n * right.n * dtype.itemsize, what, instead)
+        if left.gpu is None:  # it ends up on the host, wherever it is made
+            require(select_backend("cpu"), left.n * right.n * dtype.itemsize, what, instead)
         if name == "gower" and right is not left:
             gower.warn_of_strangers(backend, left.metric.state, left.values, right.values)
         walker = left.walker(None if right is left else right.values, exact=left.dtype != right.dtype)

@@ -1,7 +1,7 @@
 """Rows on a device under a metric: what every distance-based algorithm starts from."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,11 @@ from gpuclust.backend.protocol import Array, Backend, Rows, on_host
 from gpuclust.backend.selection import select_backend
 from gpuclust.data import survey
 from gpuclust.data.arrays import SMALLEST_SCALE, as_array, as_floats, checked_magnitudes, holding_gpu
-from gpuclust.data.columns import Schema, Table, check_finite, conform, names_of, read_columns
+from gpuclust.data.columns import Schema, Table, check_finite, conform, names_of, position, read_columns
 from gpuclust.data.source import RowSource
 from gpuclust.distance import gower
 from gpuclust.distance.metrics import RECIPES, resolve
-from gpuclust.distance.transforms import Cells, State
+from gpuclust.distance.transforms import Cells, State, widened
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +84,9 @@ class Space:
         if single and all(rows.dtype == np.float32 for rows in both):
             largest, smallest = np.concatenate([backend.magnitudes(rows[None]) for rows in both]).T
             scale = 2.0 ** min(50 - int(np.frexp(largest.max())[1]), 100)
-            scale *= scale >= 1 and smallest.min() * scale >= 2.0**-39
+            # Neither a scaled square nor the distance itself may be subnormal, as GPUs flush those to zero.
+            squared = self.metric.measure[:2] == (PairFormula.SQUARES, Finish.NONE)
+            scale *= scale >= 1 and smallest.min() * min(scale, 1 if squared else 2.0**61) >= 2.0**-39
         # Unit vectors may be NaN, and need no frame but for their mean direction.
         rows = backend.xp.nan_to_num(both[-1][:: len(both[-1]) // 256 + 1]) if directions else both[-1]
         return Leeway(single, survey.typical_frame(RowSource(backend, [Rows(rows[None])])), float(scale))
@@ -135,6 +137,7 @@ def load_together(
             else names_of(first) or range(np.shape(first)[-1])
         )
         table = read_columns(first, nominal, parameters.get("ordinal"))
+        table = reduce(_typed_by, rest, table)
         tables, schema = [table, *(conform(X, table.schema) for X in rest)], table.schema
     with backend.active():
         cells = [_cells(backend, X, label) for label, X in zip(inputs, tables, strict=True)]
@@ -149,6 +152,22 @@ def load_together(
             schema,
         )
         return [_space(backend, learnt, each, gpu) for each in cells]
+
+
+def _typed_by(table: Table, other: Any) -> Table:
+    """`table`, whose columns without any value take their kind from the `other` input."""
+    blank = [at for at, c in enumerate(table.typed) if not c.kind.has_levels and c.missing.all()]
+    if not blank:
+        return table
+    # With its other columns as they are in `table`, only the blank ones are left to be recognised.
+    given = names_of(other)
+    keys = table.columns if table.named and given else range(len(table.typed))
+    found = read_columns(other, [key for key, c in zip(keys, table.typed, strict=True) if c.kind.has_levels])
+    typed = list(table.typed)
+    for at in blank:
+        model = found.typed[position(found.columns, keys[at])]
+        typed[at] = replace(model, name=typed[at].name, stored=typed[at].stored)
+    return replace(table, typed=tuple(typed))
 
 
 def _needs_codes(X: Any) -> bool:
@@ -190,16 +209,18 @@ def _check_columns(cells: Cells, metric: Metric, user: str) -> None:
 
 def _space(backend: Backend, metric: Metric, cells: Cells, gpu: int | None) -> Space:
     encode = RECIPES[metric.name].encode
+    dtype = cells.values.dtype if cells.table is None else cells.table.dtype
     if metric.name != "gower":
         if cells.table is not None and metric.schema is None:
             np.asarray(cells.table)  # refuses a column that is not numeric
-        largest = checked_magnitudes(backend, cells.values[None], cells.name, cells.columns)[0, 0]
+        largest, smallest = checked_magnitudes(backend, cells.values[None], cells.name, cells.columns)[0]
         if 0 < largest < SMALLEST_SCALE and metric.measure.formula == PairFormula.SQUARES and not encode:
             raise ValueError(
                 f"The values of {cells.name} are at most {largest:g}, too small to square. Rescale them."
             )
+        if encode and not metric.precomputed and smallest < np.finfo(np.float32).tiny:
+            cells = cells._replace(values=widened(backend, cells.values))
     values = encode(backend, cells, metric.state) if encode else cells.values
-    dtype = cells.values.dtype if cells.table is None else cells.table.dtype
     return Space(backend, metric, backend.to_device(values), cells.values, dtype, gpu)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuclust.backend.families.pairs import PAIRS, Measure, PairFormula
 from gpuclust.backend.protocol import Array, Backend, on_host
-from gpuclust.data.arrays import as_floats
+from gpuclust.data.arrays import SMALLEST_SCALE, as_floats
 from gpuclust.data.columns import Table
 
 State: TypeAlias = dict[str, Any]
@@ -54,6 +54,15 @@ def _row_totals(backend: Backend, formula: PairFormula, rows: Array) -> Array:
     return _against(
         backend, formula, rows, np.full((1, rows.shape[1]), float(formula == PairFormula.PRODUCT))
     )
+
+
+def widened(backend: Backend, rows: Array) -> Array:
+    """The rows in float64. CuPy's own casts and arithmetic take subnormal float32 values for zero."""
+    if rows.dtype == np.float64:
+        return rows
+    ids = (backend.xp.arange(size, dtype=np.int32) for size in rows.shape)
+    walker = backend.primitives(PAIRS).walker(Measure(PairFormula.STORED), rows, rows)
+    return walker.matrix(next(ids), next(ids), np.dtype(float))
 
 
 def learn_power(backend: Backend, tables: list[Cells], p: Any = 2) -> State:
@@ -122,6 +131,9 @@ def learn_whitening(backend: Backend, tables: list[Cells], V: Any = None, VI: An
             raise ValueError("metric='mahalanobis' cannot learn a covariance from 1 sample. Pass VI.")
         gaps -= mean
         matrix = on_host(gaps.T @ gaps) / (len(rows) - 1)
+        for column in np.flatnonzero(matrix.diagonal() < SMALLEST_SCALE**2).tolist():
+            if gaps[:, column].any():
+                raise ValueError(f"Column {column} varies by too little to be squared. Rescale it.")
     else:
         name = "V" if VI is None else "VI"
         matrix = on_host(as_floats(V if VI is None else VI, name)).astype(np.float64)

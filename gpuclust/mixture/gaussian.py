@@ -154,7 +154,7 @@ class GaussianMixture(HostPickleMixin, DensityMixin, BaseEstimator):
         """The probability that each row came from each component."""
         mixture = self._mixture()
         with self._loaded(X) as (data, gpu):
-            return deliver(data.responsibilities(mixture), gpu)
+            return deliver(data.responsibilities(mixture, for_host=gpu is None), gpu)
 
     def score_samples(self, X: Any) -> Array:
         """The log of the density at each row. The lower it is, the more anomalous the row."""

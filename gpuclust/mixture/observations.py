@@ -10,6 +10,7 @@ import numpy as np
 from gpuclust.backend.budget import require
 from gpuclust.backend.families.mixture import MIXTURE, Components, Moments, Request
 from gpuclust.backend.protocol import Array, Backend, Rows
+from gpuclust.backend.selection import select_backend
 from gpuclust.data.arrays import as_weights, checked_magnitudes, holding_gpu
 from gpuclust.data.source import RowSource
 from gpuclust.mixture.model import Mixture
@@ -55,13 +56,13 @@ class Observations:
 
         return self.source.join(self.source.map(of_shard))
 
-    def responsibilities(self, mixture: Mixture) -> Array:
-        """(n, k) in the rows' dtype."""
+    def responsibilities(self, mixture: Mixture, for_host: bool = False) -> Array:
+        """(n, k) in the rows' dtype. If they are `for_host`, they must fit there too."""
         xp, source, k, dtype = self.backend.xp, self.source, len(mixture.means), self._precision(mixture)
         needed = source.n * k * source.dtype.itemsize
-        require(
-            self.backend, needed, "The matrix of probabilities", "Pass fewer rows at once, or use predict."
-        )
+        instead = "Pass fewer rows at once, or use predict."
+        for backend in [self.backend, *[select_backend("cpu")] * for_host]:
+            require(backend, needed, "The matrix of probabilities", instead)
         out = xp.empty((source.n, k), source.dtype)
 
         def fill(rows: Rows, start: int) -> None:

@@ -82,6 +82,19 @@ def test_dates_text_and_booleans_in_any_frame(library):
     assert_allclose(squareform(pairwise_distances(table, metric="gower")), np.array([1.25, 3, 1.75]) / 3)
 
 
+def test_a_column_missing_throughout_x_takes_its_kind_from_y(device):
+    pd = pytest.importorskip("pandas")
+    days = pd.to_datetime([None, "2020-01-03", "2020-01-05"])
+    table = pd.DataFrame({"age": [20, 30, 60], "plan": [None, "a", "b"], "day": days})
+    for Y in (table, table[["day", "age", "plan"]], table.to_numpy()):
+        assert_allclose(pairwise_distances(table[:1], Y, "gower", device=device), [[0, 0.25, 1]])
+
+
+def test_huge_weights_and_numpy_positions():
+    metric = Gower(weights=[1e308, 1e308], categorical=np.int64(0))
+    assert_allclose(pairwise_distances([[0, 0], [1, 1], [4, 2]], metric=metric)[0], [0, 0.75, 1])
+
+
 def test_new_rows_use_the_learnt_ranges_and_levels(backend):
     fitted = load(pd.DataFrame({"x": [0.0, 10.0], "kind": ["a", "b"]}), "gower", device=backend.name)
     new = load_new(

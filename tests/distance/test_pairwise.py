@@ -4,7 +4,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 from gpuclust import pairwise_distances
+from gpuclust.backend.families.pairs import PAIRS, Measure, PairFormula
 from gpuclust.backend.protocol import on_host
+from gpuclust.backend.selection import select_backend
+from gpuclust.distance.space import load
 from tests.distance.brute import METRICS, distances, rows_for
 
 
@@ -55,6 +58,50 @@ def test_float32_squares_neither_vanish_nor_overflow(device, scale):
     X = (np.random.default_rng(0).normal(size=(20, 16)) * scale).astype("f4")
     X[0] *= 1e3
     assert_allclose(pairwise_distances(X, device=device), distances(X, X, "euclidean"), rtol=1e-4, atol=2e-45)
+
+
+def test_opposite_outliers_do_not_overflow(device):
+    X = np.random.default_rng(0).normal(size=(40, 16)).astype("f4")
+    for size in np.geomspace(1e17, 1e19, 30):
+        X[:2, 0] = size, -size
+        assert pairwise_distances(X, device=device)[0, 1] == pytest.approx(2 * size, rel=1e-4)
+
+
+@pytest.mark.parametrize("metric", ["kl", "jaccard", "cosine"])
+def test_subnormal_float32_values_are_not_zero(device, metric):
+    check(device, np.float32([[0.5, 0.5], [1, 1e-41], [3e-42, 1e-42]]), None, metric)
+
+
+def test_squared_is_scikit_learns_spelling():
+    assert pairwise_distances([[0, 0]], [[3, 4]], squared=True) == 25
+    assert pairwise_distances([[0, 0]], [[3, 4]], squared=False) == 5
+
+
+def test_a_walker_takes_rows_in_any_layout_on_the_cpu():
+    X, ids = np.random.default_rng(0).normal(size=(9, 6))[:, ::2], np.arange(9, dtype=np.int32)
+    walker = select_backend("cpu").primitives(PAIRS).walker(Measure(PairFormula.ABSOLUTE), X, X[::-1])
+    assert_allclose(walker.matrix(ids, ids, np.dtype(float)), cdist(X, X[::-1], "cityblock"))
+
+
+@pytest.mark.emulator
+def test_long_work_on_a_gpu_is_cut_into_launches(monkeypatch):
+    from tests.gates.fake_cupy import counts
+
+    monkeypatch.setattr("gpuclust.backend.cuda.pairs._WORK_BETWEEN_WAITS", 1)
+    X = np.random.default_rng(0).normal(size=(700, 2))
+    counts.launches.clear()
+    check("cuda", X, None, "euclidean")
+    space = load(X, device="cuda")
+    ends = space.backend.to_device(np.int32([300, 700]))
+    sums = space.walker().label_sums(space.everyone, space.everyone, ends)
+    assert_allclose(on_host(sums), np.add.reduceat(cdist(X, X), [0, 300], axis=1))
+    assert (counts.launches.count("pair_matrix"), counts.launches.count("pair_label_sums")) == (3, 2)
+
+
+def test_a_matrix_must_fit_the_host_that_receives_it(device, monkeypatch):
+    monkeypatch.setattr("gpuclust.backend.cpu.backend.available_bytes", lambda: 2**20)
+    with pytest.raises(MemoryError, match="6,000 x 6,000"):
+        pairwise_distances(np.zeros((6000, 1)), device=device)
 
 
 @pytest.mark.parametrize("p", [0.5, 1, 2, 3, 4, 200, np.inf])
@@ -156,6 +203,7 @@ def test_the_last_row_is_right_past_32_bit_offsets(backend):
         ([[1, 2]], {"Y": [[1, np.inf]]}, "Y contains infinity at row 0, column 1"),
         ([[1, 2]], {"Y": [[1]]}, "Y has 1 features"),
         ([[1, 2], [np.nan, 1]], {"metric": "mahalanobis"}, "NaN at row 1, column 0"),
+        ([[1, 0], [2, 1e-170]], {"metric": "mahalanobis"}, "Column 1 varies by too little"),
         ([[1, 2]], {"metric": len}, "precomputed"),
         ([[1, 2]], {"metric": "nope"}, "metric must be one of"),
         ([[1, 2]], {"p": 3}, "no parameter 'p'"),

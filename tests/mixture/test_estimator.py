@@ -184,3 +184,12 @@ def test_an_iteration_on_the_gpu_is_two_launches_and_one_wait():
 
     cost(1)
     assert (cost(12) - cost(2) <= [21, 10]).all()
+
+
+def test_probabilities_must_fit_the_host_that_receives_them(device, monkeypatch):
+    model = GaussianMixture(40, covariance_type="diag", device=device)
+    model.weights_, model.means_ = np.full(40, 1 / 40), np.arange(40.0)[:, None]
+    model.precisions_cholesky_ = np.ones((40, 1))
+    monkeypatch.setattr("gpuclust.backend.cpu.backend.available_bytes", lambda: 2**26)
+    with pytest.raises(MemoryError, match="matrix of probabilities"):
+        model.predict_proba(np.zeros((900_000, 1)))

@@ -71,6 +71,14 @@ def test_hard_cases(device):
     assert_array_equal(silhouette_samples(np.ones((4, 2)), list("aabb"), device=device), 0)
 
 
+@pytest.mark.parametrize(("metric", "scale"), [("sqeuclidean", 1e-25), ("euclidean", 1e-39)])
+def test_tiny_float32_distances_do_not_vanish(device, metric, scale):
+    X, labels = np.float32([[1], [2], [5], [6]]), [0, 0, 1, 1]
+    expected = sklearn.metrics.silhouette_score(X, labels, metric=metric)
+    found = silhouette_score(X * np.float32(scale), labels, metric=metric, device=device)
+    assert found == pytest.approx(expected, rel=1e-4)
+
+
 def test_noise_is_left_out_unless_it_is_to_be_a_cluster():
     X, labels = np.random.default_rng(0).normal(size=(50, 2)), np.arange(50) % 6 - 1
     found = silhouette_samples(X, labels)

@@ -9,7 +9,7 @@ and a metric compiles once for all reductions.
 """
 
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -242,7 +242,8 @@ def _fill_quick(
             for c in range(first, min(first + PRODUCTS, len(others))):
                 both = load(own_squares, half * width) + squares[np.uint32(others[c])]
                 square = fma(load(sums, (c - first) * width), -2.0, both)
-                good = fma(both, cut, 2.0**-90) < square
+                # The square can reach twice `both`, so the bound must overflow first.
+                good = fma(both * 4.0, cut / 4, 2.0**-90) < square
                 value = finished(HALF, square * unit) if finish == HALF else finished(finish, square)
                 value = where(good, value, splat(-1.0, value))
                 store(out, c * LANES + half * width, widened(value) * (1.0 if finish == HALF else unit))
@@ -332,7 +333,8 @@ def make_context(
 ) -> tuple[Array, list[Any]]:
     """A context, and the arrays that must outlive it. `quick` is an origin, a scale, the right rows in that
     frame, and their squared norms."""
-    d, same, right = left.shape[1], right is None, left if right is None else right
+    d, same, left = left.shape[1], right is None, np.ascontiguousarray(left)  # it is read by its address
+    right = cast(Array, left if right is None else np.ascontiguousarray(right))
     origin, scale, framed, squares = quick or (np.zeros(d), 1.0, None, None)
     cut = 0.0
     if (

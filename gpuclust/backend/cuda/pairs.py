@@ -1,5 +1,6 @@
 """The reductions of `families.pairs` on a GPU."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import cupy
@@ -20,6 +21,14 @@ def by_width(name: str, array: Array | None) -> dict[str, Array | None]:
         f"{name}{bits}": array if array is not None and array.dtype.itemsize * 8 == bits else None
         for bits in (32, 64)
     }
+
+
+def _waited_for(count: int, step: int) -> Iterator[slice]:
+    """Slices that cover `count`. The host waits for the work on each before it takes the next."""
+    for start in range(0, count, step):
+        if start:
+            cupy.cuda.get_current_stream().synchronize()
+        yield slice(start, min(count, start + step))
 
 
 class CudaWalker:
@@ -55,33 +64,22 @@ class CudaWalker:
     def _launch(self, kernel: str, grid: int, **arguments: Any) -> None:
         self.module("pairs").bind(kernel, grid, self.arguments | arguments)()
 
-    def batches(self, n: int, m: int) -> Any:
-        """Slices of n rows, each short enough against m others to be waited for."""
-        step = (
-            max(blocks(_WORK_BETWEEN_WAITS // (m * self.cost) + 1, TILE_ROWS), 4 * self.gpu.processors)
-            * TILE_ROWS
-        )
-        for start in range(0, n, step):
-            if start:
-                cupy.cuda.get_current_stream().synchronize()
-            yield slice(start, min(n, start + step))
+    def batches(self, n: int, m: int, spread: int = 1) -> Any:
+        """Slices of n rows, each short enough against m others to be waited for.
+
+        Each keeps the GPU busy if `spread` blocks work on a tile of rows.
+        """
+        tiles = blocks(_WORK_BETWEEN_WAITS // (m * self.cost) + 1, TILE_ROWS)
+        return _waited_for(n, max(tiles, blocks(4 * self.gpu.processors, spread)) * TILE_ROWS)
 
     def matrix(self, rows: Array, others: Array, dtype: np.dtype) -> Array:
         n, m = len(rows), len(others)
         out = cupy.empty((n, m), dtype)
         mirror = rows is others and self.right is None and self.measure.symmetric
-        grid = blocks(n, TILE_ROWS) * blocks(m, TILE_ROWS)
-        self._launch(
-            "pair_matrix",
-            grid,
-            rows=rows,
-            n=n,
-            others=others,
-            m=m,
-            span=TILE_ROWS,
-            mirror=mirror,
-            **by_width("out", out),
-        )
+        fixed = {"rows": rows, "n": n, "others": others, "m": m, "mirror": mirror, **by_width("out", out)}
+        step = max(_WORK_BETWEEN_WAITS // (TILE_ROWS**2 * self.cost), 4 * self.gpu.processors)
+        for tiles in _waited_for(blocks(n, TILE_ROWS) * blocks(m, TILE_ROWS), step):
+            self._launch("pair_matrix", tiles.stop - tiles.start, first_tile=tiles.start, **fixed)
         return out
 
     def nearest(self, rows: Array, others: Array, m: int) -> tuple[Array, Array]:
@@ -102,8 +100,10 @@ class CudaWalker:
 
     def label_sums(self, rows: Array, others: Array, ends: Array, weights: Array | None = None) -> Array:
         m, k = len(others), len(ends)
-        # Few rows would leave the GPU idle, so the others are then shared out too.
-        span = blocks(blocks(m, blocks(_ENOUGH_BLOCKS, blocks(len(rows), TILE_ROWS))), TILE_ROWS) * TILE_ROWS
+        # The others are shared out too, if few rows would leave the GPU idle or a block would run for long.
+        shared = blocks(m, blocks(_ENOUGH_BLOCKS, blocks(len(rows), TILE_ROWS)))
+        brief = blocks(_WORK_BETWEEN_WAITS, _ENOUGH_BLOCKS * TILE_ROWS * self.cost)
+        span = blocks(min(shared, brief), TILE_ROWS) * TILE_ROWS
         spread, out = blocks(m, span), cupy.empty((len(rows), k))
         runs = {
             "others": others,
@@ -114,7 +114,7 @@ class CudaWalker:
             "span": span,
             "spread": spread,
         }
-        for part in self.batches(len(rows), m):
+        for part in self.batches(len(rows), m, spread):
             n = part.stop - part.start
             parts = out[part] if spread == 1 else cupy.empty((n, k + spread - 1))
             self._launch(

@@ -3,17 +3,22 @@
 // Instances: WORK=double FORMULA=SQUARES|ABSOLUTE|MAXIMUM|POWER|MISMATCH|JACCARD|GOWER|GOWER_FARTHEST|KL|JENSEN|PRODUCT|STORED
 #include "pairs.cuh"
 
-// A block owns one tile of the (n, m) result, `span` columns wide; one of the two outputs is null. With
-// `mirror`, span is TILE_ROWS, and a tile above the diagonal also writes its mirror image.
+// A distance as float32. A cast would flush a subnormal one to zero, so that is put together from its bits.
+DEVICE float narrowed(float value) { return value; }
+DEVICE float narrowed(double value) { return value > 0 && value < 0x1p-126 ? __int_as_float((int)(value * 0x1p149 + 0.5)) : (float)value; }
+
+// A block owns one square tile of the (n, m) result, counted from `first_tile`; one of the two outputs is null.
+// With `mirror`, a tile above the diagonal also writes its mirror image.
 KERNEL(THREADS, 3)
-pair_matrix(Pairs pairs, const int* rows, int n, const int* others, int m, int span, int mirror, float* out32, double* out64) {
+pair_matrix(Pairs pairs, const int* rows, int n, const int* others, int m, int first_tile, int mirror, float* out32, double* out64) {
     __shared__ PairStage stage;
     __shared__ WORK turned[WARPS][32][STRIP + 1];  // a warp's values pass through, to be written along their rows
-    const int across = (m + span - 1) / span, top = blockIdx.x / across * TILE_ROWS, left = blockIdx.x % across * span;
+    const int across = (m + TILE_ROWS - 1) / TILE_ROWS, tile = first_tile + blockIdx.x;
+    const int top = tile / across * TILE_ROWS, left = tile % across * TILE_ROWS;
     if (mirror && left < top) return;
-    const int own_count = min(TILE_ROWS, n - top), other_count = min(span, m - left);
+    const int own_count = min(TILE_ROWS, n - top), other_count = min(TILE_ROWS, m - left);
     const auto write = [&](i64 at, WORK value) {
-        if (out32) out32[at] = (float)value;
+        if (out32) out32[at] = narrowed(value);
         else out64[at] = value;
     };
     walk_pairs(stage, pairs, rows + top, own_count, others + left, other_count, [&](int first, const WORK (&found)[OWNED][STRIP]) {

@@ -119,14 +119,19 @@ DEVICE void walk_pairs(PairStage& stage, const Pairs& pairs, const int* own, int
     const bool mind_self = pairs.same && (FORMULA == GOWER || FORMULA == GOWER_FARTHEST || FORMULA == STORED);
     const auto give = [&](int first, const PairSum (&sums)[OWNED][STRIP]) {
         WORK distances[OWNED][STRIP];
+        if (FORMULA == SQUARES && pairs.finish == ROOT) {  // the usual case, without branches for each pair
 #pragma unroll
-        for (int c = 0; c < STRIP; ++c) {
+            for (int i = 0; i < OWNED * STRIP; ++i) distances[i % OWNED][i / OWNED] = finished(pairs, sums[i % OWNED][i / OWNED].total);
+        } else {
 #pragma unroll
-            for (int r = 0; r < OWNED; ++r) {
-                const auto other = [&] { return others[min(first + c, other_count - 1)]; };
-                const WORK value = FORMULA == STORED ? left_cell(pairs, rows[r], other()) : value_of(pairs, sums[r][c]);
-                const bool blank = FORMULA == SQUARES && pairs.same && value != value;
-                distances[r][c] = (mind_self || blank) && other() == rows[r] ? 0 : finished(pairs, value);
+            for (int c = 0; c < STRIP; ++c) {
+#pragma unroll
+                for (int r = 0; r < OWNED; ++r) {
+                    const auto other = [&] { return others[min(first + c, other_count - 1)]; };
+                    const WORK value = FORMULA == STORED ? left_cell(pairs, rows[r], other()) : value_of(pairs, sums[r][c]);
+                    const bool blank = FORMULA == SQUARES && pairs.same && value != value;
+                    distances[r][c] = (mind_self || blank) && other() == rows[r] ? 0 : finished(pairs, value);
+                }
             }
         }
         sink(first, distances);
