@@ -1,17 +1,16 @@
 """Text for the terminal. What comes from a user's file is never markup or an escape sequence."""
 
+import shutil
 import sys
 from collections import defaultdict
 from typing import Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from rich.cells import cell_len
 
 _MOST_NAMES = 30
 _MOST_CLUSTERS = 24
-_LONGEST_CELL = 17
+_MOST_TYPICAL = 12
+_LONGEST_CELL, _LONGEST_NAME = 20, 40
 _WHAT_RAN = "{n_rows:,} rows: {algorithm} on {device}, {metric} distance, scale {scale}, seed {seed}."
 
 
@@ -32,17 +31,19 @@ def show_summary(summary: dict[str, Any]) -> None:
     say(f"{clusters} in {_WHAT_RAN.format_map(summary)}")
     if "choice" in summary:
         _show_verdict(summary["choice"])
-    _show_columns(summary)
     if summary["n_unlabelled"]:
-        say(f"Labelled -1: {summary['n_unlabelled']:,} row(s) with no value in the columns used")
-    _show_clusters(summary)
+        say(f"Labelled -1: {summary['n_unlabelled']:,} row(s) with no value in the columns used.")
+    _show_columns(summary)
+    _show_clusters(summary["profile"])
+    if "compare" in summary:
+        _show_comparison(summary["compare"])
 
 
 def show_choice(summary: dict[str, Any]) -> None:
     say(f"Choosing k for {_WHAT_RAN.format_map(summary)}")
-    _show_columns(summary)
     if summary["n_unlabelled"]:
-        say(f"Left out: {summary['n_unlabelled']:,} row(s) with no value in the columns used")
+        say(f"Left out: {summary['n_unlabelled']:,} row(s) with no value in the columns used.")
+    _show_columns(summary)
     _show_sweep(summary)
     say(f"Elbow: {summary['elbow_k'] or 'none'}. Rule of thumb, sqrt(n/2): {summary['rule_of_thumb_k']}.")
     _show_verdict(summary)
@@ -74,59 +75,112 @@ def _show_sweep(summary: dict[str, Any]) -> None:
         for head, cells in columns.items()
         if any(value is not None for _, value in cells)
     ]
-    widths = [max(map(len, cells)) for cells in shown]
-    print()
-    for remark, *cells in zip(["", *(remarks.get(row["k"], "") for row in rows)], *shown, strict=True):
-        print("  ".join([*map(str.rjust, cells, widths), remark]).rstrip())
+    shown.append(["", *(remarks.get(row["k"], "") for row in rows)])
+    _show_table([list(row) for row in zip(*shown, strict=True)], ">" * (len(shown) - 1) + "<")
     print()
 
 
 def _show_columns(summary: dict[str, Any]) -> None:
-    categorical = summary["categorical"]
-    left_out = defaultdict(list)
-    for name, reason in summary["left_out"].items():
-        left_out[f"Left out, {reason}"].append(name)
-    lists = {
-        "Used as numbers": [name for name in summary["columns"] if name not in categorical],
-        "Used as categories": categorical,
-        **left_out,
-    }
-    for title, names in lists.items():
-        if names:
-            more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-            say(f"{title}: {', '.join(names[:_MOST_NAMES])}{more}")
-    for name, imputed in summary["imputed"].items():
-        say(f"Imputed in {name}: {imputed['count']:,} missing, with {imputed['with']}")
+    """A line for each column. In a wide file, the unremarkable ones share a line."""
+    rows = [[c["name"], _type(c), f"{c['missing']:,}", _use(c, summary)] for c in summary["file_columns"]]
+    if len(rows) > _MOST_NAMES:
+        alike = defaultdict(list)
+        for name, *rest in rows:
+            alike[tuple(rest)].append(name)
+        rows = [[_first_of(names), *rest] for rest, names in alike.items()]
+    _show_table([["column", "type", "missing", "used"], *rows[:_MOST_NAMES]], "<<><")
+    if len(rows) > _MOST_NAMES:
+        say("--json gives every column.")
 
 
-def _show_clusters(summary: dict[str, Any]) -> None:
-    """One column for each cluster, in as many tables as the terminal's width needs."""
-    sizes, console = summary["sizes"], Console()
-    rows = [
-        ["cluster", *map(str, range(len(sizes)))],
-        ["rows", *(f"{size:,}" for size in sizes)],
-        *([escaped(name)[:40], *map(_cell, values)] for name, values in summary["typical"].items()),
-    ][: _MOST_NAMES + 2]
-    names, *clusters = list(zip(*rows, strict=True))[: _MOST_CLUSTERS + 1]
-    widest = max(len(cell) for cells in clusters for cell in cells)
-    across = max(1, (console.width - max(map(len, names)) - 2) // (widest + 3))
-    print("\nTypical values (medians, and commonest categories):")
-    for start in range(0, len(clusters), across):
-        heads, *body = zip(names, *clusters[start : start + across], strict=True)
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        for at, head in enumerate(heads):
-            table.add_column(head, justify="right" if at else "left")
-        for cells in body:
-            table.add_row(*map(Text, cells))
-        console.print(table, "")
-    if len(sizes) > _MOST_CLUSTERS or len(summary["typical"]) > _MOST_NAMES:
-        say("--json gives every cluster and column.")
+def _first_of(names: list[str]) -> str:
+    return ", ".join(names) if len(names) < 3 else f"{_short(names[0], 20)} and {len(names) - 1:,} more"
+
+
+def _type(column: dict[str, Any]) -> str:
+    count = {"category": column["levels"], "ordinal": column["levels"], "embedding": column["width"]}
+    return f"{column['type']} ({count[column['type']]:,})" if column["type"] in count else column["type"]
+
+
+def _use(column: dict[str, Any], summary: dict[str, Any]) -> str:
+    if not column["used"]:
+        return f"no: {summary['left_out'][column['name']]}"
+    imputed = summary["imputed"].get(column["name"])
+    remarks = ["yes", "log" * column["log"], f"weight {column['weight']:g}" * (column["weight"] != 1)]
+    return ", ".join(filter(None, [*remarks, imputed and f"gaps get {imputed['with']}"]))
+
+
+def _show_clusters(profile: dict[str, Any]) -> None:
+    clusters, named_by = profile["clusters"][:_MOST_CLUSTERS], profile["named_by"]
+    rows = [[str(c["label"]), f"{c['size']:,}", f"{c['share']:.1%}", c["description"]] for c in clusters]
+    _show_table([["cluster", "rows", "share", "what sets it apart"], *rows], ">>><")
+    # Each cluster's own most telling column is shown, however little it tells about the others.
+    wanted = [trait["column"] for c in clusters for trait in c["traits"][:1]] + list(profile["explained"])
+    shown = set(list(dict.fromkeys(wanted))[:_MOST_TYPICAL])
+    names = [name for name in profile["explained"] if name in shown]
+    heads = ["typical values", *names, "most typical row", *([f"its {named_by}"] if named_by else [])]
+    blocks = [
+        [
+            str(c["label"]),
+            *(_cell(c["typical"][name]) for name in names),
+            str(c["typical_rows"][0] + 1),
+            *map(_cell, c.get("typical_names", [])[:1]),
+        ]
+        for c in clusters
+    ]
+    overall = ["all", *(_cell(profile["overall"][name]) for name in names)]
+    _show_blocks(heads, [*blocks, overall + [""] * (len(heads) - len(overall))])
+    if len(profile["clusters"]) > len(clusters) or len(profile["explained"]) > len(names):
+        say("The most telling columns come first; --json gives every cluster and column.")
+
+
+def _show_comparison(found: dict[str, Any]) -> None:
+    name, index = found["column"], found["adjusted_rand_index"]
+    print()
+    say(f"Against {name}, the adjusted Rand index is {index:.3f} (1 is the same groups, and 0 is chance).")
+    totals = [sum(counts) for counts in zip(*found["counts"], strict=True)]
+    levels = sorted(sorted(range(len(totals)), key=lambda at: -totals[at])[:_MOST_NAMES])
+    pairs = list(zip(found["clusters"], found["counts"], strict=True))[:_MOST_CLUSTERS]
+    blocks = [[str(label), *(f"{counts[at]:,}" for at in levels)] for label, counts in pairs]
+    _show_blocks([f"{name} by cluster", *(found["levels"][at] for at in levels)], blocks)
+    if len(levels) < len(totals) or len(pairs) < len(found["clusters"]):
+        say("--json gives the whole table.")
+
+
+def _show_blocks(heads: list[str], blocks: list[list[str]]) -> None:
+    """The blocks side by side, in as many tables as the terminal's width needs."""
+    heads = [_short(head, _LONGEST_NAME) for head in heads]
+    room, lines = shutil.get_terminal_size((100, 0)).columns - max(map(cell_len, heads)), [[heads]]
+    free = room
+    for block in blocks:
+        needed = max(map(cell_len, block)) + 2
+        if needed > free and len(lines[-1]) > 1:
+            lines.append([heads])
+            free = room
+        lines[-1].append(block)
+        free -= needed
+    for line in lines:
+        _show_table([list(row) for row in zip(*line, strict=True)], "<" + ">" * (len(line) - 1))
+
+
+def _show_table(rows: list[list[str]], sides: str) -> None:
+    rows = [[_short(first, _LONGEST_NAME), *map(escaped, rest)] for first, *rest in rows]
+    widths = [max(map(cell_len, cells)) for cells in zip(*rows, strict=True)]
+    print()
+    for row in rows:
+        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+        cells = zip(row, gaps, sides, strict=True)
+        print("  ".join(cell + gap if side == "<" else gap + cell for cell, gap, side in cells).rstrip())
+
+
+def _short(text: str, most: int) -> str:
+    text = escaped(text)
+    return text if len(text) <= most else text[: most - 3] + "..."
 
 
 def _cell(value: float | str | None) -> str:
     if value is None:
         return "-"
-    if not isinstance(value, str):
-        return f"{value:.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.5g}"
-    text = escaped(value)
-    return text if len(text) <= _LONGEST_CELL else text[: _LONGEST_CELL - 3] + "..."
+    if isinstance(value, str):
+        return _short(value, _LONGEST_CELL)
+    return f"{value:.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.5g}"

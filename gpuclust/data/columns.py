@@ -43,6 +43,15 @@ class Schema(NamedTuple):
     types: tuple[ColumnType, ...]
     named: bool
 
+    def state(self) -> dict[str, Any]:
+        types = [[name, str(kind), list(levels)] for name, kind, levels in self.types]
+        return {"types": types, "named": self.named}
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> "Schema":
+        types = tuple(ColumnType(name, Kind(kind), tuple(levels)) for name, kind, levels in state["types"])
+        return cls(types, state["named"])
+
 
 @dataclass(frozen=True, eq=False)
 class Column:
@@ -59,6 +68,12 @@ class Column:
     @property
     def missing(self) -> np.ndarray:
         return np.isnan(self.stored)
+
+    @property
+    def observed(self) -> np.ndarray:
+        """The stored values that are not missing: never write to them."""
+        missing = self.missing
+        return self.stored[~missing] if missing.any() else self.stored
 
     def decoded(self) -> np.ndarray:
         """The values as numbers, dates or text, with NaN, NaT or None for missing."""
@@ -147,7 +162,8 @@ def conform(X: Any, schema: Schema) -> Table:
     """
     wanted, given = [learnt.name for learnt in schema.types], names_of(X)
     by_name = schema.named and given is not None
-    if by_name and (absent := [name for name in wanted if name not in (given or ())]):
+    present = set(given or ())
+    if by_name and (absent := [name for name in wanted if name not in present]):
         raise ValueError(f"X lacks columns that were there at fit: {', '.join(map(repr, absent))}.")
     coded = [at for at, learnt in enumerate(schema.types) if learnt.kind.has_levels]
     found = _read(X, coded, wanted if by_name else None).typed
@@ -296,8 +312,9 @@ def _from_objects(name: str, cells: list[Any], coded: bool) -> Column:
 def check_finite(table: Table) -> Table:
     """`table`, after refusing a cell that is infinite or too large, by row and column."""
     for column in table.typed:
-        if (beyond := abs(column.values) > LARGEST_VALUE).any():
-            row = int(beyond.argmax())
+        ends = (float(end.reduce(column.stored, initial=0)) for end in (np.fmin, np.fmax))
+        if max(map(abs, ends)) > LARGEST_VALUE:
+            row = int((abs(column.values) > LARGEST_VALUE).argmax())
             raise ValueError(
                 f"X holds {column.values[row]:g} at row {row}, column {column.name!r}; "
                 f"the limit is {LARGEST_VALUE:g}. Drop it, or mark it as missing."

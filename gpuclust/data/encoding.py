@@ -1,5 +1,7 @@
 """Mixed tables as numbers, for the algorithms that take means."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -7,11 +9,21 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuclust import parameters
-from gpuclust.data.columns import Column, Kind, check_finite, conform, names_of, read_columns
+from gpuclust.data.columns import (
+    Column,
+    Kind,
+    Schema,
+    check_finite,
+    conform,
+    names_of,
+    position,
+    read_columns,
+)
 
 SCALES = ("standard", "minmax", "robust")
 MOST_LEVELS = 1000
 MOST_ONE_HOT_CELLS = 2**30
+_BLOCK_ROWS = 8192  # so that the output is still in the cache when its next column is written
 
 
 class _Scaled(NamedTuple):
@@ -20,13 +32,15 @@ class _Scaled(NamedTuple):
     fill: float
     centre: float
     spread: float
+    weight: float = 1.0
 
     def names(self, name: str, levels: tuple[str, ...]) -> list[str]:
         return [name]
 
     def write(self, column: Column, out: np.ndarray) -> None:
         unknown = column.missing | (column.values > 1) if column.kind == Kind.BINARY else column.missing
-        out[:, 0] = (np.where(unknown, self.fill, column.values) - self.centre) / self.spread
+        values = np.where(unknown, self.fill, column.values) if unknown.any() else column.values
+        out[:, 0] = (values - self.centre) / self.spread * self.weight
 
 
 class _OneHot(NamedTuple):
@@ -56,6 +70,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         Mean 0 and variance 1; range 0 to 1; median 0 and interquartile range 1; or the units as given.
         A category counts as one column: its one-hot columns have a total variance of 1 under "standard" and
         "robust", and otherwise put two different levels at distance 1.
+    weights : {column: weight} or None, default=None
+        By name or position. A column of weight w is multiplied by √w after scaling, so in Euclidean distance
+        it counts as w copies of itself. Other columns have weight 1.
 
     Attributes
     ----------
@@ -69,8 +86,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         As in scikit-learn.
     """
 
-    def __init__(self, scale: str | None = "standard") -> None:
+    def __init__(self, scale: str | None = "standard", weights: Mapping[Any, float] | None = None) -> None:
         self.scale = scale
+        self.weights = weights
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn each column's kind, levels and scale. `y` is ignored."""
@@ -78,16 +96,50 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             parameters.one_of("scale", self.scale, (*SCALES, None))
         table = check_finite(read_columns(X))
         _refuse_explosion(table.typed)
-        self._codecs = [
+        codecs = [
             _one_hot(column, self.scale) if column.kind == Kind.NOMINAL else _scaled(column, self.scale)
             for column in table.typed
         ]
-        self.schema_, self.n_features_in_ = table.schema, len(table.typed)
-        self.n_missing_ = {column.name: int(column.missing.sum()) for column in table.typed}
-        pairs = zip(table.columns, self._codecs, strict=True)
+        for key, weight in (self.weights or {}).items():
+            at, root = (
+                position(table.columns, key),
+                parameters.non_negative(f"The weight of {key!r}", weight) ** 0.5,
+            )
+            codecs[at] = codecs[at]._replace(weight=codecs[at].weight * root)
+        if not any(codec.weight for codec in codecs):
+            raise ValueError("At least one column's weight must be positive.")
+        return self._keep(
+            table.schema, codecs, {c.name: int(np.count_nonzero(c.missing)) for c in table.typed}
+        )
+
+    def state(self) -> dict[str, Any]:
+        """The fitted encoder as JSON-like values and arrays."""
+        check_is_fitted(self)
+        return {
+            "scale": self.scale,
+            "weights": self.weights and [[key, weight] for key, weight in self.weights.items()],
+            "schema": self.schema_.state(),
+            "codecs": [codec._asdict() for codec in self._codecs],
+            "n_missing": self.n_missing_,
+        }
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
+        """The encoder that gave `state`."""
+        codecs: list[_OneHot | _Scaled] = [
+            _OneHot(np.asarray(codec["shares"]), codec["weight"]) if "shares" in codec else _Scaled(**codec)
+            for codec in state["codecs"]
+        ]
+        encoder = cls(state["scale"], dict(state["weights"]) if state["weights"] else None)
+        return encoder._keep(Schema.from_state(state["schema"]), codecs, state["n_missing"])
+
+    def _keep(self, schema: Schema, codecs: list[_OneHot | _Scaled], n_missing: dict[str, int]) -> Self:
+        self.schema_, self._codecs, self.n_missing_ = schema, codecs, n_missing
+        self.n_features_in_, names = len(codecs), [learnt.name for learnt in schema.types]
+        pairs = zip(names, codecs, strict=True)
         self.fill_values_ = {name: codec.fill for name, codec in pairs if isinstance(codec, _Scaled)}
-        if table.named:
-            self.feature_names_in_ = np.array(table.columns, dtype=object)
+        if schema.named:
+            self.feature_names_in_ = np.array(names, dtype=object)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
         return self
@@ -101,8 +153,10 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         widths = [len(names) for names in self._names(table.columns)]
         out = np.zeros((len(table), sum(widths)), table.dtype)
         blocks = np.split(out, np.cumsum(widths)[:-1], axis=1)
-        for column, codec, block in zip(table.typed, self._codecs, blocks, strict=True):
-            codec.write(column, block)
+        for start in range(0, len(table), _BLOCK_ROWS):
+            rows = slice(start, start + _BLOCK_ROWS)
+            for column, codec, block in zip(table.typed, self._codecs, blocks, strict=True):
+                codec.write(replace(column, stored=column.stored[rows]), block[rows])
         return out
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
@@ -128,26 +182,37 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
 
 def _scaled(column: Column, scale: str | None) -> _Scaled:
-    observed = column.values[~column.missing]
-    if not len(observed):
+    values = column.observed.astype(np.float64)  # a copy, which is reordered and then reused
+    if not len(values):
         return _Scaled(0.0, 0.0, 1.0)
-    median, low, span = float(np.median(observed)), observed.min(), np.ptp(observed)
+    half = len(values) // 2
+    values.partition(half)  # np.median selects twice, and more slowly
+    lower, upper = values[: len(values) - half], values[half:]
+    median, low = float(lower.max() + upper[0]) / 2, float(lower.min())
+    span = float(upper.max()) - low
     if scale is None:
         return _Scaled(median, 0.0, 1.0)
     if span == 0 or scale == "minmax":  # a constant is known by its range: its computed variance is not 0
         return _Scaled(median, low, span or 1.0)
-    unit = (observed - low) / span  # whose squares neither overflow nor vanish
-    if scale == "standard":
-        return _Scaled(median, low + span * unit.mean(), span * unit.std())
     # A mostly constant column has no interquartile range, and must not keep its units for that.
-    return _Scaled(median, median, np.ptp(np.percentile(observed, (25, 75))) or span * unit.std())
+    if scale == "robust" and (between := np.ptp(np.percentile(values, (25, 75)))):
+        return _Scaled(median, median, float(between))
+    # In the rows' own order, as that of a partition depends on the processor. Squares stay in range.
+    unit = np.subtract(column.observed, low, out=values, dtype=np.float64)
+    unit /= span
+    mean = float(unit.mean())
+    unit -= mean
+    spread = span * float(np.square(unit, out=unit).mean()) ** 0.5
+    return _Scaled(median, low + span * mean if scale == "standard" else median, spread)
 
 
 def _one_hot(column: Column, scale: str | None) -> _OneHot:
     counts = np.bincount(column.values[~column.missing].astype(np.intp), minlength=len(column.levels))
     shares = counts / max(counts.sum(), 1)
     variance = 1 - shares @ shares
-    return _OneHot(shares, (variance if scale in ("standard", "robust") and variance > 0 else 2.0) ** -0.5)
+    return _OneHot(
+        shares, float(variance if scale in ("standard", "robust") and variance > 0 else 2.0) ** -0.5
+    )
 
 
 def _refuse_explosion(columns: tuple[Column, ...]) -> None:

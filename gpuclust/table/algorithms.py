@@ -36,7 +36,7 @@ def estimator_for(settings: Settings) -> Any:
 
 def choose(features: Features, settings: Settings, ks: Iterable[int] | None = None) -> KChoice:
     verbose = len(features.table) >= _ROWS_WORTH_PROGRESS
-    return choose_k(features.matrix, ks, estimator_for(settings), settings.seed, verbose=verbose)
+    return choose_k(features.rows, ks, estimator_for(settings), settings.seed, verbose=verbose)
 
 
 def fit(features: Features, settings: Settings) -> tuple[Any, KChoice | None]:
@@ -46,4 +46,4 @@ def fit(features: Features, settings: Settings) -> tuple[Any, KChoice | None]:
         return choice.best_estimator, choice
     if settings.k > len(features.table):
         raise ValueError(f"-k {settings.k} is more than the {len(features.table):,} rows that have values.")
-    return estimator_for(settings).fit(features.matrix), None
+    return estimator_for(settings).fit(features.rows), None

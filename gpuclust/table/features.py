@@ -1,92 +1,247 @@
-"""From a file's rows to what an algorithm is given."""
+"""From a file's rows to what an algorithm is given, in a form that next month's file can follow."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from gpuclust import parameters
 from gpuclust.data.arrays import as_floats
-from gpuclust.data.columns import Column, Kind, Table
+from gpuclust.data.columns import Column, Kind, Schema, Table, conform, read_columns
 from gpuclust.data.encoding import SCALES, TableEncoder
-from gpuclust.table.reading import Source, matching
-from gpuclust.table.screening import is_written_date, reason_to_leave_out
+from gpuclust.distance.gower import Gower
+from gpuclust.table.cells import level_key
+from gpuclust.table.options import LAST, ReadOptions, Selection
+from gpuclust.table.reading import Source, matching, read_source, split_na
+from gpuclust.table.screening import choose_columns
+
+Form = Literal["matrix", "gower", "either"]  # either: Gower if there are categories or gaps
 
 
-class Selection(NamedTuple):
-    """Which columns to use, and how. With no `scale`, tables are standardised and arrays are not."""
+@dataclass(frozen=True)
+class Preparation:
+    """The fitted steps from a file to features. `state` holds only JSON-like values and arrays."""
 
-    columns: Collection[str] = ()
-    ignore: Collection[str] = ()
-    scale: str | None = None
+    options: ReadOptions  # for the next file
+    columns: list[str]  # those of the file that are used
+    schema: Schema  # the same, with each embedding spread out
+    logs: dict[str, float]  # by column, the unit u of log(1 + x / u)
+    weights: dict[str, float]
+    scale: str
+    whole_rows: bool  # whether the columns are all those of an array, whose names are only positions
+    gower: bool
+    encoder: TableEncoder | None  # None under Gower, and for vectors that are used as they are
+
+    def read(self, path: Path, **changes: Any) -> Source:
+        """Another file, read as the first was, but for `changes` to the `ReadOptions`."""
+        return read_source(path, self.options._replace(**changes))
+
+    def apply(self, source: Source) -> "Features":
+        """The features of other rows. Columns are matched by name, and levels by any spelling."""
+        known = {name.casefold() for name in source.names}
+        if absent := [name for name in self.columns if name.casefold() not in known]:
+            raise ValueError(f"The file lacks columns that the model needs: {', '.join(map(repr, absent))}.")
+        names = matching(source.names, self.columns)
+        for name in names:
+            if name in source.findings.doubts:
+                raise ValueError(source.findings.doubts[name])
+        found = [source.table[part] for name in names for part in source.parts(name)]
+        whole_array = source.array is not None and self.whole_rows
+        if (width := len(source.names if whole_array else found)) != len(self.schema.types):
+            raise ValueError(
+                f"The file's rows have {width} values; the model needs {len(self.schema.types)}."
+            )
+        typed, notes = [], []
+        for column, (name, _, levels) in zip(found, self.schema.types, strict=True):
+            column = _respelt(replace(column, name=name), levels)
+            if levels and (unseen := sorted(set(column.levels) - set(levels))):
+                notes.append(f"Column {name!r} has {len(unseen):,} new level(s), such as {unseen[0]!r}.")
+            typed.append(column)
+        table = conform(Table(tuple(typed)), self.schema)
+        return Features(self, *_observed(source, names, table), {}, notes)
+
+    def state(self) -> dict[str, Any]:
+        return {
+            **vars(self),
+            "options": self.options._asdict(),
+            "schema": self.schema.state(),
+            "encoder": self.encoder and self.encoder.state(),
+        }
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
+        rebuilt = {
+            "options": ReadOptions(**state["options"]),
+            "schema": Schema.from_state(state["schema"]),
+            "encoder": state["encoder"] and TableEncoder.from_state(state["encoder"]),
+        }
+        return cls(**{**state, **rebuilt})
 
 
 @dataclass(frozen=True)
 class Features:
     """The columns in use, for the rows that have a value in one of them."""
 
-    table: Table  # typed and unencoded, in the original units
+    preparation: Preparation
+    table: Table  # typed, in the original units
     observed: np.ndarray  # for each row of the file, whether it is in `table`
+    vectors: np.ndarray | None  # `table` as the file held it, if that was one array without gaps
     left_out: dict[str, str]  # the reason, by column
-    scale: str
-    ready: np.ndarray | None  # `table` as an array, if it needs no encoding
+    notes: list[str]
 
     @cached_property
-    def encoder(self) -> TableEncoder:
-        return TableEncoder(None if self.scale == "none" else self.scale).fit(self.table)
+    def logged(self) -> Table:
+        """`table` after --log."""
+        logs = self.preparation.logs
+        typed = (
+            replace(c, stored=logged(c.stored, logs[c.name])) if c.name in logs else c
+            for c in self.table.typed
+        )
+        return Table(tuple(typed))
 
     @cached_property
-    def matrix(self) -> np.ndarray:
-        """`table` as scaled numbers with nothing missing."""
-        return self.encoder.transform(self.table) if self.ready is None else self.ready
+    def rows(self) -> Table | np.ndarray:
+        """What the estimator is given: the typed table under Gower, and otherwise a matrix."""
+        if self.preparation.gower:
+            return self.logged
+        if self.preparation.encoder:
+            return self.preparation.encoder.transform(self.logged)
+        return np.asarray(self.table) if self.vectors is None else self.vectors
+
+    @property
+    def gower(self) -> Gower | None:
+        """The metric that goes with `rows`, if they are a table."""
+        ordinal = {c.name: list(c.levels) for c in self.table.typed if c.kind == Kind.ORDINAL}
+        return (
+            Gower(self.preparation.weights or None, ordinal=ordinal or None)
+            if self.preparation.gower
+            else None
+        )
+
+    def spread(self, values: np.ndarray, fill: Any) -> np.ndarray:
+        """A value for each row of `table`, as one for each row of the file."""
+        result = np.full(len(self.observed), fill, values.dtype)
+        result[self.observed] = values
+        return result
 
     def imputed(self) -> dict[str, tuple[int, str]]:
-        """For each column with gaps, how many there are and what `matrix` holds in their place."""
-        if self.ready is not None:
+        """For each column with gaps, how many there are and what `rows` holds in their place."""
+        if self.preparation.encoder is None:
             return {}
-        gaps = {column: int(column.missing.sum()) for column in self.table.typed}
-        return {column.name: (count, self._filling(column)) for column, count in gaps.items() if count}
-
-    def _filling(self, column: Column) -> str:
-        if column.kind == Kind.NOMINAL:
-            return "the share of each level"
-        median = self.encoder.fill_values_[column.name]
-        return f"the median, {median:g}" if column.kind == Kind.NUMERIC else "the median"
+        gaps = {column: np.count_nonzero(column.missing) for column in self.table.typed}
+        return {column.name: (int(count), _filling(column)) for column, count in gaps.items() if count}
 
 
-def prepare(source: Source, selection: Selection, categorical: Collection[str] = ()) -> Features:
-    """Choose the columns and rows. Columns named in `selection.columns` or `categorical` are not screened."""
-    table, is_array = source.table, source.array is not None
-    scale = selection.scale or ("none" if is_array else "standard")
+def prepare(source: Source, selection: Selection, form: Form = "matrix") -> Features:
+    """Choose the columns and rows, and fit the steps. Columns come in the order of `selection.columns`."""
+    names, left_out = choose_columns(source, selection)
+    as_vectors = source.array is not None or all(name in source.embeddings for name in names)
+    scale = selection.scale or ("none" if as_vectors else "standard")
     parameters.one_of("--scale", scale, (*SCALES, "none"))
-    chosen, ignored = matching(table.columns, selection.columns), matching(table.columns, selection.ignore)
-    forced = matching(table.columns, categorical)
-    trusted = set(table.columns if is_array else [*chosen, *forced])
-    left_out = {}
+    table = Table(tuple(source.table[part] for name in names for part in source.parts(name)))
+    for name, levels in (selection.ordinal or {}).items():
+        table = _ranked(table, _used("--ordinal", source, names, name), levels)
+    table, observed, vectors = _observed(source, names, table)
+    if not len(table):
+        raise ValueError(f"No row has a value in {', '.join(map(repr, names))}.")
+    weights = {
+        part: parameters.non_negative(f"--weight {name}", weight)
+        for name, weight in (selection.weights or {}).items()
+        for part in source.parts(_used("--weight", source, names, name))
+    }
+    logs = _log_units(source, names, table, selection.log)
+    mixed = (c.kind.has_levels or c.missing.any() for c in table.typed)
+    gower = form == "gower" or (form == "either" and not as_vectors and any(mixed))
+    options = _for_next_file(source, names, table)
+    scale, whole_rows = "range" if gower else scale, source.array is not None and not left_out
+    steps = Preparation(options, names, table.schema, logs, weights, scale, whole_rows, gower, None)
+    features = Features(steps, table, observed, vectors, left_out, [])
+    if gower or (vectors is not None and scale == "none" and not weights and not logs):
+        return features
+    encoder = TableEncoder(None if scale == "none" else scale, weights or None).fit(features.logged)
+    return replace(features, preparation=replace(steps, encoder=encoder))
+
+
+def logged(values: np.ndarray, unit: float) -> np.ndarray:
+    """A logarithm that any later value has too, be it zero or negative."""
+    return np.copysign(np.log1p(abs(values) / unit), values)
+
+
+def log_unit(values: np.ndarray) -> float:
+    """1, or less for small values, on which log(1 + x) would be a straight line."""
+    sizes = abs(values[abs(values) > 0])
+    return min(1.0, float(np.percentile(sizes, 1))) if len(sizes) else 1.0
+
+
+def _used(option: str, source: Source, names: list[str], asked: str) -> str:
+    (name,) = matching(source.names, [asked])
+    if name not in names:
+        raise ValueError(f"{option} names column {name!r}, which is not used.")
+    return name
+
+
+def _log_units(source: Source, names: list[str], table: Table, asked: Collection[str]) -> dict[str, float]:
+    if list(asked) == ["all"] and "all" not in map(str.casefold, source.names):
+        columns = [column for column in table.typed if column.kind == Kind.NUMERIC]
+    else:
+        columns = [
+            table[part] for name in asked for part in source.parts(_used("--log", source, names, name))
+        ]
+    for column in columns:
+        if column.kind != Kind.NUMERIC:
+            raise ValueError(f"--log needs numbers, and column {column.name!r} is {column.kind}.")
+    return {column.name: log_unit(column.stored) for column in columns}
+
+
+def _respelt(column: Column, levels: Collection[str]) -> Column:
+    spelt = {level_key(level): level for level in levels}
+    return replace(column, levels=tuple(spelt.get(level_key(level), level) for level in column.levels))
+
+
+def _ranked(table: Table, name: str, levels: Collection[str]) -> Table:
+    column = _respelt(read_columns(Table((table[name],)), [name])[name], levels)
+    if strange := [code for code, level in enumerate(column.levels) if level not in levels]:
+        row = np.argmax(column.stored == strange[0]) + 1
+        raise ValueError(f"Data row {row}, column {name!r}: --ordinal lacks {column.levels[strange[0]]!r}.")
+    table = Table(tuple(column if other.name == name else other for other in table.typed))
+    return read_columns(table, ordinal={name: list(levels)})
+
+
+def _observed(source: Source, names: list[str], table: Table) -> tuple[Table, np.ndarray, np.ndarray | None]:
+    """The rows that have a value, which those are, and the same as one array if the file has it."""
+    observed, vectors = np.zeros(len(table), bool), None
     for column in table.typed:
-        name = column.name
-        if name in ignored or (chosen and name not in chosen):
-            left_out[name] = "ignored" if name in ignored else "not in --columns"
-            continue
-        reason = None if name in trusted else reason_to_leave_out(column)
-        # A word among numbers can make a column look constant, so only an identifier's doubts are moot.
-        if name in source.findings.doubts and reason != "identifier":
-            raise ValueError(source.findings.doubts[name])
-        if reason:
-            left_out[name] = reason
-        elif name not in forced and is_written_date(column):
-            raise ValueError(f"Column {name!r} holds dates such as {column.levels[0]!r}. Write 2024-01-31.")
-    used = Table(tuple(column for column in table.typed if column.name not in left_out))
-    if not used.typed:
-        reasons = ", ".join(f"{name!r} ({reason})" for name, reason in left_out.items())
-        raise ValueError(f"No column is left to cluster: {reasons}. Name some with --columns.")
-    if is_array and scale == "none" and not left_out and not categorical:
-        ready = as_floats(source.array)
-        if not np.isnan(ready.min()):
-            return Features(used, np.ones(len(used), bool), left_out, scale, ready)
-    observed = np.zeros(len(used), bool)
-    for column in used.typed:
         observed |= ~column.missing
-    return Features(used if observed.all() else used.take(observed), observed, left_out, scale, None)
+        if observed.all():
+            break
+    if source.array is not None and names == source.names and not source.options.na:
+        vectors = None if any(column.levels for column in table.typed) else as_floats(source.array)
+    elif len(names) == 1:
+        vectors = source.embeddings.get(names[0])
+    if not observed.all():
+        table, vectors = table.take(observed), None if vectors is None else vectors[observed]
+    return table, observed, None if vectors is None or np.isnan(vectors.min(initial=0)) else vectors
+
+
+def _for_next_file(source: Source, names: list[str], table: Table) -> ReadOptions:
+    """Options under which the same cells are categories and missing again, whatever else that file holds."""
+    own = [
+        given
+        for given in source.options.na
+        if (only := split_na(given)[0]) is None or matching(source.names, [only])[0] in names
+    ]
+    return source.options._replace(
+        categorical=[column.name for column in table.typed if column.kind in (Kind.NOMINAL, Kind.ORDINAL)],
+        na=sorted({"", *own, *source.findings.missing_text}) if source.database else own,
+        skip_rows=[row for row in source.options.skip_rows if row in (1, LAST)],  # others are one file's
+    )
+
+
+def _filling(column: Column) -> str:
+    if column.kind == Kind.NOMINAL:
+        return "the share of each level"
+    known = column.kind == Kind.NUMERIC
+    return f"the median, {np.nanmedian(column.stored):g}" if known else "the median"

@@ -1,121 +1,117 @@
 """From a file to labels, an output file and a summary."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.datasets import load_wine
 
 from gpuclust.backend.selection import select_backend
 from gpuclust.data.columns import Column, Kind, Table
-from gpuclust.plot import canvas
-from gpuclust.table import algorithms
+from gpuclust.table import algorithms, cautions
 from gpuclust.table.algorithms import Settings
-from gpuclust.table.features import Features, Selection, prepare
-from gpuclust.table.reading import ReadOptions, Source, read_source
-from gpuclust.table.typical import typical_values
-from gpuclust.table.writing import check_output, drafted, write_labelled
+from gpuclust.table.comparison import compare, compared_column
+from gpuclust.table.features import Features, prepare
+from gpuclust.table.loading import Loaded
+from gpuclust.table.options import Selection
+from gpuclust.table.outputs import drafted
+from gpuclust.table.profiles import profile
+from gpuclust.table.reading import Source, typed_source
+from gpuclust.table.summary import described, with_file_rows
+from gpuclust.table.writing import write_labelled
+
+Tell = Callable[[str], None]  # hears each note as it arises; the summary keeps them too
 
 
 class Result(NamedTuple):
-    labels: np.ndarray  # one for each row of the file: 0 is the largest cluster, and -1 is none
-    estimator: Any  # with its own numbering of the clusters
-    summary: dict[str, Any]  # what --json prints
+    added: dict[str, np.ndarray]  # the output's new columns, for each row of the file; "cluster" is first
+    numbers: np.ndarray  # numbers[label] is the cluster, by size, of the estimator's label; -1 stays
+    estimator: Any
+    features: Features
+    summary: dict[str, Any]  # plain values: what is printed, and what --json gives
 
 
 def cluster_file(
-    path: Path,
-    options: ReadOptions,
-    selection: Selection,
-    settings: Settings,
-    output: Path | None,
-    note: Callable[[str], None],
+    loaded: Loaded, selection: Selection, settings: Settings, output: Path | None, tell: Tell
 ) -> Result:
-    """Read, cluster and write. `note` is told what the user should know, as it is found."""
-    if output:
-        check_output(output, path)
-    source = _read(path, options, settings, note)
-    result = cluster_features(prepare(source, selection, options.categorical), settings)
-    for text in write_labelled(output, source, result.labels) if output else ():
-        note(text)
+    """Cluster and write. `output` has been through `check_output`."""
+    source = _read(loaded, selection, settings, tell)
+    result = cluster_source(source, selection, settings)
+    for text in write_labelled(output, source, result.added) if output else ():
+        result.summary["notes"].append(text)
+        tell(text)
     return result
 
 
 def choose_k_for_file(
-    path: Path,
-    options: ReadOptions,
+    loaded: Loaded,
     selection: Selection,
     settings: Settings,
     ks: Iterable[int] | None,
     plot: Path | None,
-    note: Callable[[str], None],
+    tell: Tell,
 ) -> dict[str, Any]:
-    """Read, try each k and draw. Gives what --json prints."""
-    if plot:
-        check_output(plot, path, canvas.SUFFIXES)
-    features = prepare(_read(path, options, settings, note), selection, options.categorical)
+    """Try each k and draw. Gives what --json prints."""
+    source = _read(loaded, selection, settings, tell)
+    features = prepare(source, selection)
     choice = algorithms.choose(features, settings, ks)
     if plot:
+        from gpuclust.plot import canvas
+
         with drafted(plot) as draft:
             canvas.save(choice.plot, draft)
-    return choice.to_dict() | _description(features, settings, choice.device)
+    summary = described(source, features, settings, choice.device)
+    summary["file_notes"] = summary.pop("notes")  # the choice has notes of its own
+    return choice.to_dict() | summary
 
 
-def _read(path: Path, options: ReadOptions, settings: Settings, note: Callable[[str], None]) -> Source:
-    """The file, once the settings are known to be good."""
+def _read(loaded: Loaded, selection: Selection, settings: Settings, tell: Tell) -> Source:
+    """The typed file, once the settings are known to be good."""
     algorithms.estimator_for(settings)
     select_backend(settings.device)
-    source = read_source(path, options)
+    # A column with given levels is text, even if some of them are numbers.
+    categorical = [*loaded.options.categorical, *(selection.ordinal or {})]
+    source = typed_source(replace(loaded, options=loaded.options._replace(categorical=categorical)))
     for text in source.findings.notes:
-        note(text)
+        tell(text)
     return source
 
 
 def cluster_demo(device: str) -> Result:
     """Three clusters of the wines that scikit-learn ships."""
+    from sklearn.datasets import load_wine
+
     wine = load_wine()
     columns = zip(wine.feature_names, wine.data.T, strict=True)
     table = Table(tuple(Column(name, Kind.NUMERIC, values) for name, values in columns))
-    return cluster_features(prepare(Source(table), Selection()), Settings(3, device=device))
+    return cluster_source(Source(table, table.columns), Selection(), Settings(3, device=device))
 
 
-def cluster_features(features: Features, settings: Settings) -> Result:
+def cluster_source(source: Source, selection: Selection, settings: Settings) -> Result:
+    compared = compared_column(source, selection.compare) if selection.compare else None
+    features = prepare(source, selection)
     estimator, choice = algorithms.fit(features, settings)
-    numbered, sizes = numbered_by_size(estimator.labels_)
-    labels = np.full(len(features.observed), -1, np.int32)
-    labels[features.observed] = numbered
-    summary = _description(features, settings, estimator.device_) | {
-        "n_clusters": len(sizes),
-        "sizes": sizes,
-        "typical": typical_values(features.table, numbered, len(sizes)),
-    }
+    numbers, sizes = numbers_by_size(estimator.labels_)
+    numbered = numbers[estimator.labels_]
+    labels = features.spread(numbered, -1)
+    found = profile(features.table, numbered)
+    summary = described(source, features, settings, estimator.device_)
+    summary["warnings"] += [caution._asdict() for caution in cautions.about_clusters(features, found)]
+    summary |= {"n_clusters": len(sizes), "sizes": sizes, "profile": with_file_rows(found, source, features)}
+    if compared:
+        summary["compare"] = compare(compared, labels, features.observed)
     if choice:
         summary |= {"clear": choice.clear, "choice": choice.to_dict()}
-    return Result(labels, estimator, summary)
+    return Result({"cluster": labels}, numbers, estimator, features, summary)
 
 
-def _description(features: Features, settings: Settings, device: str) -> dict[str, Any]:
-    """What ran, and on which rows and columns."""
-    return {
-        "algorithm": settings.algorithm,
-        "metric": settings.metric,
-        "scale": features.scale,
-        "seed": settings.seed,
-        "device": device,
-        "n_rows": len(features.observed),
-        "n_unlabelled": len(features.observed) - len(features.table),
-        "columns": features.table.columns,
-        "categorical": [column.name for column in features.table.typed if column.kind.has_levels],
-        "left_out": features.left_out,
-        "imputed": {name: {"count": n, "with": what} for name, (n, what) in features.imputed().items()},
-    }
-
-
-def numbered_by_size(labels: np.ndarray) -> tuple[np.ndarray, list[int]]:
-    """Labels with the largest cluster as 0, and the sizes. Equal sizes go by first row, and -1 stays."""
-    found, first, sizes = np.unique(labels[labels >= 0], return_index=True, return_counts=True)
-    order = np.lexsort((first, -sizes))
-    numbers = np.full(labels.max() + 2, -1, np.int32)
-    numbers[found[order]] = np.arange(len(found))
-    return numbers[labels], sizes[order].tolist()
+def numbers_by_size(labels: np.ndarray) -> tuple[np.ndarray, list[int]]:
+    """Each label's number, with the largest cluster as 0, and the sizes. Equal sizes go by first row."""
+    sizes = np.bincount(labels + 1, minlength=1)[1:]
+    first = np.full(len(sizes) + 1, len(labels))
+    np.minimum.at(first, labels, np.arange(len(labels)))
+    order = np.lexsort((first[:-1], -sizes))[: np.count_nonzero(sizes)]
+    numbers = np.full(len(sizes) + 1, -1, np.int32)  # the last is for label -1
+    numbers[order] = np.arange(len(order))
+    return numbers, sizes[order].tolist()

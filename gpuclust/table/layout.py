@@ -15,6 +15,7 @@ from gpuclust.table import numbers
 
 _SEPARATORS = "\t;|,"  # the comma comes last and so loses ties, as it may be the decimal mark
 _SAMPLE_LINES = 500
+_FEWEST_JUDGED, _MOST_JUDGED_CELLS = 20, 5000
 
 
 class Layout(NamedTuple):
@@ -25,14 +26,24 @@ class Layout(NamedTuple):
     decimal: str | None  # None where the sample leaves it open
 
 
-def find_layout(path: Path, header: bool | None, decimal: str | None) -> Layout:
-    # A byte that is not UTF-8 is left for the full read, which names its line.
-    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+def not_utf8(line: int) -> str:
+    return (
+        f"Line {line} is not UTF-8. Name the file's encoding: --encoding cp1252 for Excel's CSV in the "
+        "Americas and western Europe, or --encoding utf-16 for its Unicode text."
+    )
+
+
+def find_layout(path: Path, header: bool | None, decimal: str | None, known: str | None = None) -> Layout:
+    """The layout, judged from the first lines. `known` is the separator, if that is not in doubt."""
+    with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
         lines = list(islice(file, _SAMPLE_LINES))
-    if any("\0" in line for line in lines):
-        raise ValueError(f"{path.name} is not UTF-8 text. Save it as CSV in UTF-8.")
+    for number, line in enumerate(lines, 1):
+        if re.search("[\0\udc80-\udcff]", line):
+            raise ValueError(f"{path.name} cannot be read. {not_utf8(number)}")
     try:
-        splits = {sep: list(csv.reader(lines, delimiter=sep, skipinitialspace=True)) for sep in _SEPARATORS}
+        splits = {
+            sep: list(csv.reader(lines, delimiter=sep, skipinitialspace=True)) for sep in known or _SEPARATORS
+        }
     except csv.Error as error:
         raise ValueError(f"{path.name} cannot be read as CSV: {error}. Is a quote left open?") from None
     separator = max(splits, key=lambda sep: _regularity(splits[sep]))
@@ -52,6 +63,7 @@ def find_layout(path: Path, header: bool | None, decimal: str | None) -> Layout:
     first = _trimmed(first, width)
     if width == 1 and _is_split_by_spaces(first, body):
         raise ValueError(f"The columns of {path.name} are separated by spaces. Use commas or tabs.")
+    body = body[: max(_FEWEST_JUDGED, _MOST_JUDGED_CELLS // width)]
     if header is None:
         header = _has_header(first, body)
     found = (numbers.parse(cell) for record in [*body, *([] if header else [first])] for cell in record)

@@ -6,27 +6,35 @@ import numpy as np
 
 from gpuclust.data.columns import Column, Kind, Table
 from gpuclust.table.cells import Findings
+from gpuclust.table.options import LAST
 
 _LABEL = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt|mean|average|avg|all)\b.{0,12}", re.IGNORECASE)
+_FIRST_ROWS = 1000
 _FEWEST_ADDENDS = 5  # with fewer, an unlabelled row can be the sum of the others by chance
 
 
 def check_margins(table: Table, findings: Findings) -> None:
     """Refuse a totals row at either end, and doubt a column that ends in a footnote."""
-    filled = sum((~column.missing for column in table.typed), np.zeros(len(table), int))
-    (rows,) = np.nonzero(filled)
+    empty = table.typed[0].missing
+    for column in table.typed[1:]:
+        empty = empty & column.missing if empty.any() else empty
+    (rows,) = np.nonzero(~empty)
     if len(rows) < 3:
         return
     for row in (rows[-1], rows[0]):
         if summed := _summed_column(table, row):
             raise ValueError(
                 f"Data row {row + 1} looks like a totals row: column {summed.name!r} holds "
-                f"{summed.values[row]:.15g}, the sum or mean of the other rows. Delete that row."
+                f"{summed.values[row]:.15g}, the sum or mean of the other rows. "
+                f"Pass --skip-rows {LAST if row == len(table) - 1 else row + 1}, "
+                "or --keep-totals if it is data."
             )
     first, last = table.typed[0], rows[-1]
     repeats = len(first.levels) * 2 <= len(rows)  # among identifiers, it is just a row with no values
-    if len(table.typed) > 1 and filled[last] == 1 and repeats and (text := _unique_text(first, last)):
-        findings.doubt(first.name, last, f"{text!r} looks like a footnote. Delete it, or pass --ignore.")
+    alone = len(table.typed) > 1 and all(np.isnan(column.stored[last]) for column in table.typed[1:])
+    if alone and repeats and (text := _unique_text(first, last)):
+        advice = f"Pass --skip-rows {last + 1}, or --keep-totals if it is data."
+        findings.doubt(first.name, last, f"{text!r} looks like a footnote. {advice}")
 
 
 def _unique_text(column: Column, row: int) -> str:
@@ -44,7 +52,10 @@ def _summed_column(table: Table, row: int) -> Column | None:
 
 
 def _sums_up(values: np.ndarray, row: int, labelled: bool) -> bool:
-    value, others = values[row], np.delete(values, row)
+    value = values[row]
+    if not labelled and abs(value) < abs(values[:_FIRST_ROWS]).max():  # which spares most tables a pass
+        return False
+    others = np.delete(values, row)
     others = others[np.isfinite(others)]
     if labelled:
         return bool(len(others) and np.isclose(value, [others.sum(), others.mean()], 5e-3, 0).any())

@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from gpuclust.table.database import literal
+
 MISSING_WORDS = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "null", "?", "\\n"})
 
 _WRITTEN = re.compile(
@@ -18,7 +20,8 @@ _DIGITS = {
     )
     for mark, other in (".,", ",.")
 }
-_PLAIN = str.maketrans({"\u2212": "-", "\u2019": "'", "\u00a0": " ", "\u202f": " ", "\u2009": " "})
+_MINUS = "\u2212"
+_PLAIN = str.maketrans({_MINUS: "-", "\u2019": "'", "\u00a0": " ", "\u202f": " ", "\u2009": " "})
 
 
 class Written(NamedTuple):
@@ -61,3 +64,12 @@ def proven_marks(numbers: Iterable[Written]) -> set[str]:
 def is_blank(cell: str) -> bool:
     """Whether `cell`, in a numeric column, stands for a missing value."""
     return not cell.strip() or cell.strip().casefold() in MISSING_WORDS
+
+
+def value_sql(cell: str, mark: str) -> str:
+    """SQL for what `parse` reads under this decimal mark, in the cells that it accepts."""
+    grouping = ".,".replace(mark, "") + "' \u2019\u00a0\u202f\u2009"
+    text = f"translate({cell}, {literal(mark + _MINUS + grouping)}, '.-')"
+    size = f"try_cast(regexp_extract({text}, '[0-9.]+([eE][-+]?[0-9]+)?') AS DOUBLE)"
+    negative = literal(rf"^[^0-9]*[-({_MINUS}]|[-{_MINUS}]\s*$")
+    return f"coalesce(if(regexp_matches({cell}, {negative}), -1, 1) * {size}, 'NaN')"

@@ -1,47 +1,44 @@
-"""CSV, TSV, Parquet and .npy files as typed tables, with their cells kept as written."""
+"""Files as typed tables, with their cells kept as written."""
 
-import glob
 import os
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
 
-import duckdb
 import numpy as np
 
-from gpuclust import parameters
 from gpuclust.data.arrays import as_floats
 from gpuclust.data.columns import BOOLEAN_LEVELS, Column, Kind, Table, position, read_columns
-from gpuclust.table.cells import Findings, as_numbers, as_text
-from gpuclust.table.database import Database, cause, connect, literal
-from gpuclust.table.layout import Layout, find_layout
+from gpuclust.table import numbers
+from gpuclust.table.cells import Cells, Findings
+from gpuclust.table.database import Database
+from gpuclust.table.layout import Layout
+from gpuclust.table.loading import Loaded, load
 from gpuclust.table.margins import check_margins
-from gpuclust.table.numbers import MISSING_WORDS
+from gpuclust.table.options import LAST, ReadOptions
 
-PARQUET_SUFFIXES = (".parquet", ".pq")
-_TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".data", "")
-_TYPED_NUMBERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT", "FLOAT", "DOUBLE", "DECIMAL")
-
-
-class ReadOptions(NamedTuple):
-    """What settles an ambiguous file."""
-
-    header: bool | None = None
-    decimal: str | None = None
-    categorical: Collection[str] = ()
+_NUMBER = r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT|FLOAT|DOUBLE|DECIMAL\(\d+, ?\d+\))"
 
 
 @dataclass(frozen=True)
 class Source:
     """A file's rows. `database` holds a table's cells as `cells(c0, c1, ...)`; `array` holds a .npy's."""
 
-    table: Table
+    table: Table  # in which a list column `v` is spread over v[0], v[1], ...
+    names: list[str]  # the file's own columns
+    options: ReadOptions = field(default_factory=ReadOptions)
     findings: Findings = field(default_factory=Findings)
     database: Database | None = None
-    array: np.ndarray | None = None
     layout: Layout | None = None
+    array: np.ndarray | None = None
+    embeddings: dict[str, np.ndarray] = field(default_factory=dict)
+    nested: Collection[str] = ()  # columns of other lists and of structs, which are read as empty
+    skipped: Collection[int] = ()  # rows that are read as empty
+
+    def parts(self, name: str) -> list[str]:
+        """The columns of `table` that a column of the file gives."""
+        return _part_names(name, self.embeddings[name]) if name in self.embeddings else [name]
 
 
 def read_table(
@@ -50,42 +47,62 @@ def read_table(
     header: bool | None = None,
     decimal: str | None = None,
     categorical: Collection[str] = (),
+    encoding: str | None = None,
+    na: Collection[str] = (),
+    skip_rows: Collection[int | str] = (),
+    keep_totals: bool = False,
+    sheet: str | None = None,
 ) -> Table:
-    """The typed columns of a CSV, TSV, Parquet or .npy file, ready for `TableEncoder`.
+    """The typed columns of a CSV, TSV (also gzipped), xlsx, Parquet or .npy file, or of a Parquet folder.
 
-    An ambiguous file raises ValueError, naming the row and column. `header` (whether the first row holds
-    names), `decimal` ("." or ",") and `categorical` (columns to keep as text) settle it.
+    An ambiguous file raises ValueError, naming the row, the column and the option that settles it.
+
+    Parameters
+    ----------
+    header : whether the first row holds names; by default, judged from the file
+    decimal : "." or ","; by default, judged from the file
+    categorical : columns to keep as text
+    encoding : that of a text file; by default, UTF-8
+    na : the words that are missing in every column, and "column=word" for one column only
+    skip_rows : data rows to leave out, counted from 1, and "last"
+    keep_totals : whether to take as data a row that looks like totals or a footnote
+    sheet : the name of a workbook's sheet; by default, the first that is more than a cover
     """
-    source = read_source(Path(path), ReadOptions(header, decimal, categorical))
+    categorical, na = ([given] if isinstance(given, str) else given for given in (categorical, na))
+    options = ReadOptions(header, decimal, categorical, encoding, na, skip_rows, keep_totals, sheet)
+    source = read_source(Path(path), options)
     for doubt in source.findings.doubts.values():
         raise ValueError(doubt)
-    return source.table
+    if not source.skipped:
+        return source.table
+    return source.table.take(np.delete(np.arange(len(source.table)), list(source.skipped)))
 
 
 def read_source(path: Path, options: ReadOptions) -> Source:
-    if options.decimal is not None:
-        parameters.one_of("decimal", options.decimal, (".", ","))
-    if not path.is_file():
-        raise FileNotFoundError(f"{path} is a folder, not a file." if path.is_dir() else f"No file {path}.")
-    suffix = path.suffix.lower()
-    if suffix == ".npy":
-        return _read_array(path, options)
-    if suffix not in (*PARQUET_SUFFIXES, *_TEXT_SUFFIXES):
-        raise ValueError(f"{path.name} is not a CSV, TSV, Parquet or .npy file. Save it as one of those.")
-    database, findings = connect(), Findings()
-    layout = None if suffix in PARQUET_SUFFIXES else find_layout(path, options.header, options.decimal)
-    pattern = literal(glob.escape(str(path.resolve())))  # DuckDB takes patterns and URLs, not names
-    try:
-        names = (
-            _load_text(database, pattern, layout, findings) if layout else _load_parquet(database, pattern)
-        )
-    except duckdb.Error as error:
-        raise ValueError(f"{path.name} cannot be read. {_explained(error)}") from None
-    if not database.sql("SELECT 1 FROM cells LIMIT 1").fetchall():
-        raise ValueError(f"{path.name} has column names but no rows.")
-    table = _typed(database, unique_names(names), layout, options, findings)
-    check_margins(table, findings)
-    return Source(table, findings, database, layout=layout)
+    return typed_source(load(path, options))
+
+
+def typed_source(loaded: Loaded) -> Source:
+    database, options = loaded.database, loaded.options
+    if database is None:
+        return _read_array(loaded.path, options)
+    names, findings = unique_names(loaded.names), Findings(list(loaded.notes))
+    sql = {name: f"c{at}" for at, name in enumerate(names)}
+    skipped = _skip(database, list(sql.values()), options.skip_rows, findings)
+    decimal = loaded.layout.decimal if loaded.layout else options.decimal or "."
+    cells = Cells(database, sql, _na_by_column(names, options.na), decimal, findings)
+    stored = dict(zip(names, map(str, database.table("cells").types), strict=False))
+    lists = [name for name in names if re.fullmatch(rf"{_NUMBER}\[\d*\]", stored[name])]
+    embeddings = {name: rows for name in lists if (rows := _vectors(cells, name, stored[name])) is not None}
+    simple = {name: stored[name] for name in names if name not in embeddings}
+    typed = _typed(cells, simple, options, loaded.layout is not None)
+    if loaded.layout and not options.keep_totals:
+        check_margins(Table(tuple(typed[name] for name in names)), findings)
+    columns: list[Column] = []
+    for name in names:
+        columns += _spread(name, embeddings[name]) if name in embeddings else [typed[name]]
+    table, nested = Table(tuple(columns)), [name for name in simple if _is_nested(stored[name])]
+    return Source(table, names, options, findings, database, loaded.layout, None, embeddings, nested, skipped)
 
 
 def unique_names(names: Sequence[str]) -> list[str]:
@@ -104,122 +121,143 @@ def unique_names(names: Sequence[str]) -> list[str]:
 def matching(names: list[str], asked: Collection[str]) -> list[str]:
     """The columns that a user means, whatever the letter case."""
     folded = {name.casefold(): name for name in names}
-    return [names[position(names, folded.get(name.strip().casefold(), name))] for name in asked]
+    return [folded.get(name.strip().casefold()) or names[position(names, name)] for name in asked]
 
 
-def _explained(error: duckdb.Error) -> str:
-    text = cause(error)
-    line = re.search(r"CSV Error on Line: (\d+)", text)
-    if line and (counts := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", text)):
-        side = "more" if int(counts[2]) > int(counts[1]) else "fewer"
-        return f"Line {line[1]} has {side} cells than the table's {counts[1]} columns. Mend or delete it."
-    if line and "Invalid unicode" in text:
-        return f"Line {line[1]} is not UTF-8. Save the file as CSV in UTF-8."
-    if "invalid state" in text:
-        return "It mixes two kinds of line end, or has a stray quote. Save it again as CSV."
-    return text
+def _skip(
+    database: Database, cells: list[str], asked: Collection[int | str], findings: Findings
+) -> list[int]:
+    """Make the view `data`, and give the rows that are empty in it. Rows keep their numbers."""
+    rows = set()
+    for row in asked:
+        filled = f"trim(concat({', '.join(f'{cell}::VARCHAR' for cell in cells)})) != ''"
+        query = f"max(rowid) + 1 FROM cells WHERE {filled}" if row == LAST else "count(*) FROM cells"
+        ((last,),) = database.sql(f"SELECT {query}").fetchall()
+        number = last if row == LAST else row
+        if not isinstance(number, int) or not 1 <= number <= last:
+            raise ValueError(f"--skip-rows takes data rows from 1 to {last}, or {LAST}, and not {row!r}.")
+        rows.add(number - 1)
+    if rows:
+        findings.notes.append(f"Skipped data row(s) {', '.join(str(row + 1) for row in sorted(rows))}.")
+        cells = [f"if(rowid IN ({', '.join(map(str, rows))}), NULL, {cell}) AS {cell}" for cell in cells]
+    database.execute(f"CREATE OR REPLACE VIEW data AS SELECT rowid AS place, {', '.join(cells)} FROM cells")
+    return sorted(rows)
+
+
+def split_na(given: str) -> tuple[str | None, str]:
+    """The column that a word for missing is meant for, if only one, and the word."""
+    name, equals, word = given.partition("=")
+    return (name, word.strip()) if name and equals else (None, given.strip())
+
+
+def _na_by_column(names: list[str], na: Collection[str]) -> dict[str, list[str]]:
+    words: dict[str, list[str]] = {name: [] for name in names}
+    for only, word in map(split_na, na):
+        for name in matching(names, [only]) if only else names:
+            words[name].append(word)
+    return words
+
+
+def _without(column: Column, words: Collection[str]) -> Column:
+    """With the numbers among `words` missing, however the cells spell them."""
+    sentinels = [number.value for word in words if (number := numbers.parse(word))]
+    if column.kind != Kind.NUMERIC or not sentinels:
+        return column
+    hit = np.isin(column.stored, np.array(sentinels, column.stored.dtype))
+    return replace(column, stored=np.where(hit, np.nan, column.stored))
+
+
+def _typed(cells: Cells, stored: dict[str, str], options: ReadOptions, written: bool) -> dict[str, Column]:
+    findings, categorical = cells.findings, matching(list(cells.sql), options.categorical)
+    free = [name for name in stored if name not in categorical]
+    typed = _native(cells, {name: stored[name] for name in free})
+    texts = [name for name in free if stored[name] == "VARCHAR"]
+    if not written:  # digits that a Parquet file stores as text are codes
+        tests = [
+            f"coalesce(bool_and(regexp_full_match({cells.sql[name]}, '[0-9]*')), true)" for name in texts
+        ]
+        texts = [name for name, (coded,) in zip(texts, cells.fetch(tests), strict=True) if not coded]
+    typed |= cells.plain_numbers(texts)
+    typed |= {name: column for name in texts if name not in typed and (column := cells.as_numbers(name))}
+    everywhere = {word for only, word in map(split_na, options.na) if only is None}
+    findings.missing_text = everywhere or findings.missing_words
+    for name in stored:
+        if name not in typed:
+            dates = cells.as_dates(name) if name in texts else None
+            typed[name] = dates or cells.as_levels(name, name in categorical)
+    for where, words in (
+        ("every column", findings.missing_text - {""}),
+        ("numeric columns", findings.missing_words - findings.missing_text),
+    ):
+        if words:
+            findings.notes.append(f"Read as missing in {where}: {', '.join(map(repr, sorted(words)))}.")
+    return {name: _without(column, cells.na[name]) for name, column in typed.items()}
+
+
+def _is_nested(stored: str) -> bool:
+    return stored.endswith(("]", ")")) and not re.fullmatch(rf"{_NUMBER}|ENUM.*\)", stored)
+
+
+def _native(cells: Cells, stored: dict[str, str]) -> dict[str, Column]:
+    """The columns whose type the file itself gives."""
+    plans = {}
+    for name, kept in stored.items():
+        cell = cells.sql[name]
+        if _is_nested(kept):
+            plans[name] = Kind.NUMERIC, "NULL::DOUBLE"
+        elif kept.startswith(("DATE", "TIMESTAMP")):
+            plans[name] = Kind.DATE, f"epoch({cell})"
+        elif kept == "BOOLEAN":
+            plans[name] = Kind.BINARY, f"{cell}::DOUBLE"
+        elif re.fullmatch(_NUMBER, kept):
+            plans[name] = Kind.NUMERIC, cell if kept == "FLOAT" else f"{cell}::DOUBLE"
+    fetched = cells.fetch([f"coalesce({value}, 'NaN')" for _, value in plans.values()])
+    typed = {}
+    for (name, (kind, _)), values in zip(plans.items(), fetched, strict=True):
+        if np.isinf(values).any():
+            cells.findings.doubt(name, int(np.isinf(values).argmax()), "infinity. Mend it, or pass --ignore.")
+        typed[name] = Column(name, kind, values, BOOLEAN_LEVELS if kind == Kind.BINARY else ())
+    return typed
+
+
+def _vectors(cells: Cells, name: str, stored: str) -> np.ndarray | None:
+    """A column of lists as a matrix, if most have one length. A row without a list is all NaN."""
+    cell, work = cells.sql[name], "FLOAT" if stored.startswith("FLOAT") else "DOUBLE"
+    (lengths,) = cells.fetch([f"coalesce(len({cell}), 0)"])
+    counts = np.bincount(lengths, minlength=2)[1:]
+    width = int(counts.argmax()) + 1
+    if width < 2 or counts.max() < 0.9 * counts.sum():
+        return None
+    full = lengths == width
+    if (odd := ~full & (lengths > 0)).any():
+        cause = f"it has {lengths[odd][0]} values, and other rows have {width}."
+        cells.findings.doubt(name, int(odd.argmax()), f"{cause} Pass --skip-rows {odd.argmax() + 1}.")
+    (flat,) = cells.fetch([f"coalesce(unnest({cell})::{work}, 'NaN')"], f"WHERE len({cell}) = {width}")
+    if full.all():
+        return flat.reshape(-1, width)
+    rows = np.full((len(full), width), np.nan, flat.dtype)
+    rows[full] = flat.reshape(-1, width)
+    return rows
+
+
+def _part_names(name: str, rows: np.ndarray) -> list[str]:
+    return [f"{name}[{at}]" for at in range(rows.shape[1])]
+
+
+def _spread(name: str, rows: np.ndarray) -> list[Column]:
+    return [Column(part, Kind.NUMERIC, rows[:, at]) for at, part in enumerate(_part_names(name, rows))]
 
 
 def _read_array(path: Path, options: ReadOptions) -> Source:
+    if options.skip_rows:
+        raise ValueError("--skip-rows is for tables, and not for .npy files.")
     try:
-        with path.open("rb") as file:
-            array = np.lib.format.read_array(file, allow_pickle=False)
-    except ValueError as error:
+        array = np.asarray(np.lib.format.open_memmap(path, "r"))  # which checks the size that it claims
+    except (ValueError, EOFError) as error:
         raise ValueError(f"{path.name} cannot be read as an array of numbers: {error}") from None
-    array = array[:, None] if array.ndim == 1 else array
+    array = np.array(array[:, None] if array.ndim == 1 else array)
     table = read_columns(as_floats(array, path.name))
-    return Source(read_columns(table, matching(table.columns, options.categorical)), array=array)
-
-
-def _load_parquet(database: Database, pattern: str) -> list[str]:
-    scan = f"read_parquet({pattern}, hive_partitioning = false)"
-    names = database.sql(f"FROM {scan}").columns
-    aliases = ", ".join(f"c{at}" for at in range(len(names)))
-    database.execute(f"CREATE TABLE cells AS FROM {scan} AS file({aliases})")
-    return names
-
-
-def _load_text(database: Database, pattern: str, layout: Layout, findings: Findings) -> list[str]:
-    columns = ", ".join(f"c{at}: 'VARCHAR'" for at in range(layout.width))
-    database.execute(
-        f"""CREATE TABLE cells AS FROM read_csv({pattern}, auto_detect = false, columns = {{{columns}}},
-            delim = {literal(layout.separator)}, quote = '"', escape = '"', skip = {layout.skipped},
-            header = {layout.names is not None}, strict_mode = true, hive_partitioning = false)"""
-    )
-    if layout.skipped:
-        findings.notes.append(f"Skipped {layout.skipped} line(s) above the table.")
-    if layout.names is None:
-        findings.notes.append("The first row is read as data; pass --header if it holds column names.")
-    names = list(layout.names or [""] * layout.width)
-    while len(names) > 1 and not names[-1].strip():  # a separator that ends each line starts no column
-        if database.sql(f"SELECT 1 FROM cells WHERE trim(c{len(names) - 1}) != '' LIMIT 1").fetchall():
-            break
-        names.pop()
-    return names
-
-
-def _typed(
-    database: Database, names: list[str], layout: Layout | None, options: ReadOptions, findings: Findings
-) -> Table:
-    categorical = matching(names, options.categorical)
-    decimal = layout.decimal if layout else options.decimal or "."
-    typed: dict[str, Column] = {}
-    texts: dict[str, list[str]] = {}
-    for at, (name, stored) in enumerate(zip(names, database.table("cells").types, strict=False)):
-        cell, forced = f"c{at}", name in categorical
-        direct = not forced and (layout or str(stored) != "VARCHAR")
-        if direct and (column := _direct(database, name, cell, str(stored), decimal, findings)):
-            typed[name] = column
-            continue
-        cells = _fetch(database, f"coalesce({cell}::VARCHAR, '')").tolist()
-        # Digits that a Parquet file stores as text are codes.
-        coded = forced or (not layout and all(text.isdigit() for text in cells if text))
-        if not coded and (column := as_numbers(name, cells, decimal, findings)):
-            typed[name] = column
-        else:
-            texts[name] = cells
-    typed |= {name: as_text(name, cells, findings, name in categorical) for name, cells in texts.items()}
-    if findings.missing_words:
-        findings.notes.append(f"Read as missing: {', '.join(map(repr, sorted(findings.missing_words)))}.")
-    return Table(tuple(typed[name] for name in names))
-
-
-def _direct(
-    database: Database, name: str, cell: str, stored: str, decimal: str | None, findings: Findings
-) -> Column | None:
-    """The column, if its type or its plain spelling lets DuckDB convert it."""
-    if stored == "VARCHAR":
-        return _plain_numbers(database, name, cell, decimal, findings)
-    if stored.endswith(("]", ")")) and not stored.startswith(("DECIMAL", "ENUM")):
-        findings.doubt(name, 0, f"{stored} values cannot be clustered. Pass --ignore.")
-        return Column(name, Kind.NUMERIC, _fetch(database, "'NaN'::DOUBLE"))
-    if stored.startswith(("DATE", "TIMESTAMP")):
-        return Column(name, Kind.DATE, _fetch(database, f"coalesce(epoch({cell}), 'NaN')"))
-    if stored == "BOOLEAN" or stored.removeprefix("U").startswith(_TYPED_NUMBERS):
-        values = _fetch(database, f"coalesce({cell}::{'FLOAT' if stored == 'FLOAT' else 'DOUBLE'}, 'NaN')")
-        if np.isinf(values).any():
-            findings.doubt(name, int(np.isinf(values).argmax()), "infinity. Mend it, or pass --ignore.")
-        column = Column(name, Kind.NUMERIC, values)
-        return replace(column, kind=Kind.BINARY, levels=BOOLEAN_LEVELS) if stored == "BOOLEAN" else column
-    return None
-
-
-def _plain_numbers(
-    database: Database, name: str, cell: str, decimal: str | None, findings: Findings
-) -> Column | None:
-    """What `as_numbers` would give, much sooner, if every cell is missing or spelt as programs spell it."""
-    odd = literal(r"^\s*[-+]?0\d+\s*$|_" + ("" if decimal == "." else r"|\."))
-    plain = f"isfinite(try_cast({cell} AS DOUBLE)) AND NOT regexp_matches({cell}, {odd})"
-    word = f"lower({cell}) IN ({', '.join(map(literal, MISSING_WORDS))})"
-    cases = f"WHEN {plain} THEN {cell} WHEN {cell} IS NULL OR {word} THEN 'NaN' ELSE 'inf'"
-    values = _fetch(database, f"CASE {cases} END::DOUBLE")
-    if np.isinf(values).any() or np.isnan(values).all():
-        return None
-    if np.isnan(values).any():
-        used = database.sql(f"SELECT DISTINCT {cell} FROM cells WHERE {word}").fetchall()
-        findings.missing_words |= {text for (text,) in used}
-    return Column(name, Kind.NUMERIC, values)
-
-
-def _fetch(database: Database, expression: str) -> np.ndarray:
-    return np.asarray(database.sql(f"SELECT {expression} AS value FROM cells").fetchnumpy()["value"])
+    na = _na_by_column(table.columns, options.na)
+    table = replace(table, typed=tuple(_without(column, na[column.name]) for column in table.typed))
+    table = read_columns(table, matching(table.columns, options.categorical))
+    return Source(table, table.columns, options, array=array)

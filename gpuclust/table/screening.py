@@ -5,6 +5,8 @@ import re
 import numpy as np
 
 from gpuclust.data.columns import Column, Kind
+from gpuclust.table.options import Selection
+from gpuclust.table.reading import Source, matching
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
@@ -22,17 +24,64 @@ _FEWEST_ROWS = 20  # below this, distinct or consecutive values say little
 _MOST_LEVELS = 100
 
 
+def choose_columns(source: Source, selection: Selection) -> tuple[list[str], dict[str, str]]:
+    """The file's columns to use, and the reason for each of the others. A named column is not screened."""
+    chosen = list(dict.fromkeys(matching(source.names, selection.columns)))
+    coded = set(matching(source.names, [*source.options.categorical, *(selection.ordinal or {})]))
+    trusted = {*chosen, *coded, *matching(source.names, selection.weights or {}), *source.embeddings}
+    left_out = dict.fromkeys(set(source.names) - set(chosen) if chosen else (), "not in --columns")
+    left_out |= dict.fromkeys(matching(source.names, selection.ignore), "ignored")
+    left_out |= dict.fromkeys(
+        matching(source.names, [selection.compare] if selection.compare else []), "compared"
+    )
+    has_embedding = any(name not in left_out for name in source.embeddings)
+    for name in source.names:
+        if name in left_out:
+            continue
+        if name in source.nested and name in trusted:
+            raise ValueError(f"Column {name!r} holds structs or uneven lists, which cannot be clustered.")
+        reason = None
+        if name not in trusted and source.array is None:
+            reason = "lists or structs" if name in source.nested else reason_to_leave_out(source.table[name])
+            reason = reason or ("beside an embedding" if has_embedding else None)
+        # A word among numbers can make a column look constant, so that reason does not settle a doubt.
+        if name in source.findings.doubts and reason not in ("identifier", "beside an embedding"):
+            raise ValueError(source.findings.doubts[name])
+        if reason:
+            left_out[name] = reason
+        elif name not in coded and name not in source.embeddings and is_written_date(source.table[name]):
+            example = source.table[name].levels[0]
+            raise ValueError(f"Column {name!r} holds dates such as {example!r}. Write 2024-01-31.")
+    left_out = {name: left_out[name] for name in source.names if name in left_out}
+    if len(left_out) == len(source.names):
+        reasons = ", ".join(f"{name!r} ({reason})" for name, reason in left_out.items())
+        raise ValueError(f"No column is left to cluster: {reasons}. Name some with --columns.")
+    return [name for name in chosen or source.names if name not in left_out], left_out
+
+
+def name_words(name: str) -> list[str]:
+    """The words of a column's name, be it snake_case or camelCase."""
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def is_whole(values: np.ndarray) -> bool:
+    """Whether all are whole numbers. The first few usually settle it."""
+    return all((part == np.round(part)).all() for part in (values[:100], values))
+
+
 def reason_to_leave_out(column: Column) -> str | None:
-    observed = column.stored[~column.missing]
+    observed = column.observed
     if not len(observed):
         return "empty"
     if observed.min() == observed.max():
         return "constant"
+    if re.fullmatch(r"cluster(_input(_\d+)?)?", column.name, re.IGNORECASE):
+        return "earlier clusters"
     if column.kind == Kind.DATE or is_written_date(column):
         return "dates or times"
     if column.kind == Kind.NOMINAL:
         return "identifier" if _named_as_identifier(column.name) else _reason_for_text(column, len(observed))
-    if column.kind == Kind.NUMERIC and (observed == np.round(observed)).all():
+    if column.kind == Kind.NUMERIC and is_whole(observed):
         return "identifier" if _named_as_identifier(column.name) or _numbers_the_rows(observed) else None
     return None
 
@@ -44,8 +93,7 @@ def is_written_date(column: Column) -> bool:
 
 
 def _named_as_identifier(name: str) -> bool:
-    words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    return _IDENTIFIER_NAME.fullmatch(" ".join(words)) is not None
+    return _IDENTIFIER_NAME.fullmatch(" ".join(name_words(name))) is not None
 
 
 def _numbers_the_rows(values: np.ndarray) -> bool:

@@ -1,9 +1,6 @@
-"""The input's rows with their labels, written whole or not at all."""
+"""The input's rows with their labels."""
 
-import os
-import tempfile
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 
 import duckdb
@@ -11,62 +8,36 @@ import numpy as np
 
 from gpuclust.data.columns import Column, Kind
 from gpuclust.table.database import Database, cause, connect, identifier, literal
-from gpuclust.table.reading import PARQUET_SUFFIXES, Source, unique_names
+from gpuclust.table.loading import PARQUET_SUFFIXES
+from gpuclust.table.outputs import drafted
+from gpuclust.table.reading import Source, unique_names
 
-_SUFFIXES = (".csv", ".tsv", *PARQUET_SUFFIXES, ".npy")
 _FORMULA = literal(r"^(\s*[-=+@]|[\t\r])")
 _HARMLESS = literal(r"\s*[-+]\p{Sc}?[0-9.,' ]*([eE][-+]?[0-9]+)?\s*[%\p{Sc}]?\s*")
 
 
-def check_output(path: Path, input_path: Path, suffixes: Collection[str] = _SUFFIXES) -> None:
-    """Refuse, before any work is done, a path that could not or must not be written."""
-    if path.is_dir():
-        raise ValueError(f"The output {path} is a folder. Name a file in it.")
-    if path.suffix.lower() not in suffixes:
-        raise ValueError(f"The output {path} must end in one of {', '.join(suffixes)}.")
-    if path.exists() and input_path.exists() and path.samefile(input_path):
-        raise ValueError(f"The output {path} is the input file. Choose another name.")
-    folder = path.resolve().parent
-    if not folder.is_dir():
-        raise ValueError(f"The output's folder {path.parent} does not exist.")
-    if not os.access(folder, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
-        raise ValueError(f"The output {path} cannot be written: permission denied.")
-
-
-@contextmanager
-def drafted(path: Path) -> Iterator[Path]:
-    """A place to write to, which takes the place of `path` if all goes well."""
-    target = path.resolve()
-    with tempfile.TemporaryDirectory(prefix=".gpuclust-", dir=target.parent) as folder:
-        draft = Path(folder, "draft" + path.suffix.lower())
-        yield draft
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
-        draft.replace(target)
-
-
-def write_labelled(path: Path, source: Source, labels: np.ndarray) -> list[str]:
-    """Write the file, and return notes on what differs from the input."""
+def write_labelled(path: Path, source: Source, added: Mapping[str, np.ndarray]) -> list[str]:
+    """Write the rows with the `added` columns, and give notes on what differs from the input."""
     with drafted(path) as draft:
         if draft.suffix == ".npy":
-            np.save(draft, labels)
+            np.save(draft, added["cluster"])
             return []
         try:
-            return _write_table(draft, source, labels)
+            return _write_table(draft, source, added)
         except duckdb.Error as error:
             raise OSError(f"{path} cannot be written. {cause(error)}") from None
 
 
-def _write_table(path: Path, source: Source, labels: np.ndarray) -> list[str]:
+def _write_table(path: Path, source: Source, added: Mapping[str, np.ndarray]) -> list[str]:
     database, notes = source.database or connect(), []
     if source.array is not None:
         native = np.float32 if source.array.dtype.char == "e" else source.array.dtype.newbyteorder("=")
         by_column = np.ascontiguousarray(source.array.T, native)
         database.register("cells", {f"c{at}": values for at, values in enumerate(by_column)})
-    database.register("labels", {"label": labels})
-    names = source.table.columns
+    database.register("added", {f"a{at}": values for at, values in enumerate(added.values())})
+    names, taken = list(source.names), {name.casefold() for name in added}
     for at, name in enumerate(names):
-        if name.casefold() == "cluster":
+        if name.casefold() in taken:
             names[at] = unique_names([*names, f"{name}_input"])[-1]
             notes.append(f"The input's column {name!r} is kept as {names[at]!r}.")
     cells = [f"c{at}" for at in range(len(names))]
@@ -82,8 +53,11 @@ def _write_table(path: Path, source: Source, labels: np.ndarray) -> list[str]:
         names, cells, n_formulas = _defused(database, source, names, cells)
         if n_formulas:
             notes.append(f"{n_formulas:,} cell(s) that a spreadsheet would run got a leading apostrophe.")
-    listed = ", ".join(f"{cell} AS {identifier(name)}" for cell, name in zip(cells, names, strict=True))
-    rows = f"SELECT {listed}, label AS cluster FROM cells POSITIONAL JOIN labels"
+    cells += [f"a{at}" for at in range(len(added))]
+    listed = ", ".join(
+        f"{cell} AS {identifier(name)}" for cell, name in zip(cells, [*names, *added], strict=True)
+    )
+    rows = f"SELECT {listed} FROM cells POSITIONAL JOIN added"
     database.execute(f"COPY ({rows}) TO {literal(str(path))} ({options})")
     return notes
 
@@ -96,7 +70,8 @@ def _narrowed(database: Database, cell: str, column: Column) -> str:
     """A text file's column as numbers, where that loses nothing."""
     if column.kind != Kind.NUMERIC:
         return cell
-    if not _count(database, f"try_cast({cell} AS BIGINT)::VARCHAR IS DISTINCT FROM {cell}"):
+    altered = f"try_cast({cell} AS BIGINT)::VARCHAR IS DISTINCT FROM {cell}"
+    if not database.sql(f"SELECT 1 FROM cells WHERE {altered} LIMIT 1").fetchall():
         return f"{cell}::BIGINT"
     cast = f"try_cast({cell} AS DOUBLE)"
     plain = database.sql(f"SELECT coalesce({cast}, 'NaN') AS value FROM cells").fetchnumpy()["value"]
@@ -117,9 +92,12 @@ def _defused(
     risky = database.sql(f"SELECT {tests}").fetchall()[0]
     names = ["'" + name if formula else name for name, formula in zip(names, risky, strict=True)]
     cells, total = list(cells), sum(risky)
-    for at, column in enumerate(source.table.typed):
+    unread = source.skipped or source.options.na  # such cells may hold anything
+    for at, name in enumerate(source.names):
         text = f"{cells[at]}::VARCHAR"
-        numeric = column.kind == Kind.NUMERIC and column.name not in source.findings.doubts
+        numeric = name in source.embeddings or (
+            source.table[name].kind == Kind.NUMERIC and not unread and name not in source.findings.doubts
+        )
         if not numeric and (count := _count(database, _is_formula(text))):
             cells[at] = f"CASE WHEN {_is_formula(text)} THEN '''' || {text} ELSE {text} END"
             total += count

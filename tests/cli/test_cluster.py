@@ -37,8 +37,10 @@ def test_json_is_one_object_with_clusters_by_size(run, device):
         "columns": ["x", "y"],
         "left_out": {"id": "identifier"},
         "imputed": {"y": {"count": 1, "with": "the median, -2"}},
-        "typical": {"x": [1, 100], "y": [-2, 1.5]},
     }
+    clusters = json.loads(result.stdout)["profile"]["clusters"]
+    assert [c["typical"] for c in clusters] == [{"x": 1, "y": -2}, {"x": 100, "y": 1.5}]
+    assert (clusters[0]["typical_rows"][0], clusters[1]["typical_names"]) == (3, ["007"])
     assert {key: json.loads(result.stdout)[key] for key in expected} == expected
 
 
@@ -52,7 +54,7 @@ def test_cells_come_back_as_written(run, name, delimiter):
 def test_parquet_and_npy_out_and_in(run):
     run("cluster", "t.csv", "-k", 2, "-o", "o.parquet")
     assert duckdb.connect().read_parquet("o.parquet").fetchall()[0] == ("007", 100, 1.5, 1)
-    run("cluster", "o.parquet", "-k", 2, "--ignore", "cluster", "-o", "o.npy")
+    assert "no: earlier clusters" in run("cluster", "o.parquet", "-k", 2, "-o", "o.npy").stdout
     assert np.load("o.npy").tolist() == LABELS
     np.save("a.npy", np.array([[9, 2**60 + 1], [0, 0], [1, 0]], ">i8"))
     run("cluster", "a.npy", "-k", 2, "-o", "o.csv")
@@ -69,7 +71,7 @@ def test_text_stays_text(run):
         ["1", "'@b", "90", "1"],
     ]
     assert "3 cell(s)" in result.stderr and "kept as 'Cluster_input'" in result.stderr
-    assert result.stdout.count("[red]x\\x1b[2J") == 2 and "\x1b" not in result.stdout
+    assert result.stdout.count("[red]x\\x1b[2J") >= 2 and "\x1b" not in result.stdout
 
 
 def test_a_failed_write_leaves_the_old_output(run, monkeypatch):
@@ -95,6 +97,16 @@ def test_a_failed_write_leaves_the_old_output(run, monkeypatch):
         ("t.csv -k 2 --scale log", "--scale must be one of"),
         ("t.csv -k 2 --algorithm best", "--algorithm must be one of"),
         ("t.csv -k 2 --device tpu", "device must be"),
+        ("t.csv -k 2 --weight x", "--weight takes"),
+        ("t.csv -k 2 --weight x=-1", "--weight takes"),
+        ("t.csv -k 2 --weight x=0,y=0", "must be positive"),
+        ("t.csv -k 2 --log id", "which is not used"),
+        ("t.csv -k 2 --categorical y --log y", "--log needs numbers"),
+        ("t.csv -k 2 --ordinal x", "--ordinal takes"),
+        ("t.csv -k 2 --ordinal x=0,1,2", "row 1, column 'x': --ordinal lacks '100'"),
+        ("t.csv -k 2 --skip-rows first", "--skip-rows takes"),
+        ("t.csv -k 2 --sheet a", "--sheet is for"),
+        ("t.csv -k 2 --compare z", "no column 'z'"),
         ("t.csv -k 5 -o ./t.csv", "is the input file"),
         ("t.csv -k 5 -o absent/o.csv", "does not exist"),
         ("t.csv -k 5 -o o.xlsx", "must end in"),
@@ -109,12 +121,13 @@ def test_a_mistake_exits_2_with_a_message(run, arguments, message):
 def test_a_doubtful_column_stops_the_run_only_if_it_is_used(run):
     Path("t.csv").write_text("x,y\n1,5\n2,#DIV/0!\n9,5\n")
     assert "Data row 2, column 'y'" in run("cluster", "t.csv", "-k", 2).stderr
+    assert "Data row 2, column 'y'" in run("cluster", "t.csv", "-k", 2, "--compare", "y").stderr
     assert json.loads(run("cluster", "t.csv", "-k", 2, "--ignore", "y", "--json").stdout)["sizes"] == [2, 1]
 
 
 def test_demo_finds_three_groups_of_wines(run):
     lines = run("demo").stdout.splitlines()
-    sizes = next(line for line in lines if line.startswith("rows")).split()[1:]
+    sizes = [line.split()[1] for line in lines if "%" in line]
     assert np.allclose(list(map(int, sizes)), [65, 62, 51], atol=3)
 
 
@@ -156,3 +169,38 @@ def test_no_data_frame_library_is_needed(tmp_path):
     result = run_without(["pandas", "polars", "pyarrow"], *arguments, folder=tmp_path)
     assert result.returncode == 0, result.stderr
     assert [int(row[-1]) for row in rows_of(tmp_path / "o.csv")[1:]] == LABELS
+
+
+def test_a_skipped_row_comes_back_unlabelled_and_harmless(run):
+    Path("t.csv").write_text("x,y\n=mm,kg\n1,2\n2,2\n9,7\n")
+    run("cluster", "t.csv", "-k", 2, "--skip-rows", 1, "-o", "o.csv")
+    assert rows_of("o.csv")[1:3] == [["'=mm", "kg", "-1"], ["1", "2", "0"]]
+
+
+def test_an_embedding_is_clustered_alone_and_unscaled(run):
+    row = "'about topic number ' || i AS text, i % 3 AS stars, ['a'] AS tags, "
+    row += "[i // 12 * 9, i % 2]::FLOAT[] AS v"
+    Path("in").mkdir()
+    duckdb.connect().sql(f"SELECT {row} FROM range(20) AS t(i)").write_parquet("in/0.parquet")
+    summary = json.loads(run("cluster", "in", "-k", 2, "--json", "-o", "o.parquet").stdout)
+    assert (summary["columns"], summary["scale"], summary["sizes"]) == (["v"], "none", [12, 8])
+    assert summary["left_out"] == {
+        "text": "free text",
+        "stars": "beside an embedding",
+        "tags": "lists or structs",
+    }
+    assert summary["profile"]["clusters"][1]["typical_names"][0] == "about topic number 12"
+    assert duckdb.connect().read_parquet("o.parquet").fetchall()[13][2:] == (["a"], [9, 1], 1)
+    assert "inside the input folder" in run("cluster", "in", "-o", "in/o.parquet").stderr
+
+
+@pytest.mark.parametrize("link", ["symlink_to", "hardlink_to"])
+def test_a_link_to_the_input_is_not_written_over(run, link):
+    getattr(Path("o.csv"), link)("t.csv")
+    assert (run("cluster", "t.csv", "-k", 2, "-o", "o.csv").exit_code, Path("t.csv").read_text()) == (2, TEXT)
+
+
+def test_the_summary_lists_columns_clusters_and_the_comparison(run):
+    lines = [line.split() for line in run("cluster", "t.csv", "-k", 2, "--compare", "y").stdout.splitlines()]
+    for expected in ("id text 0 no: identifier", "x number 1 yes", "most typical row 4 1", "-2 2 0"):
+        assert expected.split() in lines

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import pdist
 from sklearn import preprocessing
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -66,3 +67,17 @@ def test_refusals_name_the_cause():
         TableEncoder().fit(pd.DataFrame({"x": [0, np.inf]}))
     with pytest.raises(ValueError, match="scale must be one of"):
         TableEncoder("z").fit([[1.0]])
+
+
+def test_a_weight_counts_as_copies_and_survives_in_the_state():
+    frame = pd.DataFrame({"x": [0.0, 1, 5], "plan": list("aab")})
+    encoder = TableEncoder.from_state(TableEncoder(weights={"x": 2, 1: 3}).fit(frame).state())
+    copies = TableEncoder().fit_transform(frame.assign(x2=frame.x, plan2=frame.plan, plan3=frame.plan))
+    assert_allclose(pdist(encoder.transform(frame)), pdist(copies))
+
+
+@pytest.mark.parametrize("n", [1, 2, 7, 20_000])
+def test_the_fill_is_the_median_at_any_length(n):
+    x = np.random.default_rng(n).normal(size=n)
+    rows = TableEncoder(None).fit_transform(np.r_[x, np.nan][:, None])
+    assert_array_equal(rows[:, 0], np.r_[x, np.median(x)])

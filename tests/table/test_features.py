@@ -1,11 +1,16 @@
+import json
+
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose, assert_array_equal
 
 pytest.importorskip("duckdb")
 
-from gpuclust.table.features import Selection, prepare
-from gpuclust.table.job import numbered_by_size
-from gpuclust.table.reading import ReadOptions, read_source
+from gpuclust import pairwise_distances
+from gpuclust.table.features import Preparation, prepare
+from gpuclust.table.job import numbers_by_size
+from gpuclust.table.options import ReadOptions, Selection
+from gpuclust.table.reading import read_source
 
 
 @pytest.fixture
@@ -32,12 +37,12 @@ def test_useless_columns_are_left_out_with_the_reason(source):
         ("x", "numeric"),
         ("plan", "nominal"),
     ]
-    assert features.matrix.var(axis=0).sum() == pytest.approx(2)
+    assert features.rows.var(axis=0).sum() == pytest.approx(2)
 
 
 def test_named_columns_are_used_whatever_they_look_like(source):
     features = prepare(source, Selection(columns=["customerid"], scale="none"))
-    assert features.matrix[:3].tolist() == [[0], [7], [14]]
+    assert features.rows[:3].tolist() == [[0], [7], [14]]
     with pytest.raises(ValueError, match="'day' holds dates"):
         prepare(source, Selection(columns=["day"]))
 
@@ -45,11 +50,60 @@ def test_named_columns_are_used_whatever_they_look_like(source):
 def test_an_array_is_neither_scaled_nor_copied(tmp_path):
     np.save(tmp_path / "t.npy", np.float32([[1, 5], [3, 5]]))
     source = read_source(tmp_path / "t.npy", ReadOptions())
-    assert np.shares_memory(prepare(source, Selection()).matrix, source.array)
-    scaled = prepare(source, Selection(scale="standard")).matrix
+    assert np.shares_memory(prepare(source, Selection()).rows, source.array)
+    scaled = prepare(source, Selection(scale="standard")).rows
     assert (scaled.dtype, scaled.tolist()) == (np.float32, [[-1, 0], [1, 0]])
 
 
-def test_clusters_are_numbered_by_size_then_first_row():
-    labels, sizes = numbered_by_size(np.array([5, -1, 0, 2, 2]))
-    assert (labels.tolist(), sizes) == ([1, -1, 2, 0, 0], [2, 1, 1])
+def test_clusters_are_numbers_by_size_then_first_row():
+    labels = np.array([5, -1, 0, 2, 2])
+    numbers, sizes = numbers_by_size(labels)
+    assert (numbers[labels].tolist(), sizes) == ([1, -1, 2, 0, 0], [2, 1, 1])
+
+
+def source_of(path, text, **options):
+    path.write_text(text)
+    return read_source(path, ReadOptions(**options))
+
+
+def test_weights_logs_and_ranks_reach_the_matrix_and_gower(tmp_path):
+    source = source_of(tmp_path / "t.csv", "x,size\n1,l\n3,S\n7,l\n3,S\n")
+    selection = Selection(scale="minmax", ordinal={"SIZE": ["s", "m", "l"]}, weights={"x": 4}, log=["x"])
+    assert_allclose(prepare(source, selection).rows, [[0, 1], [1, 0], [2, 1], [1, 0]])
+    features = prepare(source, selection, "either")
+    distances = pairwise_distances(features.rows, metric=features.gower, device="cpu")
+    assert_allclose(distances[0], [0, 0.6, 0.8, 0.6])
+    assert prepare(source, Selection(columns=["x"]), "either").gower is None
+
+
+@pytest.mark.parametrize("form", ["matrix", "gower"])
+def test_saved_steps_apply_to_another_file_by_name(tmp_path, form):
+    text = (
+        "x,zip,paid,region,n\n1,02139,true,NA,1\n30,94110,false,EU,2\n999,94110,true,EU,3\n5,02139,true,NA,\n"
+    )
+    source = source_of(tmp_path / "a.csv", text, na=["x=999"])
+    features = prepare(source, Selection(log=["x"], weights={"zip": 2}), form)
+    state = json.loads(json.dumps(features.preparation.state(), default=np.ndarray.tolist))
+    steps = Preparation.from_state(state)
+    (tmp_path / "b.csv").write_text(
+        "Region;more;N;PAID;zip;x\neu;NA;3;TRUE;94110;999\nNA;1;;;;\nAsia;1;;;;\n;1;;;;\n"
+    )
+    later = steps.apply(steps.read(tmp_path / "b.csv"))
+    assert later.observed.tolist() == [True, True, True, False] and "'Asia'" in later.notes[0]
+    if form == "matrix":
+        assert_array_equal(later.rows[0], features.rows[2])
+    else:
+        assert_array_equal(
+            [c.values[0] for c in later.rows.typed], [c.values[2] for c in features.rows.typed]
+        )
+    with pytest.raises(ValueError, match="lacks columns that the model needs: 'zip'"):
+        steps.apply(source_of(tmp_path / "c.csv", "x,paid,region,n\n1,true,EU,2\n"))
+
+
+def test_an_array_of_another_width_is_refused(tmp_path):
+    for name, width in (("a", 2), ("b", 3)):
+        np.save(tmp_path / name, np.eye(width))
+    steps = prepare(read_source(tmp_path / "a.npy", ReadOptions()), Selection()).preparation
+    assert_array_equal(steps.apply(steps.read(tmp_path / "a.npy")).rows, np.eye(2))
+    with pytest.raises(ValueError, match="have 3 values; the model needs 2"):
+        steps.apply(steps.read(tmp_path / "b.npy"))

@@ -10,15 +10,6 @@ NAN = np.nan
 CLEAN = {"x": [1234.5, -2, 7], "y": [10, 25, 3]}
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(text, name="t.csv", **options):
-        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return gpuclust.read_table(tmp_path / name, **options)
-
-    return read
-
-
 def lists(table):
     return {name: values.tolist() for name, values in table.to_dict().items()}
 
@@ -31,6 +22,7 @@ def lists(table):
         "x;y\n1.234,5;10\n-2;25\n7;3\n",
         "sep=;\nx;y\n1\u00a0234,5;10\n\u22122;25\n7;3\n",
         'Sales,\n,\n x , y \n"$1,234.50", 10\n($2.00), 25\n$7.00, 3\n',
+        'x,y\n"1234.5",10\r\n  \n-2,25\n7,3\r\n',
         "x,y,\n1234.5,10 kg,\n-2,25 kg,\n7,3 kg,\n",
     ],
 )
@@ -74,7 +66,6 @@ def test_an_option_settles_what_is_ambiguous(read, text, message, options, expec
         ("x,y\n1,2\n2,2\n3,2\n4,2\n5,1\n15,9\n", "row 6 looks like a totals row"),
         ("plan,x\n" + "a,1\nb,2\n" * 3 + "Source: us,\n", "row 7, column 'plan': .* footnote"),
         (b"x,y\n1,a\n2,\xe9\n", "Line 3 is not UTF-8"),
-        ("x,y\n1,2\r\n3,4\n", "line end"),
         ("1 200\n3 400\n", "separated by spaces"),
         ("x,y\n", "no rows"),
         ("", "holds no table"),
@@ -132,3 +123,59 @@ def test_a_table_goes_straight_into_estimators(read):
     table = read("x,y\n0,0\n0,2\n10,0\n10,2\n")
     assert gpuclust.KMeans(2, random_state=0, device="cpu").fit(table).inertia_ == 4
     assert gpuclust.TableEncoder().fit_transform(table).tolist() == [[-1, -1], [-1, 1], [1, -1], [1, 1]]
+
+
+@pytest.mark.parametrize(
+    ("text", "advice", "options"),
+    [
+        ("x,y\nmm,kg\n1234.5,10\n-2,25\n7,3\n", "--skip-rows 1 if this is a units row", {"skip_rows": [1]}),
+        (
+            "x,y\n1234.5,10\n-2,25\n7,3\nTotal,38\n",
+            "--skip-rows last, or|--skip-rows 4",
+            {"skip_rows": ["last"]},
+        ),
+        ("x,y\n1234.5,10\n-2,25\n7,3\n".encode("utf-16"), "Line 1 .*--encoding", {"encoding": "utf-16"}),
+    ],
+)
+def test_the_option_that_a_message_names_gives_the_clean_table(read, text, advice, options):
+    with pytest.raises(ValueError, match=advice):
+        read(text)
+    assert lists(read(text, **options)) == CLEAN
+
+
+def test_a_row_that_only_looks_like_totals_can_be_kept(read):
+    assert lists(read("who,x\na,1\nb,2\nTotal,3\n", keep_totals=True))["x"] == [1, 2, 3]
+
+
+def test_na_overrides_for_text_and_can_name_one_column(read):
+    text = "region,x,y\nNA,NA,999\n-,999.0,#DIV/0!\nEU,1,2\nEU,2,3\n"
+    table = read(text, na=["-", "x=999", "Y=#DIV/0!"])
+    assert lists(table)["region"] == ["NA", None, "EU", "EU"]
+    assert_array_equal([table["x"].values, table["y"].values], [[NAN, NAN, 1, 2], [999, NAN, 2, 3]])
+
+
+@pytest.mark.parametrize("form", ["{}", "{} €", "${}", "{}%", "{} kg"])
+@pytest.mark.parametrize("marks", [",.", ".,", " ,", "'."])
+def test_written_numbers_come_back_exactly(read, form, marks):
+    values = np.round(np.random.default_rng(0).lognormal(3, 4, 300), 2) * np.resize([1, -1, 1], 300)
+    spelt = (form.format(f"{abs(v):,.2f}".translate(str.maketrans(",.", marks))) for v in values)
+    signs = np.resize(["-{}", "({})", "\u2212{}", "- {}"], 300)
+    cells = (sign.format(text) if v < 0 else text for v, text, sign in zip(values, spelt, signs, strict=True))
+    assert_array_equal(read("x;y\n" + "".join(f"{cell};a\n" for cell in cells))["x"].values, values)
+
+
+def test_python_parses_a_few_cells_however_many_rows_there_are(read, monkeypatch):
+    from gpuclust.table import numbers
+
+    calls, parse = [], numbers.parse
+    monkeypatch.setattr(numbers, "parse", lambda cell: calls.append(cell) or parse(cell))
+    table = read("x;y\n" + "".join(f"{i},5 €;{i % 9},25\n" for i in range(30_000)))
+    assert_array_equal(table["x"].values, np.arange(30_000) + 0.5)
+    assert len(calls) < 3000
+
+
+def test_a_late_code_is_not_read_as_a_number(read):
+    text = "x\n" + "5\n6\n" * 400
+    assert read(text + "007\n")["x"].levels == ("007", "5", "6")
+    with pytest.raises(ValueError, match="row 801"):
+        read(text + "1_2\n")

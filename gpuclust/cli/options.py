@@ -1,0 +1,106 @@
+"""The options that commands share, and their values."""
+
+import csv
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from gpuclust.table.options import ReadOptions, Selection
+
+Names = list[str] | None
+File = Annotated[
+    Path, Argument(metavar="FILE", help="CSV or TSV (also .gz), xlsx, Parquet (also a folder) or .npy.")
+]
+Algorithm = Annotated[str, Option(metavar="A", help="kmeans.")]
+Columns = Annotated[Names, Option(metavar="a,b", help="Use exactly these columns.")]
+Ignore = Annotated[Names, Option(metavar="a,b", help="Leave these columns out.")]
+Categorical = Annotated[Names, Option(metavar="a,b", help="Read these columns as categories.")]
+Ordinal = Annotated[Names, Option(metavar="COL=a,b,c", help="A column's levels, lowest first. Repeatable.")]
+Weight = Annotated[Names, Option(metavar="a=2,b=0.5", help="How much these columns count; others count 1.")]
+Log = Annotated[Names, Option(metavar="a,b|all", help="Cluster on the logarithms of these columns.")]
+Metric = Annotated[str, Option(metavar="M", help="euclidean, cosine or manhattan.")]
+Scale = Annotated[
+    str | None,
+    Option(
+        metavar="S",
+        help="standard (the default), minmax, robust or none (the default for embeddings and .npy).",
+    ),
+]
+Header = Annotated[
+    bool | None, Option("--header/--no-header", help="Whether the first row holds column names.")
+]
+Decimal = Annotated[
+    str | None, Option(metavar="MARK", help="The decimal mark, . or , where the file leaves it open.")
+]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="The text's encoding, if it is not UTF-8.")]
+Na = Annotated[
+    Names, Option("--na", metavar="w,COL=w", help="The words for missing in every column, or in one.")
+]
+SkipRows = Annotated[
+    Names, Option(metavar="1,last", help="Leave out these data rows, such as units or totals.")
+]
+KeepTotals = Annotated[bool, Option("--keep-totals", help="Take as data a row that looks like totals.")]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of an xlsx file; by default the first.")]
+Seed = Annotated[int, Option(min=0, metavar="N", help="The same seed gives the same clusters.")]
+Device = Annotated[str, Option(metavar="D", help="auto, cpu, cuda or cuda:N.")]
+AsJson = Annotated[bool, Option("--json", help="Print the summary as one JSON object.")]
+
+_SPAN = re.compile(r"\s*([0-9]{1,6})\s*(?:(?:-|\.\.)\s*([0-9]{1,6})\s*)?")
+
+
+def read_options(given: Mapping[str, Any]) -> ReadOptions:
+    """From a command's parameters, by name."""
+    rows = [int(row) if row.isdecimal() else row.lower() for row in map(str.strip, split(given["skip_rows"]))]
+    na = split(given["na"]) + ([""] if "" in (given["na"] or ()) else [])
+    plain = {name: given[name] for name in ("header", "decimal", "encoding", "keep_totals", "sheet")}
+    return ReadOptions(categorical=split(given["categorical"]), na=na, skip_rows=rows, **plain)
+
+
+def selection(given: Mapping[str, Any]) -> Selection:
+    """From a command's parameters, by name."""
+    ordinal, weights = {}, {}
+    for text in given["ordinal"] or ():
+        name, _, levels = text.partition("=")
+        ordinal[name] = [level.strip() for level in split([levels])]
+        if len(ordinal[name]) < 2:
+            raise ValueError(f"--ordinal takes a column and its levels, such as size=S,M,L, not {text!r}.")
+    for text in split(given["weight"]):
+        name, _, weight = text.rpartition("=")
+        if not name or not re.fullmatch(r"([0-9]+\.?|[0-9]*\.[0-9]+)(e-?[0-9]+)?", weight.strip()):
+            raise ValueError(
+                f"--weight takes columns and numbers of at least 0, such as age=2, not {text!r}."
+            )
+        weights[name] = float(weight)
+    columns, ignore, log = (split(given[name]) for name in ("columns", "ignore", "log"))
+    return Selection(columns, ignore, given["scale"], ordinal, weights, log, given.get("compare"))
+
+
+def count(text: str) -> int | None:
+    """One number of clusters; None for auto."""
+    if text.lower() == "auto":
+        return None
+    if not (text.isdecimal() and int(text)):
+        raise ValueError(f"-k must be auto or a whole number of at least 1, not {text!r}.")
+    return int(text)
+
+
+def counts(text: str) -> list[int] | None:
+    """Numbers and ranges of them between commas; None for auto."""
+    if text.lower() == "auto":
+        return None
+    counts: list[int] = []
+    for part in text.split(","):
+        span = _SPAN.fullmatch(part)
+        if not span or not 1 <= int(span[1]) <= int(span[2] or span[1]):
+            raise ValueError(f"-k must be auto, or numbers and ranges such as 2-10,15,20, not {text!r}.")
+        counts += range(int(span[1]), int(span[2] or span[1]) + 1)
+    return counts
+
+
+def split(given: Names) -> list[str]:
+    """Names between commas. One that holds a comma goes in double quotes, as in CSV."""
+    rows = csv.reader(given or (), skipinitialspace=True)
+    return [name for row in rows for name in row if name.strip()]

@@ -1,0 +1,31 @@
+"""What a user can say about a file and its columns. Every value is plain, so it can be saved as JSON."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+LAST = "last"
+
+
+class ReadOptions(NamedTuple):
+    """What settles an ambiguous file. `read_table` describes each."""
+
+    header: bool | None = None
+    decimal: str | None = None
+    categorical: Collection[str] = ()
+    encoding: str | None = None
+    na: Collection[str] = ()
+    skip_rows: Collection[int | str] = ()
+    keep_totals: bool = False
+    sheet: str | None = None
+
+
+class Selection(NamedTuple):
+    """Which columns to use, and how. With no `scale`, tables are standardised and vectors are not."""
+
+    columns: Collection[str] = ()
+    ignore: Collection[str] = ()
+    scale: str | None = None
+    ordinal: Mapping[str, Sequence[str]] | None = None  # levels, lowest first
+    weights: Mapping[str, float] | None = None
+    log: Collection[str] = ()
+    compare: str | None = None

@@ -1,0 +1,90 @@
+"""What ran, and on which rows and columns, as plain values."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuclust.data.columns import Column, Kind
+from gpuclust.table.algorithms import Settings
+from gpuclust.table.cautions import about_columns
+from gpuclust.table.features import Features
+from gpuclust.table.profiles import Profile
+from gpuclust.table.reading import Source
+
+_TYPES = {
+    Kind.NUMERIC: "number",
+    Kind.DATE: "date",
+    Kind.BINARY: "boolean",
+    Kind.NOMINAL: "category",
+    Kind.ORDINAL: "ordinal",
+}
+
+
+def described(source: Source, features: Features, settings: Settings, device: str) -> dict[str, Any]:
+    steps, imputed = features.preparation, features.imputed()
+    return {
+        "algorithm": settings.algorithm,
+        "metric": "gower" if steps.gower else settings.metric,
+        "scale": steps.scale,
+        "seed": settings.seed,
+        "device": device,
+        "n_rows": len(features.observed),
+        "n_unlabelled": len(features.observed) - len(features.table),
+        "columns": steps.columns,
+        "left_out": features.left_out,
+        "imputed": {name: {"count": n, "with": what} for name, (n, what) in imputed.items()},
+        "file_columns": [_column(source, features, name) for name in source.names],
+        "notes": [*source.findings.notes, *features.notes],
+        "warnings": [
+            found._asdict() for found in about_columns(features, settings.algorithm, settings.metric)
+        ],
+    }
+
+
+def _column(source: Source, features: Features, name: str) -> dict[str, Any]:
+    parts, steps, used = source.parts(name), features.preparation, name not in features.left_out
+    read = source.table[parts[0]]
+    column = features.table[parts[0]] if used else read
+    kind = "embedding" if name in source.embeddings else "nested" if name in source.nested else None
+    all_rows = len(features.table) == len(source.table)
+    gapless = kind == "nested" or (used and all_rows and features.vectors is not None)
+    return {
+        "name": name,
+        "type": kind or ("text" if column.kind == Kind.NOMINAL and not used else _TYPES[column.kind]),
+        "width": len(parts),
+        "levels": len(column.levels),
+        "missing": 0 if gapless else int(np.count_nonzero(read.missing)) - len(source.skipped),
+        "used": used,
+        "log": parts[0] in steps.logs,
+        "weight": steps.weights.get(parts[0], 1.0),
+    }
+
+
+def _naming_column(source: Source, features: Features) -> str | None:
+    """The column by which a reader would know a row: its identifier, or the text of its embedding."""
+    for wanted in ["free text", "identifier"] if source.embeddings else ["identifier"]:
+        for name, reason in features.left_out.items():
+            if reason == wanted and _tells_rows_apart(source.table[name]):
+                return name
+    return None
+
+
+def _tells_rows_apart(column: Column) -> bool:
+    head = column.observed[:1000]
+    return len(np.unique(head)) >= 0.9 * len(head)
+
+
+def with_file_rows(profile: Profile, source: Source, features: Features) -> dict[str, Any]:
+    """The profile as plain values, with typical rows as positions in the file, and as it names them."""
+    plain, places = profile.to_dict(), np.flatnonzero(features.observed)
+    for cluster in plain["clusters"]:
+        cluster["typical_rows"] = places[cluster["typical_rows"]].tolist()
+    plain["named_by"] = name = _naming_column(source, features)
+    if name and source.database and plain["clusters"]:
+        rows = ", ".join(str(row) for cluster in plain["clusters"] for row in cluster["typical_rows"])
+        cell = f"coalesce(c{source.names.index(name)}::VARCHAR, '')"
+        query = f"SELECT rowid, {cell} FROM cells WHERE rowid IN ({rows})"
+        written = dict(source.database.sql(query).fetchall())
+        for cluster in plain["clusters"]:
+            cluster["typical_names"] = [written[row] for row in cluster["typical_rows"]]
+    return plain

@@ -1,0 +1,76 @@
+"""The public tables, as their analysts would run them."""
+
+import json
+import shlex
+
+import pytest
+
+pytest.importorskip("duckdb")
+pytest.importorskip("typer")
+pytest.importorskip("rich")
+
+from gpuclust.table.cautions import about_columns
+from gpuclust.table.features import prepare
+from gpuclust.table.options import ReadOptions, Selection
+from gpuclust.table.reading import read_source
+
+SPENDING = ["Fresh", "Milk", "Grocery", "Frozen", "Detergents_Paper", "Delicatessen"]
+
+
+@pytest.fixture
+def cluster(run, data_folder):
+    def cluster(name, options):
+        result = run("cluster", data_folder / "tables" / f"{name}.csv", "--json", *shlex.split(options))
+        assert result.exit_code == 0, result.stderr
+        summary = json.loads(result.stdout)
+        assert all(warning["text"] in result.stderr for warning in summary["warnings"])
+        return summary
+
+    return cluster
+
+
+def warned(summary):
+    return [(warning["kind"], warning["columns"]) for warning in summary["warnings"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "expected"),
+    [
+        ("wholesale_customers", "-k 4", [("codes", ["Channel", "Region"]), ("skew", SPENDING)]),
+        (
+            "wholesale_customers",
+            "-k 2 --categorical Channel,Region --log all --weight Channel=5",
+            [("copy", ["Channel"])],
+        ),
+        ("bank-additional", "-k 4", [("sentinel", ["pdays"]), ("skew", ["duration", "campaign"])]),
+        ("bank-additional", "-k 4 --na pdays=999 --log duration,campaign", []),
+        ("earthquakes-23k", "-k 4", [("coordinates", ["Latitude", "Longitude"])]),
+        ("penguins", "-k 3", [("copy", ["species"])]),
+        ("penguins", "-k 3 --compare species --ignore island,sex,year", []),
+    ],
+)
+def test_warnings(cluster, name, options, expected):
+    assert warned(cluster(name, options)) == expected
+
+
+def test_the_advice_on_skew_mends_it(cluster):
+    before = cluster("wholesale_customers", "-k 4 --ignore Channel,Region")
+    advice = before["warnings"][0]["text"].split("Pass ")[1].rstrip(".")
+    after = cluster("wholesale_customers", f"-k 4 --ignore Channel,Region {advice}")
+    assert min(before["sizes"]) < 15 and warned(after) == []
+    assert min(after["sizes"]) > 55 and max(after["sizes"]) < 160
+    assert after["profile"]["overall"]["Fresh"] == 8504
+
+
+def test_categories_in_a_mixture(data_folder):
+    features = prepare(read_source(data_folder / "tables/penguins.csv", ReadOptions()), Selection())
+    (caution,) = about_columns(features, "gmm", "euclidean")
+    assert caution.kind == "mixture" and "--ignore species,island,sex" in caution.text
+
+
+def test_compare_leaves_the_column_out_and_crosses_it(cluster):
+    summary = cluster("penguins", "-k 3 --compare species --ignore island,sex,year")
+    found = summary["compare"]
+    assert (summary["left_out"]["species"], summary["n_unlabelled"], found["n_rows"]) == ("compared", 2, 342)
+    assert found["levels"] == ["Adelie", "Chinstrap", "Gentoo"] and found["counts"][1] == [0, 0, 123]
+    assert found["adjusted_rand_index"] == pytest.approx(0.79, abs=0.02)
