@@ -19,9 +19,8 @@ from gpuclust.progress import reporter
 
 MOST_INDEXED_COLUMNS = 20
 _BYTES_A_ROW = 200  # beside the index's copies of the rows
-_LIST_CELLS = 1 << 20  # of neighbour lists, made at once
-_FEWEST_LISTED_ROWS = 1 << 17  # fewer would leave a GPU idle
-_MOST_LIST_CELLS = 1 << 25
+_LIST_CELLS = 1 << 24  # of neighbour lists, made at once
+_LISTED_ROWS = 1 << 17  # at once, or an eighth of all: enough to fill a GPU
 _FIRST_COUNTED = 1024
 
 
@@ -158,7 +157,7 @@ class WalkSearch:
 Search: TypeAlias = IndexSearch | WalkSearch
 
 
-def search_for(space: Space, others: np.ndarray | None = None) -> Search:
+def search_for(space: Space, others: Array | None = None) -> Search:
     """The quicker search from a space to itself, or to `others`, which a fitted space has kept."""
     backend, measure, d = space.backend, space.metric.measure, space.values.shape[1]
     targets = None if others is None else backend.to_device(others)
@@ -179,7 +178,7 @@ def search_for(space: Space, others: np.ndarray | None = None) -> Search:
 def nearest_in_parts(search: Search, m: int, verbose: bool = False) -> Iterator[tuple[Array, Array, Array]]:
     """Rows with the ids and levels of their m nearest, in parts whose size does not grow with m."""
     n = search.space.n
-    step = max(_LIST_CELLS // m, min(_FEWEST_LISTED_ROWS, _MOST_LIST_CELLS // m), LEAF) // LEAF * LEAF
+    step = max(min(max(_LISTED_ROWS, n // 8), _LIST_CELLS // m) // LEAF, 1) * LEAF
     report = reporter(verbose, "neighbours of row", n)
     for start in range(0, n, step):
         rows = search.order[start : start + step]

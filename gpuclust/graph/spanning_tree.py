@@ -11,8 +11,9 @@ from gpuclust.distance.space import Space
 from gpuclust.graph.merges import contract
 from gpuclust.progress import reporter
 
-# Each row keeps its nearest rows, which settle most edges without a search. Searches cost more in more columns.
-_FEW_COLUMNS, _SHORT_LIST, _LONG_LIST = 3, 6, 16
+# A row keeps its nearest rows, which settle most edges without a search. More columns make searches dearer.
+_FEW_COLUMNS, _SHORT_LIST, _LONG_LIST = 3, 5, 16
+_FEWEST_AT_ONCE = 1 << 16  # rows, of those that are taken in parts to keep temporary arrays small
 
 
 class Edges(NamedTuple):
@@ -69,54 +70,64 @@ def _neighbour_lists(search: Search, rank: int, verbose: bool) -> tuple[Array, A
 def _boruvka(
     search: Search, ids: Array, levels: Array, cores: Array, verbose: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Host edges, as low << 32 | high, and their levels.
-
-    A row remembers its cheapest edge out while that lasts, and then its cost as a lower bound. It searches
-    only if that bound leaves it a chance in its component.
-    """
+    """Host edges, as low << 32 | high, and their levels."""
     backend, n = search.space.backend, search.space.n
-    xp, primitives = backend.xp, backend.primitives(NEIGHBOURS)
-    components, sizes = xp.arange(n, dtype=np.int32), np.ones(n, np.float32)
+    xp, report = backend.xp, reporter(verbose, "spanning tree round", (n - 1).bit_length())
+    components, sizes = xp.arange(n, dtype=np.int32), np.ones(n, np.int32)
     targets, costs = xp.full(n, NOBODY, np.int32), xp.zeros(n)
-    tree_pairs, tree_levels = np.empty(n - 1, np.uint64), np.empty(n - 1)
-    report, rounds = reporter(verbose, "spanning tree round", (n - 1).bit_length()), 0
+    tree_pairs, tree_levels = [np.empty(0, np.uint64)], [np.empty(0)]
     while (count := len(sizes)) > 1:
         terms = Terms(components, cores, xp.full(count, np.inf))
-        primitives.review_edges(ids, levels, terms, targets, costs)
+        backend.primitives(NEIGHBOURS).review_edges(ids, levels, terms, targets, costs)
         # The largest component has the most rows to ask, and the others' edges reach it anyway.
         terms.bounds[int(sizes.argmax())] = -1
-        hopeful = costs <= terms.bounds.take(components)
-        rows = search.order[(hopeful & (targets == NOBODY)).take(search.order)]
-        if len(rows):
-            targets[rows], costs[rows] = (found[:, 0] for found in search.nearest(rows, 1, terms))
-        rows = xp.flatnonzero(hopeful & (targets != NOBODY)).astype(np.int32)
+        rows = _search_hopeful_rows(search, terms, targets, costs)
+        del terms
         pairs, least = _cheapest_of_each(xp, count, components, rows, targets, costs)
         # Equal costs may close a cycle, of which any one edge can go.
         numbers, kept = contract(count, *(on_host(components.take(ends)) for ends in _ends(pairs)))
-        sizes = np.bincount(numbers, sizes)
-        added = slice(n - count, n - len(sizes))
-        tree_pairs[added], tree_levels[added] = on_host(pairs)[kept], on_host(least)[kept]
-        components, rounds = backend.to_device(numbers).take(components), rounds + 1
+        tree_pairs.append(on_host(pairs)[kept])
+        tree_levels.append(on_host(least)[kept])
+        del rows, pairs, least
+        parts, sizes = sizes, np.zeros(count - len(tree_pairs[-1]), np.int32)
+        np.add.at(sizes, numbers, parts)
+        components = backend.to_device(numbers).take(components)
         if report:
-            report(rounds)
-    return tree_pairs, tree_levels
+            report(len(tree_pairs) - 1)
+    return np.concatenate(tree_pairs), np.concatenate(tree_levels)
+
+
+def _search_hopeful_rows(search: Search, terms: Terms, targets: Array, costs: Array) -> Array:
+    """The rows whose cheapest edge out may be their component's, once those edges are known.
+
+    A row remembers its edge while that lasts, and then its cost as a lower bound. It searches only if that
+    bound leaves it a chance.
+    """
+    hopeful = costs <= terms.bounds.take(terms.components)
+    rows = search.order[(hopeful & (targets == NOBODY)).take(search.order)]
+    if len(rows):
+        targets[rows], costs[rows] = (found[:, 0] for found in search.nearest(rows, 1, terms))
+    return search.space.backend.xp.flatnonzero(hopeful & (targets != NOBODY)).astype(np.int32)
 
 
 def _cheapest_of_each(
     xp: Any, count: int, components: Array, rows: Array, targets: Array, costs: Array
 ) -> tuple[Array, Array]:
     """Each component's first edge by (cost, low, high). Costs are not negative, so their bits sort alike."""
-    none = np.uint64(2**64 - 1)
+    none, step = np.uint64(2**64 - 1), max(len(rows) // 4 + 1, _FEWEST_AT_ONCE)
     least, pairs = xp.full(count, none, np.uint64), xp.full(count, none, np.uint64)
-    owners, bits = components.take(rows), abs(costs.take(rows)).view(np.uint64)
-    xp.minimum.at(least, owners, bits)
-    best = bits == least.take(owners)
-    rows, owners = rows[best], owners[best]
-    keys = xp.minimum(rows, targets.take(rows)).astype(np.uint64) << np.uint64(32)
-    keys |= xp.maximum(rows, targets.take(rows)).astype(np.uint64)
-    xp.minimum.at(pairs, owners, keys)
+    parts = [rows[start : start + step] for start in range(0, len(rows), step)]
+    for part in parts:
+        xp.minimum.at(least, components.take(part), abs(costs.take(part)).view(np.uint64))
+    least = least.view(np.float64)
+    for part in parts:
+        best = part[costs.take(part) == least.take(components.take(part))]
+        keys = xp.minimum(best, targets.take(best)).astype(np.uint64) << np.uint64(32)
+        keys |= xp.maximum(best, targets.take(best)).astype(np.uint64)
+        xp.minimum.at(pairs, components.take(best), keys)
     found = pairs != none
-    return pairs[found], least[found].view(np.float64)
+    pairs = pairs[found]
+    return pairs, least[found]
 
 
 def _ends(pairs: Array) -> tuple[Array, Array]:

@@ -1,5 +1,7 @@
 """Puts rows in k-d order, and into leaves."""
 
+from typing import Any
+
 import numpy as np
 
 from gpuclust.backend.cpu.jit import helper, inlined, kernel
@@ -27,7 +29,7 @@ def _widest_axis(values: Array, order: Array, start: int, stop: int, corners: Ar
 
 
 @inlined
-def _partition(keys: Array, order: Array, start: int, stop: int, pivot: float) -> int:
+def _partition(keys: Array, order: Array, start: int, stop: int, pivot: float) -> Any:
     """Move keys below the pivot to the front, with no branch to mispredict."""
     front = np.uint64(start)
     for at in range(np.uint64(start), np.uint64(stop)):

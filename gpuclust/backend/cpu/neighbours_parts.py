@@ -73,7 +73,7 @@ def _swap_if(typer: Any, array: Any, offset: Any, expected: Any, value: Any) -> 
 
 
 @inlined
-def find(parents: Array, item: int) -> int:
+def find(parents: Array, item: int) -> Any:
     """The root. Halving the path needs no lock, as any ancestor is a valid parent (Jaiganesh, 2018)."""
     at, parent = np.int64(item), np.int64(parents[np.uint32(item)])
     while True:

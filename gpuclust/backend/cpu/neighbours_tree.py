@@ -5,7 +5,7 @@ At a leaf, each query that its box did not rule out takes all the leaf's rows in
 
 import numpy as np
 
-from gpuclust.backend.cpu.jit import helper, inlined, kernel
+from gpuclust.backend.cpu.jit import inlined, kernel
 from gpuclust.backend.cpu.lanes import larger, splat, store
 from gpuclust.backend.cpu.neighbours_parts import (
     above,
@@ -129,7 +129,7 @@ def unite_within_leaves(
                     front, left = front | met, left & ~met
 
 
-@helper
+@inlined
 def _unite_leaves(
     formula: int, tiles: Array, tile: int, lanes: int, leaf: int, beyond: float, own_whole: bool,
     other_whole: bool, parents: Array,
@@ -166,8 +166,8 @@ def unite_across(
                     node *= 2
                     continue
                 if lanes:
-                    wholes = own != MIXED, other != MIXED
-                    _unite_leaves(formula, tiles, tile, lanes, node - base, beyond, *wholes, parents)
+                    leaf, own_whole, other_whole = node - base, own != MIXED, other != MIXED
+                    _unite_leaves(formula, tiles, tile, lanes, leaf, beyond, own_whole, other_whole, parents)
                 node = _past(node, top)
 
 

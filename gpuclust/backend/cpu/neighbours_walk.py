@@ -17,6 +17,11 @@ def _up_to(strip: Array, line: int, limits: Array) -> int:
     return ~(low | bits(load(limits, WIDTH64) < load(strip, line * LANES + WIDTH64)) << WIDTH64)
 
 
+@inlined
+def _below(line: Array, value: float) -> int:
+    return bits(load(line, 0) < value) | bits(load(line, WIDTH64) < value) << WIDTH64
+
+
 @helper
 def _new_room(quick: Array, exact: Array) -> tuple[Array, ...]:
     ids = np.empty(STRIP, np.int32), np.empty(STRIP, np.int32)
@@ -105,24 +110,23 @@ def nearest(
     others: Array, components: Array, cores: Array, found: Array, levels: Array,
 ) -> None:  # fmt: skip
     """Places come up in order, so only a strictly nearer one replaces a neighbour."""
-    room, limits, m, edges = _new_room(quick, exact), aligned(LANES), found.shape[1], cores.size > 0
-    scratch, exact_scratch, strip, doubted, lines, hits = room
+    scratch, exact_scratch, strip, doubted, lines, hits = room = _new_room(quick, exact)
+    limits, own_components, m, edges = aligned(LANES), aligned(LANES), found.shape[1], cores.size > 0
     for top in range(first * LANES, last * LANES, LANES):
         end, left = min(len(rows), top + LANES), 0
         unsettled = _hold(room, rows[top:end])
         open_heaps(found, levels, top, end)
-        for lane in range(LANES):
-            limits[lane] = np.inf
+        for lane in range(end - top):
+            limits[lane], own_components[lane] = np.inf, components[rows[top + lane]] if edges else 0
         while unsettled and left < len(others):
             some, size = others[left : left + STRIP], 0
             fill(quick, scratch, some, strip)
             for c in range(len(some)):
-                lanes = todo = unsettled & _up_to(strip, c, limits)
-                while edges and todo:
-                    row = top + lowest(todo)
-                    if components[rows[row]] == components[some[c]] or cores[some[c]] >= levels[row, 0]:
-                        lanes &= ~(todo & -todo)
-                    todo &= todo - 1
+                lanes = unsettled & _up_to(strip, c, limits)
+                if edges and lanes:
+                    component = components[some[c]]
+                    apart = _below(own_components, component) | ~_below(own_components, component + 1)
+                    lanes &= apart & ~_below(limits, cores[some[c]])
                 if lanes:
                     doubted[size], lines[size], hits[size] = some[c], c, lanes
                     size += 1
@@ -139,7 +143,7 @@ def nearest(
                         level = max(level, floor, cores[doubted[c]])
                     if level < levels[row, 0]:
                         sink(found, levels, row, m, left + lines[c], level)
-                        limits[lane] = levels[row, 0] * (1 + relative) + absolute
+                        limits[lane] = np.nextafter(levels[row, 0], 0.0) * (1 + relative) + absolute
                         unsettled &= ~(np.int64(levels[row, 0] <= floor) << lane)
             left += STRIP
         sort_heaps(found, levels, top, end)

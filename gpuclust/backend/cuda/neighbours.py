@@ -6,13 +6,14 @@ import cupy
 import numpy as np
 
 from gpuclust.backend.cuda.launch import THREADS, TILE_ROWS, WARPS, Gpu, blocks, c_type
+from gpuclust.backend.cuda.neighbours_screen import product_walk
 from gpuclust.backend.families.neighbours import LEAF, Screen, Terms, Tree, TreeTerms, likely_pairs
 from gpuclust.backend.protocol import Array
 
 _BLOCK_CELL = 1024  # of neighbours_build.cu
 _WORK_BETWEEN_WAITS = 2**38  # pairs times columns; the host must see Ctrl-C now and then
 _BLOCKS_A_PROCESSOR = 6
-_MOST_SPREAD = 64  # so many weights, each below 2**57, still add up in 64 bits
+_MOST_SPREAD = 64  # so many weights, each below 2**56, still add up in 64 bits
 _NO_TERMS = dict.fromkeys(Terms._fields + TreeTerms._fields)
 
 
@@ -105,6 +106,8 @@ class Primitives:
     def walk_count(
         self, screen: Screen, rows: Array, others: Array, eps: float, weights: Array | None, need: int
     ) -> Array:
+        if products := product_walk(screen.exact, len(rows), len(others)):
+            return products.count(rows, others, eps, weights, need)
         out, m = cupy.zeros(len(rows), np.int64), len(others)
         arguments = {"others": others, "m": m, "eps": eps, "weights": weights, "need": need}
         for part, n in _batches(screen, len(rows), m):
@@ -114,6 +117,9 @@ class Primitives:
         return out
 
     def walk_unite(self, screen: Screen, rows: Array, eps: float, parents: Array) -> None:
+        if products := product_walk(screen.exact, len(rows), len(rows)):
+            products.unite(rows, eps, parents)
+            return
         for part, n in _batches(screen, len(rows), len(rows)):
             arguments = {"rows": rows, "start": part.start, "stop": part.stop, "eps": eps, "parents": parents}
             # Half the blocks lie beyond the diagonal, and short ones even out the rest.
@@ -122,6 +128,8 @@ class Primitives:
     def walk_nearest(
         self, screen: Screen, rows: Array, others: Array, m: int, terms: Terms | None
     ) -> tuple[Array, Array]:
+        if products := product_walk(screen.exact, len(rows), len(others)):
+            return products.nearest(rows, others, m, terms)
         ids, levels = cupy.empty((len(rows), m), np.int32), cupy.empty((len(rows), m))
         arguments = {"others": others, "m": len(others), "wanted": m} | (
             terms._asdict() if terms else _NO_TERMS

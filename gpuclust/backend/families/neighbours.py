@@ -56,7 +56,7 @@ class Screen(NamedTuple):
 class NeighbourPrimitives(Protocol):
     """`parents` is an int32 union-find forest in which the lower root wins, so any order gives one result.
 
-    Weights are int64, at most `need`, which is below 2**57; None is all ones. Lists of neighbours are
+    Weights are int64, at most `need`, which is below 2**56; None is all ones. Lists of neighbours are
     (rows, m) int32 ids and float64 levels, in order of (level, id).
     """
 

@@ -9,6 +9,7 @@ struct Terms {
     double* bounds;         // by component
 };
 
+DEVICE bool any_lane(bool vote) { return __ballot_sync(WHOLE_WARP, vote) != 0; }
 DEVICE i64 global_thread() { return (i64)blockIdx.x * THREADS + threadIdx.x; }
 
 // Levels are not negative, so their bits sort as they do. Any value there is a real edge's, and only saves work.

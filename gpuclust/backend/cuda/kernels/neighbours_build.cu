@@ -6,7 +6,7 @@ constexpr int BLOCK_CELL = 1024;  // rows of a cell that one block splits all th
 
 struct Axis {
     int column;
-    double low, scale;
+    double origin, scale;
 };
 
 DEVICE double warp_min(double value) { return -warp_max(-value); }
@@ -15,17 +15,18 @@ DEVICE double warp_min(double value) { return -warp_max(-value); }
 DEVICE Axis widest_axis(const REAL* values, int d, const int* rows, int count) {
     const REAL* const row = values + (i64)rows[(i64)lane_id() * count / 32] * d;
     int column = 0;
-    REAL least = 0, widest = -1;
+    REAL widest = -1;
     for (int j = 0; j < d; ++j) {
-        const REAL low = -warp_max(-row[j]), width = warp_max(row[j]) / 2 - low / 2;
-        if (width > widest) column = j, least = low, widest = width;
+        const REAL width = warp_max(row[j]) / 2 + warp_max(-row[j]) / 2;
+        if (width > widest) column = j, widest = width;
     }
-    return {column, least, widest > 0 ? 1 / fmax((double)widest, 1e-300) : 1};
+    // Ranks are finest near the origin, so that is a typical value, which an end of the range may not be.
+    return {column, __shfl_sync(WHOLE_WARP, row[column], 16), widest > 0 ? 1 / fmax((double)widest, 1e-300) : 1};
 }
 
 // 32 bits that sort as the row does along the axis. Rounding here can cost only speed.
 DEVICE u64 rank_along(const REAL* values, int d, int row, const Axis& axis) {
-    const unsigned bits = __float_as_uint((float)((values[(i64)row * d + axis.column] - axis.low) * axis.scale));
+    const unsigned bits = __float_as_uint((float)((values[(i64)row * d + axis.column] - axis.origin) * axis.scale));
     return bits >> 31 ? ~bits : bits | 1u << 31;
 }
 

@@ -27,8 +27,6 @@ struct alignas(16) Two {
     double first, second;
 };
 
-DEVICE bool any(bool vote) { return __ballot_sync(WHOLE_WARP, vote) != 0; }
-
 DEVICE double add(double total, double gap) {
     return FORMULA == SQUARES ? __dadd_rn(total, __dmul_rn(gap, gap)) : FORMULA == ABSOLUTE ? total + fabs(gap) : fmax(total, fabs(gap));
 }
@@ -86,13 +84,13 @@ KERNEL(THREADS) tree_count(Tree tree, int first, int last, double reach, const i
     if (tile >= last) return;
     const double* const query = query_of(tree.tiles, tree.d, tile);
     i64 weight = tree.ids[slot] == NOBODY ? need : 0;
-    for (int ancestor = tree.base + tile, top = ancestor; top && any(weight < need); top = ancestor ^ 1, ancestor >>= 1) {
+    for (int ancestor = tree.base + tile, top = ancestor; top && any_lane(weight < need); top = ancestor ^ 1, ancestor >>= 1) {
         int taken = 0;  // the last node that this lane took whole
         for (int node = top; node;) {
             const int below = taken ? __clz(taken) - __clz(node) : -1;
             bool wanted = weight < need && !(below >= 0 && node >> below == taken) && to_box(tree, query, node) <= reach;
             if (wanted && to_box<true>(tree, query, node) <= reach) weight += totals[node], taken = node, wanted = false;
-            if (any(wanted) && node < tree.base) {
+            if (any_lane(wanted) && node < tree.base) {
                 node *= 2;
                 continue;
             }
@@ -119,7 +117,7 @@ KERNEL(THREADS) unite_within_leaves(Tree tree, int first, int last, double reach
 }
 
 // A tile takes the siblings to the right of its ancestors, so that each pair comes up once. components: by node
-KERNEL(THREADS) unite_across(Tree tree, int first, int last, double reach, int low, int high, const int* components, int* parents) {
+KERNEL(THREADS, 6) unite_across(Tree tree, int first, int last, double reach, int low, int high, const int* components, int* parents) {
     const i64 tile = first + global_warp(), slot = tile * LEAF + lane_id();
     if (tile >= last) return;
     const double* const query = query_of(tree.tiles, tree.d, tile);
@@ -131,7 +129,7 @@ KERNEL(THREADS) unite_across(Tree tree, int first, int last, double reach, int l
             bool wanted = member && to_box(tree, query, node) <= reach;
             const int other = components[node];
             if (wanted && other != MIXED) wanted = (root = find(parents, root)) != find(parents, other);
-            if (!any(wanted)) {
+            if (!any_lane(wanted)) {
                 node = past(node, top);
             } else if (node < tree.base) {
                 node *= 2;
@@ -173,7 +171,7 @@ KERNEL(THREADS) tree_nearest(Tree tree, int first, int last, const double* queri
             const Neighbour shared = {*(volatile double*)(terms.bounds + own), NOBODY};
             if (shared < limit) limit = shared;
         }
-        if (node < tree.base && any(wanted)) {
+        if (node < tree.base && any_lane(wanted)) {
             const Neighbour to_left = floor_of(2 * node), to_right = floor_of(2 * node + 1);
             const bool rightward = to_right < to_left;
             const bool right_first = 2 * __popc(__ballot_sync(WHOLE_WARP, wanted && rightward)) > __popc(__ballot_sync(WHOLE_WARP, wanted));
@@ -182,8 +180,8 @@ KERNEL(THREADS) tree_nearest(Tree tree, int first, int last, const double* queri
             // The majority picks the order, but a lane with no limit yet goes to its own side first.
             const bool late = wants_near && rightward != right_first && limit.level == INFINITE;
             node = 2 * node + right_first;
-            if (any(late)) stack[depth++] = late ? node : -node;
-            if (any(wants_far)) stack[depth++] = wants_far ? node ^ 1 : -(node ^ 1);
+            if (any_lane(late)) stack[depth++] = late ? node : -node;
+            if (any_lane(wants_far)) stack[depth++] = wants_far ? node ^ 1 : -(node ^ 1);
             wanted = wants_near && !late;
             continue;
         }

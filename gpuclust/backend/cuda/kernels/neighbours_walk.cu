@@ -2,32 +2,12 @@
 // A block owns up to TILE_ROWS of `rows`, and a thread OWNED of them.
 // Instances: WORK=float FORMULA=SQUARES|ABSOLUTE|MAXIMUM
 // Instances: WORK=double FORMULA=SQUARES|ABSOLUTE|MAXIMUM|POWER|MISMATCH|JACCARD|GOWER|GOWER_FARTHEST|JENSEN|STORED
-#include "neighbours.cuh"
-#include "pairs.cuh"
+#include "neighbours_reference.cuh"
 
 struct Slack {
     double relative;
     double absolute;
 };
-
-DEVICE double stored_cell(const float* singles, const double* doubles, i64 at) { return singles ? widen(singles[at]) : doubles[at]; }
-
-// The reference distance of one pair, whatever WORK is.
-DEVICE double reference(const Pairs& pairs, int row, int other) {
-    if (pairs.same && row == other) return 0;
-    if (FORMULA == STORED) return left_cell(pairs, row, other);
-    PairSum sum = {};
-    double total = 0;
-    for (int j = 0; j < pairs.d; ++j) {
-        const double x = stored_cell(pairs.left32, pairs.left64, (i64)row * pairs.d + j);
-        const double y = stored_cell(pairs.right32, pairs.right64, (i64)other * pairs.d + j), gap = fabs(x - y);
-        if (sizeof(WORK) == 8) sum = add_term(pairs, column_of(pairs, j), sum, x, y);
-        else total = FORMULA == MAXIMUM ? fmax(total, gap) : __dadd_rn(total, FORMULA == SQUARES ? __dmul_rn(gap, gap) : gap);
-    }
-    if (sizeof(WORK) == 8) return finished(pairs, value_of(pairs, sum));
-    if (FORMULA == SQUARES && pairs.finish == HALF) return total == total ? fmin(total / 2, 2.) : 1;
-    return FORMULA == SQUARES && pairs.finish == ROOT ? sqrt(total) : total;
-}
 
 // The least WORK above which a screened distance is surely above `distance`, and the greatest below which it is below.
 DEVICE WORK ceiling(Slack slack, double distance) { return sizeof(WORK) == 8 ? distance : distance * (1 + slack.relative) + slack.absolute; }
@@ -43,8 +23,8 @@ DEVICE unsigned up_to(const WORK (&found)[STRIP], int count, WORK limit) {
 
 DEVICE unsigned within(const Pairs& pairs, Slack slack, const WORK (&found)[STRIP], int row, const int* others, int count, double eps) {
     unsigned hits = up_to(found, count, ceiling(slack, eps));
-    if (sizeof(WORK) == 8 || !hits) return hits;
-    for (unsigned doubts = hits & ~up_to(found, count, footing(slack, eps)); doubts; doubts &= doubts - 1)
+    unsigned doubts = sizeof(WORK) == 4 && hits ? hits & ~up_to(found, count, footing(slack, eps)) : 0;
+    for (; doubts; doubts &= doubts - 1)
         if (reference(pairs, row, others[__ffs(doubts) - 1]) > eps) hits ^= doubts & -doubts;
     return hits;
 }
@@ -121,7 +101,7 @@ KERNEL(THREADS, 3) walk_nearest(Pairs pairs, Slack slack, const int* rows, int n
                 const double distance = fmax(reference(pairs, row, other), floor);
                 if (distance >= heap.levels[0]) continue;
                 const double farthest = heap.sink(wanted, {distance, place}).level;
-                limits[r] = farthest <= least ? -1 : ceiling(slack, farthest);
+                limits[r] = farthest <= least ? -1 : ceiling(slack, __longlong_as_double(__double_as_longlong(farthest) - 1));
             }
     });
 #pragma unroll

@@ -1,0 +1,102 @@
+"""The walks of `families.neighbours` on tensor cores, for wide Euclidean rows."""
+
+import warnings
+from functools import cache
+from typing import Any
+
+import cupy
+import numpy as np
+
+from gpuclust.backend.cuda.launch import WARPS, Gpu, blocks
+from gpuclust.backend.cuda.pairs import CudaWalker, by_width
+from gpuclust.backend.families.neighbours import Terms
+from gpuclust.backend.families.pairs import Finish, Measure, PairFormula
+from gpuclust.backend.notices import DeviceWarning
+from gpuclust.backend.protocol import Array
+
+LEAST_WORK = 2**31  # multiply-adds below which the float16 copies cost more than they save
+SPAN_BYTES = 2**24  # of the other rows in one launch, which all blocks then find in the second-level cache
+_COLUMNS = range(16, 2**14)
+_WORK_BETWEEN_WAITS = 2**43
+_BLOCK_ROWS, _PANEL_COLUMNS, _SHARED_BYTES = 256, 32, 4 * 3 * 8192 + 8 * 64 * 4  # of neighbours_screen.cu
+
+
+class ProductWalk:
+    """`walker` is exact, and its right rows set the frame."""
+
+    def __init__(self, walker: CudaWalker) -> None:
+        self._walker, self._module = walker, walker.gpu.module("neighbours_screen")
+        self._right = walker.left if walker.right is None else walker.right
+        self._chunks = blocks(self._right.shape[1], _PANEL_COLUMNS)
+        sample = np.nan_to_num(self._right[:: len(self._right) // 128 + 1].get().astype(np.float64))
+        origin = np.median(sample, axis=0)
+        sizes = abs(sample - origin).max(axis=1)
+        typical = np.median(sizes[sizes > 0]) if sizes.any() else 1.0
+        # A typical row's largest cell becomes about 4, far from both ends of float16.
+        self._origin, self._scale = cupy.asarray(origin), 2.0 ** min(3 - int(np.frexp(typical)[1]), 400)
+
+    def _halve(self, values: Array, rows: Array) -> dict[str, Any]:
+        padded = blocks(len(rows), _BLOCK_ROWS) * _BLOCK_ROWS
+        side = {name: cupy.empty(padded, np.float32) for name in ("squares", "slops", "lifts")}
+        side |= {"halves": cupy.empty(padded * self._chunks * _PANEL_COLUMNS, np.float16)}
+        side |= {"rows": rows, "n": len(rows), "frame_scale": self._scale, "chunks": self._chunks}
+        arguments = side | by_width("values", values) | {"d": values.shape[1], "origin": self._origin}
+        self._module.bind("halve_rows", padded // WARPS, arguments)()
+        return side
+
+    def _run(self, kernel: str, rows: Array, others: Array | None, **arguments: Any) -> None:
+        """Without `others`, each row meets those before it."""
+        own = self._halve(self._walker.left, rows)
+        met = own if others is None else self._halve(self._right, others)
+        arguments |= self._walker.arguments | own | {f"own_{name}": value for name, value in own.items()}
+        arguments |= {"others": met["rows"], "halves": met["halves"], "lifts": met["lifts"], "m": met["n"]}
+        width = self._chunks * _PANEL_COLUMNS
+        span = min(SPAN_BYTES // 2, _WORK_BETWEEN_WAITS // len(rows)) // width
+        span = blocks(span + 1, _BLOCK_ROWS) * _BLOCK_ROWS
+        between_waits = blocks(_WORK_BETWEEN_WAITS, span * width * len(rows))
+        for turn, left in enumerate(range(0, met["n"], span), 1):
+            grid = blocks(len(rows) - (left if others is None else 0), _BLOCK_ROWS)
+            ends = {"left": left, "right": min(met["n"], left + span)}
+            self._module.bind(kernel, grid, arguments | ends, _BLOCK_ROWS, _SHARED_BYTES)()
+            if turn % between_waits == 0:
+                cupy.cuda.get_current_stream().synchronize()
+
+    def count(self, rows: Array, others: Array, eps: float, weights: Array | None, need: int) -> Array:
+        out = cupy.zeros(len(rows), np.int64)
+        self._run("screen_count", rows, others, eps=eps, weights=weights, need=need, out=out)
+        return out
+
+    def unite(self, rows: Array, eps: float, parents: Array) -> None:
+        self._run("screen_unite", rows, None, eps=eps, parents=parents)
+
+    def nearest(self, rows: Array, others: Array, m: int, terms: Terms | None) -> tuple[Array, Array]:
+        ids, levels = cupy.empty((len(rows), m), np.int32), cupy.empty((len(rows), m))
+        by_id = terms._asdict() if terms else dict.fromkeys(Terms._fields)
+        self._run("screen_nearest", rows, others, wanted=m, ids=ids, levels=levels, **by_id)
+        return ids, levels
+
+
+def product_walk(walker: Any, n: int, m: int) -> ProductWalk | None:
+    """The tensor-core walk, if it suits n rows against m. It gives the same answers as the direct one."""
+    gpu, measure, d = walker.gpu, walker.measure, walker.left.shape[1]
+    suits = measure.formula == PairFormula.SQUARES and d in _COLUMNS and n * m * d >= LEAST_WORK
+    able = gpu.capability >= (8, 0) and gpu.shared_bytes >= _SHARED_BYTES
+    return ProductWalk(walker) if suits and able and _works(gpu) else None
+
+
+@cache
+def _works(gpu: Gpu) -> bool:
+    """Whether it matches the plain walk on ragged cases, with the own rows resident and not."""
+    for d in (37, 133):
+        values = cupy.asarray(np.random.default_rng(d).normal(size=(261, d)))
+        walker = CudaWalker(gpu, Measure(PairFormula.SQUARES, Finish.ROOT), values, None, None)
+        rows = cupy.arange(len(values), dtype=np.int32)
+        if not (
+            ProductWalk(walker).nearest(rows, rows, 3, None)[0] == walker.nearest(rows, rows, 3)[0]
+        ).all():
+            message = (
+                "The tensor-core neighbour search failed its check here, so the slower direct one is used."
+            )
+            warnings.warn(message, DeviceWarning, stacklevel=2)
+            return False
+    return True

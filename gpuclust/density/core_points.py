@@ -1,0 +1,73 @@
+"""DBSCAN (Ester et al., 1996) without neighbour lists: count, unite the core rows, then attach the rest."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuclust.backend.families.neighbours import LEAF
+from gpuclust.backend.protocol import Array
+from gpuclust.density.fitting import NOISE, numbered
+from gpuclust.distance.index_search import Search, search_for
+from gpuclust.distance.space import Space
+from gpuclust.progress import reporter
+
+_WEIGHT_BITS = 56
+
+
+class Clustering(NamedTuple):
+    """Device arrays."""
+
+    labels: Array  # (n,) int32
+    cores: Array  # int32 rows, rising
+    gaps: Array  # (n,) float64 distances to the nearest core row; infinite if there is none
+
+
+def dbscan(space: Space, eps: float, min_samples: int, weights: Array | None, verbose: bool) -> Clustering:
+    xp, search, report = space.backend.xp, search_for(space), reporter(verbose, "DBSCAN step", 3) or int
+    reach = search.reach(eps)
+    dense = search.reaches_weight(reach, *_whole_weights(space, weights, min_samples))
+    if weights is not None:
+        dense &= weights > 0  # a row that is repeated no times must not bridge two clusters
+    report(1)
+    cores = xp.flatnonzero(dense).astype(np.int32)
+    labels, gaps = xp.full(space.n, NOISE, np.int32), xp.full(space.n, 0.0 if len(cores) else np.inf)
+    if len(cores):
+        search = search.among(cores)
+        core_labels = numbered(xp, search.components(reach), space.n + LEAF)
+        labels[cores], rest = core_labels, search.order[~dense.take(search.order)]
+        report(2)
+        if len(rest):
+            labels[rest], gaps[rest] = attach(
+                search, rest, cores, core_labels, reach, lambda: space.cells[cores]
+            )
+    report(3)
+    return Clustering(labels, cores, gaps)
+
+
+def _whole_weights(space: Space, weights: Array | None, min_samples: int) -> tuple[Array | None, int]:
+    """Weights and the threshold in fixed point, so that no order of adding changes a sum."""
+    if weights is None:
+        return None, min(min_samples, space.n + 1)
+    shift = _WEIGHT_BITS - min_samples.bit_length()
+    need, xp = int(math.ldexp(min_samples, shift)), space.backend.xp
+    need -= need >> 52  # so that 0.3 and 0.7 make 1, as they do in floating point
+    return xp.ceil(xp.minimum(weights * 2.0**shift, float(need))).astype(np.int64), need
+
+
+def attach(
+    search: Search, rows: Array, cores: Array, labels: Array, reach: float, cells: Callable[[], Array]
+) -> tuple[Array, Array]:
+    """The label of each row's nearest core row if that is within `reach`, and the distance to it.
+
+    `search` is among `cores`. Of equally near ones, that with the lexicographically smallest `cells()` wins,
+    so that the order of the rows does not matter. In a precomputed matrix the lowest row wins.
+    """
+    xp, m = search.space.backend.xp, 1 if search.space.metric.precomputed else min(2, len(cores))
+    places, levels = search.nearest(rows, m)
+    nearest, inside = places[:, 0], levels[:, 0] <= reach
+    if m == 2 and len(tied := xp.flatnonzero(inside & (levels[:, 0] == levels[:, 1]))):
+        ranking = xp.lexsort(xp.ascontiguousarray(cells().T[::-1]))
+        nearest[tied] = ranking[search.among(cores[ranking]).nearest(rows[tied], 1)[0][:, 0]]
+    return xp.where(inside, labels[nearest], np.int32(NOISE)), search.distances(levels[:, 0])

@@ -1,0 +1,140 @@
+"""The DBSCAN estimator."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.utils.validation import check_is_fitted
+
+from gpuclust import parameters
+from gpuclust.backend.protocol import Array, on_host
+from gpuclust.data.arrays import as_weights, deliver
+from gpuclust.density.core_points import attach, dbscan
+from gpuclust.density.fitting import NOISE, accept_switches, positive, require_symmetric
+from gpuclust.distance.estimator import MetricMixin
+from gpuclust.distance.index_search import search_for
+from gpuclust.distance.metrics import resolve
+
+_KINDS = np.array(["noise", "border", "core"])
+
+
+class DBSCAN(MetricMixin, ClusterMixin, BaseEstimator):
+    """Exact DBSCAN in linear memory. The order of the rows does not change the clusters.
+
+    Parameters
+    ----------
+    eps : float
+        Rows at most this far apart are neighbours. It is in metres under "geo". See `suggest_eps`.
+    min_samples : int
+        The rows, or the weight, that a core row has within eps, itself included.
+    metric, metric_params, p
+        Any symmetric metric, its parameters, and the power of "minkowski".
+    algorithm, leaf_size
+        Accepted for scikit-learn's sake. The search is chosen by the data.
+    verbose : bool
+        Report progress on standard error.
+    device, n_jobs
+        "auto", "cpu", "cuda" or "cuda:N", and the most CPU threads to use.
+
+    Attributes
+    ----------
+    labels_ : (n_samples,) int32
+        Clusters are numbered by their first core row, and noise is -1.
+    core_sample_indices_, components_
+        The numbers of the core rows, and those rows.
+    point_kinds_ : (n_samples,) NumPy text
+        "core", "border" or "noise".
+    outlier_scores_ : (n_samples,) float64
+        The distance to the nearest core row, over eps: 0 for core rows, and above 1 for noise.
+    n_clusters_, device_, n_features_in_, feature_names_in_
+    """
+
+    def __init__(
+        self,
+        eps: float = 0.5,
+        *,
+        min_samples: int = 5,
+        metric: Any = "euclidean",
+        metric_params: dict[str, Any] | None = None,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float | None = None,
+        verbose: bool | int = False,
+        device: str = "auto",
+        n_jobs: int | None = None,
+    ) -> None:
+        self.eps = eps
+        self.min_samples = min_samples
+        self.metric = metric
+        self.metric_params = metric_params
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.p = p
+        self.verbose = verbose
+        self.device = device
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Find the clusters. `y` is ignored."""
+        eps = positive("eps", self.eps, " `suggest_eps` proposes one.")
+        min_samples = parameters.whole("min_samples", self.min_samples)
+        accept_switches(self.algorithm, self.leaf_size)
+        takes_p = self.p is not None and resolve(self.metric)[0] == "minkowski"
+        space = self._load(X, **({"p": self.p} if takes_p else {}))
+        with space.backend.active():
+            require_symmetric(space, "DBSCAN")
+            weights = as_weights(space.backend, sample_weight, (space.n,))
+            found = dbscan(
+                space, eps, min_samples, None if weights is None else weights[0], bool(self.verbose)
+            )
+            self.labels_ = deliver(found.labels, space.gpu)
+            self.core_sample_indices_ = deliver(found.cores.astype(np.int64), space.gpu)
+            self.outlier_scores_ = deliver(_scores(space.backend.xp, found.gaps, eps), space.gpu)
+            self.components_ = deliver(space.cells.take(found.cores, axis=0), space.gpu)
+            # Most metrics take the rows as stored, which need no second copy.
+            as_stored = space.values is space.cells and not space.metric.precomputed
+            self._encoded = None if as_stored else space.keep(found.cores)
+            self.n_clusters_, self._eps = int(found.labels.max()) + 1, eps
+        self._remember(space)
+        return self
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Fit, and return `labels_`."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    @property
+    def point_kinds_(self) -> np.ndarray:
+        check_is_fitted(self, "device_")
+        kinds = (on_host(self.labels_) != NOISE).astype(np.int8)
+        kinds[on_host(self.core_sample_indices_)] = 2
+        return _KINDS[kinds]
+
+    def predict(self, X: Any) -> Array:
+        """The cluster of each row's nearest core row, or -1 if that is beyond eps."""
+        return self.predict_with_scores(X)[0]
+
+    def predict_with_scores(self, X: Any) -> tuple[Array, Array]:
+        """`predict(X)`, and scores with the meaning of `outlier_scores_`."""
+        space = self._load_new(X)
+        backend, xp = space.backend, space.backend.xp
+        with backend.active():
+            labels, gaps = xp.full(space.n, NOISE, np.int32), xp.full(space.n, np.inf)
+            cores = backend.to_device(self.core_sample_indices_).astype(np.int32)
+            if len(cores):
+                search = search_for(space, self.components_ if self._encoded is None else self._encoded)
+                members = cores if space.metric.precomputed else xp.arange(len(cores), dtype=np.int32)
+                search = search.among(members)
+                labels[search.order], gaps[search.order] = attach(
+                    search,
+                    search.order,
+                    members,
+                    backend.to_device(self.labels_)[cores],
+                    search.reach(self._eps),
+                    lambda: backend.to_device(self.components_),
+                )
+            return deliver(labels, space.gpu), deliver(_scores(xp, gaps, self._eps), space.gpu)
+
+
+def _scores(xp: Any, gaps: Array, eps: float) -> Array:
+    with np.errstate(over="ignore"):
+        return gaps / eps if eps < np.inf else xp.where(gaps < np.inf, 0.0, gaps)

@@ -1,0 +1,224 @@
+"""The HDBSCAN estimator."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.utils.validation import check_is_fitted
+
+from gpuclust import parameters
+from gpuclust.backend.protocol import Array, on_host
+from gpuclust.data.arrays import deliver, holding_gpu
+from gpuclust.density import condensing, summaries
+from gpuclust.density.fitting import NOISE, accept_switches, numbered, positive, require_symmetric
+from gpuclust.distance.estimator import MetricMixin
+from gpuclust.distance.index_search import nearest_in_parts, search_for
+from gpuclust.graph.merges import contract, linkage_from_edges
+from gpuclust.graph.spanning_tree import reachability_tree
+
+_CUT_PARAMETERS = (
+    "min_cluster_size",
+    "cluster_selection_method",
+    "cluster_selection_epsilon",
+    "max_cluster_size",
+    "allow_single_cluster",
+)
+
+
+class HDBSCAN(MetricMixin, ClusterMixin, BaseEstimator):
+    """Exact HDBSCAN in linear memory. The order of the rows does not change the clusters.
+
+    Parameters
+    ----------
+    min_cluster_size : int
+        Smaller groups are noise.
+    min_samples : int or None
+        A row's core distance takes in this many rows, itself included. None is `min_cluster_size`.
+    cluster_selection_epsilon : float
+        Clusters that part only below this distance stay together.
+    max_cluster_size : int or None
+        The largest cluster that "eom" may select.
+    metric, metric_params
+        Any symmetric metric, and its parameters.
+    alpha : float
+        Divides distances, but not core distances.
+    cluster_selection_method : "eom" or "leaf"
+        The clusters that last longest, or the smallest ones.
+    allow_single_cluster : bool
+        Whether the whole data set may be the one cluster.
+    store_centers : None, "centroid", "medoid" or "both"
+        Whether to compute `centroids_` and `medoids_`.
+    algorithm, leaf_size, copy
+        Accepted for scikit-learn's sake. The search is chosen by the data, and X is never written to.
+    verbose : bool
+        Report progress on standard error.
+    device, n_jobs
+        "auto", "cpu", "cuda" or "cuda:N", and the most CPU threads to use.
+
+    Attributes
+    ----------
+    labels_ : (n_samples,) int32
+        Clusters are numbered by their first row, and noise is -1.
+    probabilities_ : (n_samples,) float64
+        How firmly each row is in its cluster, from 0 to 1.
+    outlier_scores_ : (n_samples,) float64
+        GLOSH: 0 at the densest place of the row's own part of the tree, and towards 1 far from it.
+    core_distances_ : (n_samples,) NumPy float64
+    linkage_matrix_ : (n_samples - 1, 4) NumPy float64
+        Single linkage under mutual reachability, in SciPy's format.
+    centroids_, medoids_ : (n_clusters, n_features)
+        Weighted by `probabilities_`.
+    n_clusters_, device_, n_features_in_, feature_names_in_
+    """
+
+    def __init__(
+        self,
+        min_cluster_size: int = 5,
+        min_samples: int | None = None,
+        cluster_selection_epsilon: float = 0.0,
+        max_cluster_size: int | None = None,
+        metric: Any = "euclidean",
+        metric_params: dict[str, Any] | None = None,
+        alpha: float = 1.0,
+        algorithm: str = "auto",
+        leaf_size: int = 40,
+        n_jobs: int | None = None,
+        cluster_selection_method: str = "eom",
+        allow_single_cluster: bool = False,
+        store_centers: str | None = None,
+        copy: bool | str = False,
+        *,
+        verbose: bool | int = False,
+        device: str = "auto",
+    ) -> None:
+        self.min_cluster_size = min_cluster_size
+        self.min_samples = min_samples
+        self.cluster_selection_epsilon = cluster_selection_epsilon
+        self.max_cluster_size = max_cluster_size
+        self.metric = metric
+        self.metric_params = metric_params
+        self.alpha = alpha
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.n_jobs = n_jobs
+        self.cluster_selection_method = cluster_selection_method
+        self.allow_single_cluster = allow_single_cluster
+        self.store_centers = store_centers
+        self.copy = copy
+        self.verbose = verbose
+        self.device = device
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Build the tree and select clusters from it. `y` is ignored."""
+        settings, alpha = _settings(self.get_params(deep=False)), positive("alpha", self.alpha)
+        if not 1e-6 <= alpha <= 1e6:
+            raise ValueError(f"alpha must be from 1e-6 to 1e6, not {self.alpha!r}.")
+        wanted = settings.min_cluster_size if self.min_samples is None else self.min_samples
+        min_samples = parameters.whole("min_samples", wanted)
+        accept_switches(self.algorithm, self.leaf_size)
+        space = self._load(X)
+        centres = summaries.wanted(self.store_centers, space.metric)
+        if space.n == 1:
+            raise ValueError("HDBSCAN needs at least 2 rows, and X has n_samples=1.")
+        if min_samples > space.n:
+            source = ", which follows min_cluster_size," if self.min_samples is None else ""
+            raise ValueError(f"min_samples{source} is {min_samples}, and X has only {space.n} rows.")
+        with space.backend.active():
+            require_symmetric(space, "HDBSCAN")
+            edges, self.core_distances_ = reachability_tree(space, min_samples, alpha, bool(self.verbose))
+            self._rows, self._centres = space.keep(), centres
+            self._cells = (
+                np.array(on_host(space.cells)) if centres and space.cells is not space.values else None
+            )
+        self.linkage_matrix_ = linkage_from_edges(space.n, *edges)
+        del edges
+        self._min_samples, self._alpha = min_samples, alpha
+        self._remember(space)
+        self._publish(settings, space.gpu)
+        return self
+
+    def fit_predict(self, X: Any, y: Any = None) -> Array:
+        """Fit, and return `labels_`."""
+        return self.fit(X).labels_
+
+    def recut(self, min_cluster_size: int | None = None, **selection: Any) -> Self:
+        """Select clusters again from the fitted tree, in place, and return the estimator.
+
+        It takes `min_cluster_size`, `cluster_selection_method`, `cluster_selection_epsilon`,
+        `max_cluster_size` and `allow_single_cluster`. `min_samples` keeps its fitted value.
+        """
+        check_is_fitted(self, "device_")
+        for name in selection.keys() - set(_CUT_PARAMETERS):
+            raise ValueError(f"recut cannot change {name!r}. It takes {', '.join(_CUT_PARAMETERS)}.")
+        if min_cluster_size is not None:
+            selection["min_cluster_size"] = min_cluster_size
+        self._publish(_settings(self.get_params(deep=False) | selection), holding_gpu(self.labels_))
+        return self.set_params(min_samples=self._min_samples, **selection)
+
+    def _publish(self, settings: condensing.Settings, gpu: int | None) -> None:
+        found = condensing.cut(self.linkage_matrix_, settings)
+        self.labels_, self.probabilities_, self.outlier_scores_ = (deliver(each, gpu) for each in found[:3])
+        self._ceilings, self._floors, self.n_clusters_ = (
+            found.ceilings,
+            found.floors,
+            int(found.labels.max()) + 1,
+        )
+        cells = self._rows if self._cells is None else self._cells
+        for name in ("centroids_", "medoids_"):
+            self.__dict__.pop(name, None)
+        if "centroids_" in self._centres:
+            self.centroids_ = deliver(summaries.centroids(cells, found), gpu)
+        if "medoids_" in self._centres:
+            rows = summaries.medoids(self._rows, self._metric, found, self.device, self.n_jobs)
+            self.medoids_ = deliver(cells[rows], gpu)
+
+    def dbscan_clustering(self, cut_distance: float, min_cluster_size: int = 5) -> Array:
+        """Labels of DBSCAN without border rows, at eps = `cut_distance`. Smaller clusters become noise."""
+        check_is_fitted(self, "device_")
+        height = parameters.non_negative("cut_distance", cut_distance)
+        tree, n = self.linkage_matrix_, len(self.linkage_matrix_) + 1
+        children = tree[tree[:, 2] <= height, :2].astype(np.int32).ravel()
+        nodes = np.repeat(np.arange(n, n + len(children) // 2, dtype=np.int32), 2)
+        groups = contract(2 * n - 1, children, nodes)[0][:n]
+        large = np.bincount(groups)[groups] >= parameters.whole("min_cluster_size", min_cluster_size)
+        labels, members = np.full(n, NOISE, np.int32), large & (self.core_distances_ <= height)
+        labels[members] = numbered(np, groups[members], n)
+        return deliver(labels, holding_gpu(self.labels_))
+
+    def predict(self, X: Any) -> Array:
+        """The cluster that each row would join if the tree stayed as it is, or -1."""
+        return self.predict_with_scores(X)[0]
+
+    def predict_with_scores(self, X: Any) -> tuple[Array, Array]:
+        """`predict(X)`, and scores with the meaning of `outlier_scores_`."""
+        space = self._load_new(X)
+        backend, xp = space.backend, space.backend.xp
+        with backend.active():
+            search, cores = search_for(space, self._rows), backend.to_device(self.core_distances_)
+            anchors, heights = xp.empty(space.n, np.int32), xp.empty(space.n)
+            for rows, ids, levels in nearest_in_parts(search, min(2 * self._min_samples, len(cores))):
+                distances = search.distances(levels)
+                costs = xp.maximum(distances / self._alpha, cores[ids])
+                if self._min_samples > 1:  # the new row counts itself
+                    costs = xp.maximum(costs, distances[:, self._min_samples - 2, None])
+                # A copy of a fitted row is that row.
+                costs[:, 0] = xp.where(distances[:, 0] == 0, -1.0, costs[:, 0])
+                best = xp.arange(len(rows)), costs.argmin(axis=1)
+                anchors[rows], heights[rows] = ids[best], costs[best]
+        anchors, heights = on_host(anchors), on_host(heights)
+        labels = np.where(heights < self._ceilings[anchors], on_host(self.labels_)[anchors], np.int32(NOISE))
+        scores = np.maximum(
+            1 - condensing.ratio(self._floors[anchors], heights), on_host(self.outlier_scores_)[anchors]
+        )
+        return deliver(labels, space.gpu), deliver(scores, space.gpu)
+
+
+def _settings(given: dict[str, Any]) -> condensing.Settings:
+    size, method, epsilon, most, single = (given[name] for name in _CUT_PARAMETERS)
+    return condensing.Settings(
+        min(parameters.whole("min_cluster_size", size, 2), 2**62),
+        parameters.one_of("cluster_selection_method", method, ("eom", "leaf")) == "leaf",
+        parameters.non_negative("cluster_selection_epsilon", epsilon),
+        2**31 if most is None else min(parameters.whole("max_cluster_size", most), 2**31),
+        bool(parameters.one_of("allow_single_cluster", single, (False, True))),
+    )

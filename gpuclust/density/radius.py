@@ -1,0 +1,69 @@
+"""A suggested eps, from the knee of the k-distance curve (Ester et al., 1996)."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gpuclust import parameters
+from gpuclust.backend.protocol import on_host
+from gpuclust.density.fitting import require_symmetric
+from gpuclust.distance.index_search import nearest_in_parts, search_for
+from gpuclust.distance.space import load
+
+_FARTHEST_SHARE = 0.01  # of the rows, which are left out of the chord so that a few outliers do not tilt it
+_MARGIN = 1e-12  # keeps the knee's own row a core row, however its distance is rounded
+
+
+@dataclass(frozen=True, eq=False)
+class EpsSuggestion:
+    eps: float
+    min_samples: int
+    core_share: float  # of the rows, at this eps
+    distances: np.ndarray = field(repr=False)  # rising: for each row, the least eps that makes it a core row
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the k-distance curve with the suggestion, and return the Axes."""
+        from gpuclust.plot.k_distance import k_distance_curve
+
+        return k_distance_curve(self.distances, self.eps, min_samples=self.min_samples, ax=ax)
+
+
+def suggest_eps(
+    X: Any,
+    min_samples: int = 5,
+    metric: Any = "euclidean",
+    *,
+    device: str = "auto",
+    n_jobs: int | None = None,
+    **metric_params: Any,
+) -> EpsSuggestion:
+    """A starting point for DBSCAN's eps: where the sorted distances to the `min_samples`th row bend upward.
+
+    The count includes the row itself. With `min_samples=1`, the curve is that of the nearest other row.
+    """
+    rank = max(2, parameters.whole("min_samples", min_samples))
+    space = load(X, metric, device=device, n_jobs=n_jobs, **metric_params)
+    if rank > space.n:
+        raise ValueError(f"min_samples={min_samples} needs at least {rank} rows, and X has {space.n}.")
+    with space.backend.active():
+        require_symmetric(space, "suggest_eps")
+        xp, search = space.backend.xp, search_for(space)
+        levels = xp.concatenate([found[:, -1].copy() for _, _, found in nearest_in_parts(search, rank)])
+        distances = on_host(xp.sort(search.distances(levels)))
+    eps = _knee(distances) * (1 + _MARGIN)
+    return EpsSuggestion(
+        eps, min_samples, float(np.mean(distances <= eps)) if min_samples > 1 else 1.0, distances
+    )
+
+
+def _knee(distances: np.ndarray) -> float:
+    """The point of the curve that lies farthest below its chord (Satopää et al., 2011)."""
+    curve = distances[distances > 0]
+    if not len(curve):
+        raise ValueError(
+            "Every row has min_samples copies of itself, so the curve is flat at 0. Raise min_samples."
+        )
+    curve = curve[: len(curve) - int(len(curve) * _FARTHEST_SHARE)]
+    below = np.linspace(curve[0], curve[-1], len(curve)) - curve
+    return float(curve[len(curve) - 1 - below[::-1].argmax()])

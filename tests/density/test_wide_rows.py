@@ -1,0 +1,91 @@
+"""The screens of wide rows, on data that strains their bounds. On a GPU these take the tensor cores."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from gpuclust import DBSCAN, HDBSCAN, pairwise_distances
+from gpuclust.backend.notices import DeviceWarning
+from tests.density import plain
+
+
+@pytest.fixture(autouse=True)
+def small_spans(device, monkeypatch):
+    if device != "cpu":
+        from gpuclust.backend.cuda import neighbours_screen
+
+        monkeypatch.setattr(neighbours_screen, "LEAST_WORK", 0)
+        monkeypatch.setattr(neighbours_screen, "SPAN_BYTES", 1)
+
+
+def strained(kind):
+    X = plain.blobs(0, 300, 133 if kind == "streamed" else 35, whole=kind == "ties")
+    if kind == "ties":
+        X = np.sign(X[np.arange(300) % 260])
+    if kind == "far":
+        X += 1.76e9
+    if kind == "apart":
+        X[::2] += 3e4
+    if kind == "outliers":
+        X[[0, 290]] += 1e20
+    if kind == "zero rows":
+        X[[5, 270]] = 0
+    return X * 1e-100 if kind == "tiny" else X if kind == "far" else X.astype("f4")
+
+
+@pytest.mark.parametrize(
+    ("kind", "metric"),
+    [
+        *((kind, "euclidean") for kind in ("streamed", "ties", "far", "apart", "outliers")),
+        ("tiny", "sqeuclidean"),
+        ("zero rows", "cosine"),
+    ],
+)
+def test_the_screen_loses_no_pair(device, kind, metric):
+    X = strained(kind)
+    if metric == "cosine":
+        D = pairwise_distances(X.astype(float), metric=metric).round(12)
+    else:
+        D = np.cumsum(np.square(X[:, None].astype(float) - X), axis=2)[:, :, -1]
+        D = np.sqrt(D) if metric == "euclidean" else D
+    slack = 1e-11 * (metric == "cosine")
+    eps, weights = np.sort(np.sort(D, axis=1)[:, 4])[200] + slack, np.arange(300) % 2 + 1
+    labels, cores, gaps = plain.dbscan(D, eps, 7, X, weights)
+    model = DBSCAN(eps, min_samples=7, metric=metric, device=device).fit(X, sample_weight=weights)
+    assert_array_equal(model.core_sample_indices_, cores)
+    assert_array_equal(model.labels_, labels)
+    assert_array_equal(model.predict(X[:70]), labels[:70])
+    assert abs(model.outlier_scores_ - gaps / eps).max() <= slack / eps
+    heights = HDBSCAN(5, metric=metric, device=device).fit(X).linkage_matrix_[:, 2]
+    assert abs(heights - plain.tree_weights(plain.reachability(D, 5))).max() <= slack
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize(("capability", "screened"), [((9, 0), True), ((7, 5), False)])
+def test_tensor_cores_run_where_the_card_has_them(device, backend, monkeypatch, capability, screened):
+    from tests.gates import fake_cupy
+
+    if device != "cpu":
+        monkeypatch.setattr(backend._gpu, "capability", capability)
+    fake_cupy.counts.launches.clear()
+    DBSCAN(5, device=device).fit(plain.blobs(0, 80, 30, "f4"))
+    ran = {"screen_count", "screen_unite", "screen_nearest"} & set(fake_cupy.counts.launches)
+    assert len(ran) == 3 * (screened and device != "cpu")
+
+
+@pytest.mark.emulator
+def test_a_faulty_tensor_core_walk_is_dropped_with_a_warning(device, monkeypatch):
+    if device == "cpu":
+        pytest.skip("the CPU has no such walk")
+    from gpuclust.backend.cuda import neighbours_screen
+
+    right = neighbours_screen.ProductWalk.nearest
+    monkeypatch.setattr(neighbours_screen, "_works", cache(neighbours_screen._works.__wrapped__))
+    monkeypatch.setattr(neighbours_screen.ProductWalk, "nearest", lambda *given: [right(*given)[0] // 2])
+    X = plain.blobs(0, 80, 30, "f4")
+    with pytest.warns(DeviceWarning, match="failed its check"):
+        assert_array_equal(
+            DBSCAN(5, device=device).fit_predict(X), plain.dbscan(plain.euclidean(X), 5, 5, X)[0]
+        )
