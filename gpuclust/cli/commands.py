@@ -13,10 +13,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from gpuclust.cli import options, printing
+from gpuclust.cli import options, printing, repeating
 
 if TYPE_CHECKING:
+    from gpuclust.table.job import Result
     from gpuclust.table.loading import Loaded
+
+_HTML = (".html", ".htm")
 
 app = typer.Typer(
     help="Exact, fast clustering on the GPU or the CPU.",
@@ -58,6 +61,7 @@ def cluster(
         Path | None,
         Option("-o", "--output", metavar="OUT", help="Write the rows and a cluster column (.npy: labels)."),
     ] = None,
+    report: options.Report = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Cluster the rows of a file."""
@@ -67,12 +71,17 @@ def cluster(
         selection, count = options.selection(context.params), options.count(k)
         if output:
             check_output(output, file)
+        if report:
+            check_output(report, file, _HTML)
         loaded = _load(file, context.params)
         from gpuclust.table import job
 
         settings = job.Settings(count, algorithm, metric, seed, device)
-        summary = job.cluster_file(loaded, selection, settings, output, printing.note).summary
-    _finish(summary, as_json, printing.show_summary, output)
+        result = job.cluster_file(loaded, selection, settings, output, printing.note)
+        if report:
+            settled = {"seed": seed, "k": result.choice.best_k if result.choice else count}
+            _write_report(report, result, repeating.command(context, settled))
+    _finish(result.summary, as_json, printing.show_summary, output, report)
 
 
 @app.command("choose-k")
@@ -121,14 +130,18 @@ def choose_k(
 
 
 @app.command()
-def demo(device: options.Device = "auto") -> None:
+def demo(device: options.Device = "auto", report: options.DemoReport = Path("gpuclust-demo.html")) -> None:
     """Cluster 178 wines by their chemistry."""
     from gpuclust.table import job
+    from gpuclust.table.outputs import check_output
 
     with _plain_messages():
-        summary = job.cluster_demo(device).summary
+        check_output(report, None, _HTML)
+        result = job.cluster_demo(device)
+        _write_report(report, result, "gpuclust demo")
     printing.say("Wines from three Italian cultivars, as scikit-learn ships them.")
-    printing.show_summary(summary)
+    printing.show_summary(result.summary)
+    printing.say(f"Wrote the report {report.absolute()}. Open it in a browser.")
     printing.say("Now try your own file: gpuclust cluster FILE -o labelled.csv")
 
 
@@ -143,7 +156,7 @@ def doctor(device: options.Device = "auto") -> None:
 
 
 def _finish(
-    summary: dict[str, Any], as_json: bool, show: Callable[[dict[str, Any]], None], written: Path | None
+    summary: dict[str, Any], as_json: bool, show: Callable[[dict[str, Any]], None], *written: Path | None
 ) -> None:
     if as_json:
         print(json.dumps(summary))
@@ -153,10 +166,16 @@ def _finish(
     for caution in summary["warnings"]:
         printing.note(f"warning: {caution['text']}")
     # Whoever keeps only the file, or pipes the JSON on, must hear this too.
-    if (as_json or written) and summary.get("clear") is False:
+    if (as_json or any(written)) and summary.get("clear") is False:
         printing.note(f"warning: {summary.get('choice', summary)['verdict']}")
-    if written:
-        printing.note(f"Wrote {written}.")
+    for path in filter(None, written):
+        printing.note(f"Wrote {path}.")
+
+
+def _write_report(path: Path, result: "Result", command: str) -> None:
+    from gpuclust.report.page import write_report
+
+    write_report(path, result, command)
 
 
 def _load(file: Path, given: Mapping[str, Any]) -> "Loaded":

@@ -46,6 +46,8 @@ KeepTotals = Annotated[bool, Option("--keep-totals", help="Take as data a row th
 Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of an xlsx file; by default the first.")]
 Seed = Annotated[int, Option(min=0, metavar="N", help="The same seed gives the same clusters.")]
 Device = Annotated[str, Option(metavar="D", help="auto, cpu, cuda or cuda:N.")]
+Report = Annotated[Path | None, Option(metavar="OUT.html", help="Write a report with profiles and plots.")]
+DemoReport = Annotated[Path, Option(metavar="OUT.html", help="Where to write the report.")]
 AsJson = Annotated[bool, Option("--json", help="Print the summary as one JSON object.")]
 
 _SPAN = re.compile(r"\s*([0-9]{1,6})\s*(?:(?:-|\.\.)\s*([0-9]{1,6})\s*)?")

@@ -3,32 +3,41 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from gpuclust.backend.selection import select_backend
 from gpuclust.data.columns import Column, Kind, Table
+from gpuclust.outputs import drafted
+from gpuclust.selection.choice import KChoice
 from gpuclust.table import algorithms, cautions
 from gpuclust.table.algorithms import Settings
 from gpuclust.table.comparison import compare, compared_column
 from gpuclust.table.features import Features, prepare
 from gpuclust.table.loading import Loaded
 from gpuclust.table.options import Selection
-from gpuclust.table.outputs import drafted
 from gpuclust.table.profiles import profile
 from gpuclust.table.reading import Source, typed_source
 from gpuclust.table.summary import described, with_file_rows
 from gpuclust.table.writing import write_labelled
 
+if TYPE_CHECKING:
+    from gpuclust.density.radius import EpsSuggestion
+
 Tell = Callable[[str], None]  # hears each note as it arises; the summary keeps them too
 
 
 class Result(NamedTuple):
-    added: dict[str, np.ndarray]  # the output's new columns, for each row of the file; "cluster" is first
-    numbers: np.ndarray  # numbers[label] is the cluster, by size, of the estimator's label; -1 stays
-    estimator: Any
+    model: Any  # fitted on `features.rows` under `metric`
     features: Features
+    metric: Any  # a name, or a Gower; "geo" takes latitude and longitude in degrees
+    choice: KChoice | None  # if k was chosen
+    suggestion: "EpsSuggestion | None"  # if eps was
+    labels: np.ndarray  # the clusters, numbered by size, for each row of `features.rows`
+    numbers: np.ndarray  # numbers[label] is the cluster of the model's own label; -1 stays
+    added: dict[str, np.ndarray]  # the output's new columns, for each row of the file; "cluster" is first
+    source: Source
     summary: dict[str, Any]  # plain values: what is printed, and what --json gives
 
 
@@ -103,7 +112,10 @@ def cluster_source(source: Source, selection: Selection, settings: Settings) -> 
         summary["compare"] = compare(compared, labels, features.observed)
     if choice:
         summary |= {"clear": choice.clear, "choice": choice.to_dict()}
-    return Result({"cluster": labels}, numbers, estimator, features, summary)
+    added = {"cluster": labels}
+    return Result(
+        estimator, features, settings.metric, choice, None, numbered, numbers, added, source, summary
+    )
 
 
 def numbers_by_size(labels: np.ndarray) -> tuple[np.ndarray, list[int]]:

@@ -1,9 +1,8 @@
-"""Output files: checked before the work, never over the input, and written whole or not at all."""
+"""Output files: checked before the work, and never over the input."""
 
 import os
 import tempfile
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from pathlib import Path
 
 from gpuclust.table.loading import PARQUET_SUFFIXES
@@ -11,18 +10,18 @@ from gpuclust.table.loading import PARQUET_SUFFIXES
 _SUFFIXES = (".csv", ".tsv", *PARQUET_SUFFIXES, ".npy")
 
 
-def check_output(path: Path, input_path: Path, suffixes: Collection[str] = _SUFFIXES) -> None:
+def check_output(path: Path, input_path: Path | None, suffixes: Collection[str] = _SUFFIXES) -> None:
     """Refuse, before any work is done, a path that could not or must not be written."""
     if path.is_dir():
         raise ValueError(f"The output {path} is a folder. Name a file in it.")
     if path.suffix.lower() not in suffixes:
         raise ValueError(f"The output {path} must end in one of {', '.join(suffixes)}.")
-    if path.exists() and input_path.exists() and path.samefile(input_path):
+    if input_path and path.exists() and input_path.exists() and path.samefile(input_path):
         raise ValueError(f"The output {path} is the input file. Choose another name.")
     if path.exists() and not path.is_file():
         raise ValueError(f"The output {path} is not an ordinary file. Choose another name.")
     folder = path.resolve().parent
-    if input_path.is_dir() and folder.is_relative_to(input_path.resolve()):
+    if input_path and input_path.is_dir() and folder.is_relative_to(input_path.resolve()):
         raise ValueError(f"The output {path} is inside the input folder. Choose another place.")
     if not folder.is_dir():
         raise ValueError(f"The output's folder {path.parent} does not exist.")
@@ -30,15 +29,3 @@ def check_output(path: Path, input_path: Path, suffixes: Collection[str] = _SUFF
         raise ValueError(f"The output {path} cannot be written: permission denied.")
     with tempfile.TemporaryDirectory(prefix=".gpuclust-", dir=folder) as trial:  # a long name, a full disk
         Path(trial, path.name).touch()
-
-
-@contextmanager
-def drafted(path: Path) -> Iterator[Path]:
-    """A place to write to, which takes the place of `path` if all goes well."""
-    target = path.resolve()
-    with tempfile.TemporaryDirectory(prefix=".gpuclust-", dir=target.parent) as folder:
-        draft = Path(folder, "draft" + path.suffix.lower())
-        yield draft
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
-        draft.replace(target)
