@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Iterator
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import Self, TypeAlias
 
@@ -109,10 +110,11 @@ class WalkSearch:
         measure, exact = space.metric.measure, space.walker(others)
         self._screen = Screen(exact, exact, 0.0, 0.0)
         if measure.formula <= PairFormula.MAXIMUM and measure.finish != Finish.ARC:
-            # Twice the walker's leeway. Float32 may also flush the least distances to zero.
-            relative, cosine, least = (2e-4, 2e-7, 1e-30) if space.dtype == np.float32 else (2e-9, 2e-15, 0.0)
-            absolute = cosine if measure.finish == Finish.HALF else least
-            self._screen = Screen(space.walker(others, exact=False), exact, relative, absolute)
+            # Close calls go to the reference, so float32's leeway does for any input. The slack is twice
+            # that, and covers the least distances, which float32 may flush to zero.
+            quick = replace(space, dtype=np.dtype(np.float32)).walker(others, exact=False)
+            absolute = 2e-7 if measure.finish == Finish.HALF else 1e-30 * (space.values.dtype == np.float32)
+            self._screen = Screen(quick, exact, 2e-4, absolute)
 
     def among(self, members: Array) -> Self:
         narrowed = copy(self)

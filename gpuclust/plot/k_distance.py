@@ -21,7 +21,8 @@ def k_distance_curve(
     ax.set_ylabel(f"Distance that takes in {max(2, min_samples)} rows")
     ax.set_ylim(bottom=0)
     if eps is not None:
-        ax.axhline(eps, color=ACCENT, linestyle="--", linewidth=1.2, label=f"eps = {eps:,.4g}")
+        label = f"eps = {eps:,.0f}" if 1e3 <= eps < 1e9 else f"eps = {eps:.4g}"
+        ax.axhline(eps, color=ACCENT, linestyle="--", linewidth=1.2, label=label)
         ax.set_ylim(top=1.05 * max(eps, min(distances[-1], _HIGHEST * eps)))
         ax.legend(frameon=False, loc="upper left")
     return ax

@@ -30,15 +30,17 @@ def strained(kind):
         X[::2] += 3e4
     if kind == "outliers":
         X[[0, 290]] += 1e20
+    if kind == "huge":
+        X[[0, 290]] += 1e100
     if kind == "zero rows":
         X[[5, 270]] = 0
-    return X * 1e-100 if kind == "tiny" else X if kind == "far" else X.astype("f4")
+    return X * 1e-100 if kind == "tiny" else X if kind in ("far", "huge") else X.astype("f4")
 
 
 @pytest.mark.parametrize(
     ("kind", "metric"),
     [
-        *((kind, "euclidean") for kind in ("streamed", "ties", "far", "apart", "outliers")),
+        *((kind, "euclidean") for kind in ("streamed", "ties", "far", "apart", "outliers", "huge")),
         ("tiny", "sqeuclidean"),
         ("zero rows", "cosine"),
     ],

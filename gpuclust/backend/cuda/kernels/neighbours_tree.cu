@@ -58,6 +58,7 @@ DEVICE unsigned within(const Tree& tree, const double* query, int leaf, double r
 #pragma unroll 1
     for (int first = 0; first < LEAF; first += GROUP) {
         double totals[GROUP] = {};
+#pragma unroll 1
         for (int j = 0; j < tree.d; ++j) {
             const double x = query[j * LEAF];
 #pragma unroll
@@ -117,7 +118,7 @@ KERNEL(THREADS) unite_within_leaves(Tree tree, int first, int last, double reach
 }
 
 // A tile takes the siblings to the right of its ancestors, so that each pair comes up once. components: by node
-KERNEL(THREADS, 6) unite_across(Tree tree, int first, int last, double reach, int low, int high, const int* components, int* parents) {
+KERNEL(THREADS, 4) unite_across(Tree tree, int first, int last, double reach, int low, int high, const int* components, int* parents) {
     const i64 tile = first + global_warp(), slot = tile * LEAF + lane_id();
     if (tile >= last) return;
     const double* const query = query_of(tree.tiles, tree.d, tile);
