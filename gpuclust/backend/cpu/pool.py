@@ -51,7 +51,10 @@ def spread(threads: int, items: int, cycles: float, kernel: Callable[..., None],
             waiting.clear()  # after an error or Ctrl-C, the other threads stop too
 
     helpers = [_executor().submit(work) for _ in range(threads - 1)]
-    work()
-    for future in helpers:
-        if not future.cancel():
-            future.result()
+    try:
+        work()
+    finally:  # also after Ctrl-C: a kernel may hold only the addresses of arrays that its caller keeps alive
+        running = [future for future in helpers if not future.cancel()]
+        errors = [future.exception() for future in running]
+    for error in filter(None, errors):
+        raise error
