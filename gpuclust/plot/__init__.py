@@ -4,11 +4,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gpuclust.plot.blades import silhouette as silhouette
     from gpuclust.plot.curves import k_curves as k_curves
+    from gpuclust.plot.k_distance import k_distance_curve as k_distance_curve
+    from gpuclust.plot.points import scatter as scatter
+    from gpuclust.plot.traits import profile as profile
     from gpuclust.plot.trees import dendrogram as dendrogram
 
 # One plot a module. A module must not have its function's name, which importing it would hide.
-_HOMES = {"dendrogram": "trees", "k_curves": "curves"}
+_HOMES = {
+    "dendrogram": "trees",
+    "k_curves": "curves",
+    "k_distance_curve": "k_distance",
+    "profile": "traits",
+    "scatter": "points",
+    "silhouette": "blades",
+}
 __all__ = list(_HOMES)
 
 

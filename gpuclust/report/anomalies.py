@@ -1,0 +1,82 @@
+"""The strangest rows, and the values that make them so."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuclust.data.columns import Column, Kind
+from gpuclust.plot.projection import stratified
+from gpuclust.plot.traits import written
+from gpuclust.table.job import Result
+
+_LISTED, _VALUES = 15, 3
+_COMPARED_ROWS = 5000
+_UNUSUAL = 1.0  # standard deviations
+
+
+class Anomaly(NamedTuple):
+    row: int  # in the file, from 1
+    name: str
+    cluster: int
+    score: float
+    unusual: list[tuple[str, str, str]]  # the column, its value, and the usual one; the most unusual first
+
+
+def top_anomalies(result: Result, scores: np.ndarray) -> list[Anomaly]:
+    """The rows with the highest scores. A score that most rows share marks none of them out."""
+    scores = np.where(np.isnan(scores), -np.inf, scores)
+    top = np.argsort(-scores, kind="stable")[:_LISTED]
+    top = top[scores[top] > scores.min()]
+    if not len(top):
+        return []
+    found, table, labels = result.summary["profile"], result.features.table, result.labels[top].tolist()
+    typical = {cluster["label"]: cluster["typical"] for cluster in found["clusters"]}
+    usual = [typical.get(label, found["overall"]) for label in labels]
+    sample = stratified(result.labels, _COMPARED_ROWS)
+    peers = [sample[result.labels[sample] == label] if label >= 0 else sample for label in labels]
+    oddness = np.array([_oddness(column, top, peers, sample) for column in result.features.logged.typed])
+    if result.metric == "geo":  # a position reads best in its own order
+        oddness[:] = _UNUSUAL
+    places = np.flatnonzero(result.features.observed)[top].tolist()
+    anomalies = []
+    for at, (row, name) in enumerate(zip(top.tolist(), _names(result, places), strict=True)):
+        first, *others = np.argsort(-oddness[:, at], kind="stable")[:_VALUES]
+        columns = [table.typed[j] for j in (first, *(j for j in others if oddness[j, at] >= _UNUSUAL))]
+        values = [(c.name, _value(c, row), written(usual[at].get(c.name))) for c in columns]
+        anomalies.append(Anomaly(places[at] + 1, name, labels[at], float(scores[row]), values))
+    return anomalies
+
+
+def _oddness(column: Column, rows: np.ndarray, peers: list[np.ndarray], sample: np.ndarray) -> np.ndarray:
+    """How far each row's value is from those of its peers, in about the column's standard deviations."""
+    known = column.stored[sample].astype(np.float64)
+    known = known[~np.isnan(known)]
+    spread, oddness = (known.std() if len(known) else 0.0) or 1.0, np.zeros(len(rows))
+    for at, (value, others) in enumerate(zip(column.stored[rows], peers, strict=True)):
+        gaps = column.stored[others].astype(np.float64) - value
+        if len(gaps := gaps[~np.isnan(gaps)]):
+            oddness[at] = (
+                2 * np.mean(gaps != 0) if column.kind == Kind.NOMINAL else abs(np.median(gaps)) / spread
+            )
+    return oddness
+
+
+def _value(column: Column, row: int) -> str:
+    value = float(column.stored[row])
+    if np.isnan(value):
+        return "missing"
+    if column.kind == Kind.DATE:
+        return written(str(np.datetime64(round(value), "s")))
+    if column.kind.has_levels:
+        return written(column.levels[int(value)])
+    return f"{value:.7g}" if abs(value) < 1e3 else written(value)
+
+
+def _names(result: Result, places: list[int]) -> list[str]:
+    """The rows' cells in the column that identifies them, as the file wrote them."""
+    source, name = result.source, result.summary["profile"]["named_by"]
+    if not name or not source.database:
+        return [""] * len(places)
+    cell, rows = f"c{source.names.index(name)}::VARCHAR", ", ".join(map(str, places))
+    cells = dict(source.database.sql(f"SELECT rowid, {cell} FROM cells WHERE rowid IN ({rows})").fetchall())
+    return [cells[place] or "" for place in places]

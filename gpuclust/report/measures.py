@@ -1,0 +1,106 @@
+"""Figures that the report needs beyond the fit, each within a fixed amount of work."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuclust.backend.protocol import on_host
+from gpuclust.distance.space import Space, load_new
+from gpuclust.plot.projection import stratified
+from gpuclust.selection.silhouette import widths
+from gpuclust.table.job import Result
+
+_WORK = 2e9  # pairs of rows, times columns
+_SCORED_ROWS, _FEWEST_ROWS = 5000, 500
+_NARROWEST = 16  # fewer columns save no time
+
+
+class Silhouettes(NamedTuple):
+    values: np.ndarray
+    labels: np.ndarray
+    means: dict[int, float]  # by cluster; a sample may miss some
+    mean: float
+    sampled: bool
+
+
+class Strangeness(NamedTuple):
+    scores: np.ndarray  # for each row of the features; higher is stranger
+    meaning: str
+
+
+def _affordable(space: Space, partners: int) -> int:
+    """How many rows may each meet `partners` others."""
+    return max(int(_WORK / partners / max(space.values.shape[1], _NARROWEST)), _FEWEST_ROWS)
+
+
+def silhouettes(space: Space, labels: np.ndarray) -> Silhouettes | None:
+    """None where they are not defined. A sample of each cluster gives the mean distances to it unbiased."""
+    clustered = np.flatnonzero(labels >= 0)
+    if not len(clustered) or space.metric.name == "kl":
+        return None
+    others = clustered[stratified(labels[clustered], max(_affordable(space, _SCORED_ROWS), _SCORED_ROWS))]
+    if not 1 < len(np.unique(labels[others])) < len(others):
+        return None
+    rows = others[stratified(labels[others], _affordable(space, len(others)))]
+    codes = np.full(space.n, -1)
+    codes[others] = labels[others]
+    values, own = widths(space, codes, rows), labels[rows]
+    found, at, counts = np.unique(own, return_inverse=True, return_counts=True)
+    means = np.bincount(at, values) / counts
+    mean = float(np.average(means, weights=np.bincount(labels[clustered])[found]))
+    by_cluster = dict(zip(found.tolist(), means.tolist(), strict=True))
+    return Silhouettes(values, own, by_cluster, mean, len(rows) < len(clustered))
+
+
+def k_distances(space: Space, min_samples: int) -> np.ndarray:
+    """From a sample of rows to their `min_samples`th nearest among all rows, themselves included."""
+    size = min(space.n, _affordable(space, space.n), _SCORED_ROWS)
+    rows = np.sort(np.random.default_rng(0).choice(space.n, size, replace=False)).astype(np.int32)
+    rank = min(max(2, min_samples), space.n)
+    with space.backend.active():
+        _, distances = space.walker().nearest(space.backend.to_device(rows), space.everyone, rank)
+        return on_host(distances[:, -1])
+
+
+def strangeness(space: Space, result: Result) -> Strangeness:
+    model = result.model
+    if hasattr(model, "point_kinds_"):
+        meaning = "the distance to the nearest core row, in units of eps. Noise is above 1"
+        return Strangeness(model.outlier_scores_, meaning)
+    if hasattr(model, "outlier_scores_"):
+        meaning = "how much sparser the row's place is than the densest place near it, from 0 to 1 (GLOSH)"
+        return Strangeness(model.outlier_scores_, meaning)
+    if hasattr(model, "score_samples"):
+        meaning = "minus the logarithm of the mixture's density at the row"
+        return Strangeness(-model.score_samples(result.features.rows), meaning)
+    # The model's own label of each cluster, in the order of the clusters' numbers.
+    own = np.argsort(result.numbers, kind="stable")[np.count_nonzero(result.numbers < 0) :]
+    centres = None
+    if hasattr(model, "medoid_indices_"):
+        what, middles = "medoid", model.medoid_indices_[own]
+    elif hasattr(model, "inertia_") and model.cluster_centers_.shape[1] == space.metric.n_columns:
+        what, middles = "centre", own
+        centres = load_new(model.cluster_centers_, space.metric, device=space.backend.name).values
+    else:
+        clusters = sorted(result.summary["profile"]["clusters"], key=lambda cluster: cluster["label"])
+        in_file = [cluster["typical_rows"][0] for cluster in clusters]
+        what, middles = "most typical row", np.cumsum(result.features.observed)[in_file] - 1
+    meaning = f"the distance to the {what} of the row's cluster"
+    return Strangeness(_to_middles(space, result.labels, middles, centres), meaning)
+
+
+def _to_middles(
+    space: Space, labels: np.ndarray, middles: np.ndarray, centres: np.ndarray | None
+) -> np.ndarray:
+    """Each row's distance to row `middles[label]` of the centres, or else of the space."""
+    backend, scores = space.backend, np.zeros(space.n)
+    order = np.argsort(labels, kind="stable").astype(np.int32)
+    _, *members = np.split(order, np.cumsum(np.bincount(labels + 1))[:-1])
+    with backend.active():
+        walker, places = space.walker(centres), backend.to_device(middles.astype(np.int32))
+        for at, rows in enumerate(members):
+            if len(rows) > 1:
+                scores[rows] = on_host(walker.nearest(backend.to_device(rows), places[at : at + 1], 1)[1])[
+                    :, 0
+                ]
+    return scores

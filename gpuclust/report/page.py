@@ -1,0 +1,156 @@
+"""From a result to the page."""
+
+import warnings
+from functools import partial
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+import numpy as np
+
+from gpuclust import __version__, plot
+from gpuclust.distance.space import Space, load
+from gpuclust.outputs import drafted
+from gpuclust.plot.canvas import colour, shown
+from gpuclust.plot.points import draw_view
+from gpuclust.plot.traits import grid, written
+from gpuclust.report import measures
+from gpuclust.report.anomalies import top_anomalies
+from gpuclust.report.pictures import draw_tree, picture, view_of
+from gpuclust.table.job import Result
+
+# With every text cut short too, these bound the size of the page.
+_MOST = {"clusters": 100, "compared": 16, "traits": 20, "columns": 200, "levels": 20, "notes": 30}
+_ALGORITHMS = {
+    "kmeans": "k-means",
+    "kmedoids": "k-medoids",
+    "dbscan": "DBSCAN",
+    "hdbscan": "HDBSCAN",
+    "gmm": "a Gaussian mixture",
+    "agglomerative": "agglomerative clustering",
+    "divisive": "divisive clustering",
+}
+
+
+class Plot(NamedTuple):
+    title: str
+    image: str
+    caption: str
+
+
+def write_report(path: Path, result: Result, command: str) -> None:
+    """Write one HTML file that needs no other, whole or not at all. `command` reproduces the run."""
+    with warnings.catch_warnings(action="ignore"):  # the fit has already warned of these rows
+        given = getattr(result.model, "metric_params", None) or {}
+        space = load(result.features.rows, result.metric, device=result.model.device_, **given)
+    summary, found = result.summary, result.summary["profile"]
+    widths, strange = measures.silhouettes(space, result.labels), measures.strangeness(space, result)
+    warned = [warning["text"] for warning in summary["warnings"]]
+    unclear = [result.choice.verdict] if result.choice and not result.choice.clear else []
+    page = _template().render(
+        summary=summary,
+        profile=found,
+        command=command,
+        version=__version__,
+        most=_MOST,
+        algorithm=_ALGORITHMS.get(summary["algorithm"], summary["algorithm"]),
+        warnings=unclear + warned,
+        widths=widths,
+        typical=grid(found, _MOST["compared"], _MOST["traits"]),
+        positions=_positions(result),
+        evidence=[each for each in (*_reasons(space, result), _silhouettes(widths, result)) if each],
+        anomalies=top_anomalies(result, strange.scores),
+        score_meaning=strange.meaning,
+        levels=_commonest_levels(summary.get("compare")),
+    )
+    with drafted(Path(path)) as draft:
+        draft.write_text(page, encoding="utf-8", errors="backslashreplace")
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {
+        "shown": shown,
+        "colour": colour,
+        "count": "{:,}".format,
+        "share": _share,
+        "written": written,
+    }
+    return environment.from_string(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
+
+
+def _share(part: float) -> str:
+    return "<0.1%" if 0 < part < 0.0005 else f"{part:.1%}"
+
+
+def _commonest_levels(compared: dict[str, Any] | None) -> list[int]:
+    if not compared:
+        return []
+    totals = np.array(compared["counts"]).reshape(-1, len(compared["levels"])).sum(axis=0)
+    return sorted(np.argsort(-totals, kind="stable")[: _MOST["levels"]].tolist())
+
+
+def _positions(result: Result) -> Plot:
+    view, labels, caption = view_of(result)
+    if (labels < 0).any():
+        caption += " Noise is grey."
+    if len(labels) < len(result.labels):
+        caption += f" A sample of {len(labels):,} rows is drawn."
+    on_map = result.metric == "geo"
+    image = picture(partial(draw_view, view, labels), 10, 5)
+    return Plot("Map" if on_map else "The rows in two dimensions", image, caption)
+
+
+def _reasons(space: Space, result: Result) -> list[Plot]:
+    """Why there are this many clusters."""
+    model, plots = result.model, []
+    if choice := result.choice:
+        caption = " ".join([choice.verdict, *choice.notes])
+        plots.append(Plot("The choice of k", picture(choice.plot, 5.6, 4.6), caption))
+    if hasattr(model, "point_kinds_"):
+        distances = (
+            result.suggestion.distances
+            if result.suggestion
+            else measures.k_distances(space, model.min_samples)
+        )
+        draw = partial(plot.k_distance_curve, distances, model.eps, min_samples=model.min_samples)
+        caption = (
+            f"eps was {'taken from the bend of this curve' if result.suggestion else 'given'}"
+            f"{', and distances are in metres' * (result.metric == 'geo')}. Rows under the line are the "
+            "cores of clusters. A larger --eps leaves less noise and joins clusters."
+        )
+        plots.append(Plot("The k-distance curve", picture(lambda ax: draw(ax=ax), 5.6, 4.6), caption))
+    elif hasattr(model, "core_distances_"):
+        rank = model.min_samples or model.min_cluster_size
+        draw = partial(plot.k_distance_curve, model.core_distances_, min_samples=rank)
+        caption = (
+            f"How crowded the rows' places are{', in metres' * (result.metric == 'geo')}. HDBSCAN tries "
+            "every distance, and keeps the clusters that last. A larger --min-cluster-size gives fewer."
+        )
+        plots.append(Plot("The k-distance curve", picture(lambda ax: draw(ax=ax), 5.6, 4.6), caption))
+    elif hasattr(model, "linkage_matrix_") and space.n > 1:
+        caption = (
+            "Groups join at the height of their distance, so a cut through long branches is a good one. "
+            "A leaf is a row's number, or a count of rows in brackets."
+        )
+        plots.append(Plot("Dendrogram", picture(partial(draw_tree, result), 5.6, 4.6), caption))
+    return plots
+
+
+def _silhouettes(widths: measures.Silhouettes | None, result: Result) -> Plot | None:
+    if widths is None:
+        return None
+    caption = "Near 1, a row is well inside its cluster; near 0, between two; below 0, nearer to another."
+    if noise := np.mean(result.labels < 0):
+        caption += f" Noise ({_share(float(noise))} of the rows) is left out, which raises the score."
+    if hasattr(result.model, "outlier_scores_"):
+        caption += " Long or curved clusters score low even when they are right."
+    if widths.sampled:
+        caption += f" Estimated from a sample of {len(widths.values):,} rows."
+    image = picture(
+        lambda ax: plot.silhouette(widths.values, widths.labels, mean=widths.mean, ax=ax), 5.6, 4.6
+    )
+    return Plot("Silhouettes", image, caption)

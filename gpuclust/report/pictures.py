@@ -1,0 +1,73 @@
+"""The report's plots, as images that live inside the page."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import matplotlib.style
+import numpy as np
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
+
+from gpuclust.backend.cpu.linkage_trees import Tree
+from gpuclust.plot import trees
+from gpuclust.plot.canvas import QUIET, colour
+from gpuclust.plot.points import MOST_POINTS
+from gpuclust.plot.projection import View, is_gower, project, stratified, taken
+from gpuclust.table.job import Result
+
+_MOST_CELLS, _FEWEST_POINTS = 4_000_000, 2000
+_LEAVES = 50
+# The browser draws the text, as its fonts cover every script. The salt makes the bytes repeatable.
+_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "gpuclust", "text.parse_math": False}
+
+
+def picture(draw: Callable[[Any], Any], width: float, height: float) -> str:
+    """What `draw(ax)` draws, as an address for an <img>, within which no markup can act."""
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings(), io.BytesIO() as svg:
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure = Figure((width, height), layout="constrained")
+        draw(figure.add_subplot())
+        figure.savefig(svg, format="svg", dpi=150, metadata={"Date": None})
+        return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+
+def view_of(result: Result) -> tuple[View, np.ndarray, str]:
+    """A sample of the rows in two dimensions, its labels, and what the two dimensions are."""
+    features, metric = result.features, result.metric
+    steps, table = features.preparation, features.table
+    width = len(table.typed) * 8 if is_gower(metric) else features.rows.shape[1]  # Gower pairs rows up
+    rows = stratified(result.labels, int(np.clip(_MOST_CELLS // width, _FEWEST_POINTS, MOST_POINTS)))
+    names = list(steps.encoder.get_feature_names_out()) if steps.encoder else table.columns
+    cells, plain = taken(features.rows, rows), all(c.kind == "numeric" for c in table.typed)
+    if metric == "geo":
+        meaning = "Positions on the map."
+    elif is_gower(metric):
+        meaning = "Rows lie near each other if their Gower distance is small, as far as two dimensions allow."
+    elif cells.shape[1] > 2:
+        meaning = "The two directions in which the rows vary most. Clusters that overlap here may be apart."
+    elif plain and not steps.logs and not features.imputed():
+        cells, meaning = np.asarray(table.take(rows)), "The columns in their own units."
+    else:
+        meaning = "The columns as the algorithm saw them, after scaling."
+    return project(cells, metric, names), result.labels[rows], meaning
+
+
+def draw_tree(result: Result, ax: Any) -> None:
+    """The dendrogram, with each cluster in the colour that it has in the other plots."""
+    trees.dendrogram(
+        result.model, max_leaves=_LEAVES, names=np.flatnonzero(result.features.observed) + 1, ax=ax
+    )
+    tree = Tree(result.model.linkage_matrix_)
+    drawn = tree.undone(min(tree.n, _LEAVES))
+    tops = tree.tops(drawn)[: tree.n]
+    under = [result.labels[tops == leaf] for leaf in trees._leaves_in_order(tree, drawn)]
+    colours = [colour(int(labels[0])) if not np.ptp(labels) else QUIET for labels in under]
+    (branches,) = ax.collections
+    above_cut = [to_hex(old) == QUIET for old in branches.get_colors()]
+    below = [colours[round(line[0, 0])] for line in branches.get_segments()]
+    branches.set_color([QUIET if quiet else new for quiet, new in zip(above_cut, below, strict=True)])
+    for text, new in zip(ax.get_xticklabels(), colours, strict=True):
+        text.set_color(new)
