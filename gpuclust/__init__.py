@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from gpuclust.hierarchy.estimators import AgglomerativeClustering as AgglomerativeClustering
     from gpuclust.hierarchy.estimators import DivisiveClustering as DivisiveClustering
     from gpuclust.mixture.gaussian import GaussianMixture as GaussianMixture
+    from gpuclust.persist.archive import load as load
+    from gpuclust.persist.archive import save as save
     from gpuclust.selection.information import differential_entropy as differential_entropy
     from gpuclust.selection.information import entropy as entropy
     from gpuclust.selection.information import kl_divergence as kl_divergence
@@ -60,6 +62,8 @@ _HOMES = {
     "kmeans_batch": "centroid.functions",
     "kmeans_plusplus": "centroid.functions",
     "mutual_information": "selection.information",
+    "load": "persist.archive",
+    "save": "persist.archive",
     "profile": "table.profiles",
     "read_table": "table.reading",
 }

@@ -11,13 +11,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
+import gpuclust
 from gpuclust.cli import options, printing, repeating
 
 if TYPE_CHECKING:
     from gpuclust.table.job import Result
     from gpuclust.table.loading import Loaded
+    from gpuclust.table.settings import Settings
 
 _HTML = (".html", ".htm")
 
@@ -37,13 +39,23 @@ def cluster(
     file: options.File,
     k: Annotated[str, Option("-k", metavar="N|auto", help="The number of clusters.")] = "auto",
     algorithm: options.Algorithm = "kmeans",
+    eps: options.Eps = None,
+    min_samples: options.MinSamples = None,
+    min_cluster_size: options.MinClusterSize = None,
+    height: options.Height = None,
+    linkage: options.Linkage = None,
+    method: options.Method = None,
+    covariance: options.Covariance = None,
     columns: options.Columns = None,
     ignore: options.Ignore = None,
     categorical: options.Categorical = None,
     ordinal: options.Ordinal = None,
     weight: options.Weight = None,
     log: options.Log = None,
-    metric: options.Metric = "euclidean",
+    metric: options.Metric = None,
+    power: options.Power = None,
+    lat: options.Lat = None,
+    lon: options.Lon = None,
     scale: options.Scale = None,
     header: options.Header = None,
     decimal: options.Decimal = None,
@@ -57,15 +69,15 @@ def cluster(
     compare: Annotated[
         str | None, Option(metavar="COL", help="Leave this column out, and compare the clusters with it.")
     ] = None,
-    output: Annotated[
-        Path | None,
-        Option("-o", "--output", metavar="OUT", help="Write the rows and a cluster column (.npy: labels)."),
-    ] = None,
+    output: Annotated[Path | None, options.OUTPUT] = None,
     report: options.Report = None,
+    save_model: Annotated[
+        Path | None, Option(metavar="MODEL", help="Keep the model, for gpuclust predict.")
+    ] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Cluster the rows of a file."""
-    from gpuclust.table.outputs import check_output
+    from gpuclust.table.outputs import check_apart, check_output
 
     with _plain_messages():
         selection, count = options.selection(context.params), options.count(k)
@@ -73,15 +85,58 @@ def cluster(
             check_output(output, file)
         if report:
             check_output(report, file, _HTML)
+        if save_model:
+            check_output(save_model, file, None)
+        check_apart(output, report, save_model)
         loaded = _load(file, context.params)
         from gpuclust.table import job
 
-        settings = job.Settings(count, algorithm, metric, seed, device)
+        settings = _settings({**context.params, "k": count})
         result = job.cluster_file(loaded, selection, settings, output, printing.note)
+        if save_model:
+            gpuclust.save(result.pipeline, save_model)
         if report:
-            settled = {"seed": seed, "k": result.choice.best_k if result.choice else count}
+            settled = {"seed": seed, **result.summary["parameters"]}
             _write_report(report, result, repeating.command(context, settled))
-    _finish(result.summary, as_json, printing.show_summary, output, report)
+    _finish(result.summary, as_json, printing.show_summary, output, save_model, report)
+
+
+@app.command()
+def predict(
+    context: typer.Context,
+    model: Annotated[Path, Argument(metavar="MODEL", help="A file from cluster --save-model.")],
+    file: options.File,
+    output: Annotated[Path, options.OUTPUT],
+    header: options.Header = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+    skip_rows: options.SkipRows = None,
+    keep_totals: options.KeepTotals = False,
+    sheet: options.Sheet = None,
+    device: options.Device = "auto",
+    as_json: options.AsJson = False,
+) -> None:
+    """Label the rows of a file with a saved model."""
+    from gpuclust.table import job
+    from gpuclust.table.outputs import check_apart, check_output
+    from gpuclust.table.pipeline import Pipeline
+
+    with _plain_messages():
+        check_apart(model, output)
+        check_output(output, file)
+        if not model.is_file():
+            raise FileNotFoundError(f"No file {model}.")
+        pipeline = gpuclust.load(model)
+        if not isinstance(pipeline, Pipeline):
+            raise ValueError(
+                f"{model} holds a {type(pipeline).__name__} saved from Python, which does not say how "
+                "to read a file. Use gpuclust.load, or make a model with cluster --save-model."
+            )
+        pipeline.model.set_params(device=device)
+        summary = job.predict_file(
+            pipeline, file, options.read_changes(context.params), output, printing.note
+        )
+    _finish(summary, as_json, printing.show_prediction, output)
 
 
 @app.command("choose-k")
@@ -92,13 +147,19 @@ def choose_k(
         str, Option("-k", "--ks", metavar="2-10,15|auto", help="The numbers of clusters to try.")
     ] = "auto",
     algorithm: options.Algorithm = "kmeans",
+    linkage: options.Linkage = None,
+    method: options.Method = None,
+    covariance: options.Covariance = None,
     columns: options.Columns = None,
     ignore: options.Ignore = None,
     categorical: options.Categorical = None,
     ordinal: options.Ordinal = None,
     weight: options.Weight = None,
     log: options.Log = None,
-    metric: options.Metric = "euclidean",
+    metric: options.Metric = None,
+    power: options.Power = None,
+    lat: options.Lat = None,
+    lon: options.Lon = None,
     scale: options.Scale = None,
     header: options.Header = None,
     decimal: options.Decimal = None,
@@ -124,7 +185,7 @@ def choose_k(
         if plot:
             check_output(plot, file, canvas.SUFFIXES)
         loaded = _load(file, context.params)
-        settings = job.Settings(None, algorithm, metric, seed, device)
+        settings = _settings(context.params)
         summary = job.choose_k_for_file(loaded, selection, settings, counts, plot, printing.note)
     _finish(summary, as_json, printing.show_choice, plot)
 
@@ -170,6 +231,12 @@ def _finish(
         printing.note(f"warning: {summary.get('choice', summary)['verdict']}")
     for path in filter(None, written):
         printing.note(f"Wrote {path}.")
+
+
+def _settings(given: Mapping[str, Any]) -> "Settings":
+    from gpuclust.table.settings import Settings
+
+    return Settings(**{name: given[name] for name in Settings._fields if name in given})
 
 
 def _write_report(path: Path, result: "Result", command: str) -> None:

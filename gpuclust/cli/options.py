@@ -14,14 +14,60 @@ Names = list[str] | None
 File = Annotated[
     Path, Argument(metavar="FILE", help="CSV or TSV (also .gz), xlsx, Parquet (also a folder) or .npy.")
 ]
-Algorithm = Annotated[str, Option(metavar="A", help="kmeans.")]
+Algorithm = Annotated[
+    str, Option(metavar="A", help="kmeans, kmedoids, dbscan, hdbscan, gmm, agglomerative or divisive.")
+]
 Columns = Annotated[Names, Option(metavar="a,b", help="Use exactly these columns.")]
 Ignore = Annotated[Names, Option(metavar="a,b", help="Leave these columns out.")]
 Categorical = Annotated[Names, Option(metavar="a,b", help="Read these columns as categories.")]
 Ordinal = Annotated[Names, Option(metavar="COL=a,b,c", help="A column's levels, lowest first. Repeatable.")]
 Weight = Annotated[Names, Option(metavar="a=2,b=0.5", help="How much these columns count; others count 1.")]
 Log = Annotated[Names, Option(metavar="a,b|all", help="Cluster on the logarithms of these columns.")]
-Metric = Annotated[str, Option(metavar="M", help="euclidean, cosine or manhattan.")]
+Metric = Annotated[
+    str | None,
+    Option(
+        metavar="M",
+        help="euclidean, cosine or manhattan; and, but for kmeans and gmm, gower, chebyshev, minkowski, "
+        "sqeuclidean, correlation, mahalanobis, hamming, jaccard, kl, jensenshannon, haversine, geo or "
+        "precomputed. The default is gower for a mixed table if the algorithm allows, or else euclidean.",
+    ),
+]
+Power = Annotated[float | None, Option(metavar="P", help="The power of --metric minkowski.")]
+Lat = Annotated[
+    str | None, Option(metavar="COL", help="Cluster places: the column of latitudes, in degrees.")
+]
+Lon = Annotated[str | None, Option(metavar="COL", help="The column of longitudes.")]
+Eps = Annotated[
+    str | None,
+    Option(metavar="0.5|50km", help="dbscan: how far apart neighbours may be. By default, suggested."),
+]
+MinSamples = Annotated[
+    int | None,
+    Option(min=1, metavar="N", help="The rows that make a place dense: 5 for dbscan, 10 for hdbscan."),
+]
+MinClusterSize = Annotated[
+    int | None, Option(min=2, metavar="N", help="hdbscan: by default 1% of the rows, and at least 5.")
+]
+Linkage = Annotated[
+    str | None,
+    Option(
+        metavar="L",
+        help="agglomerative: ward (the default if Euclidean), average (otherwise), complete, single, "
+        "weighted, centroid or median.",
+    ),
+]
+Height = Annotated[str | None, Option(metavar="H", help="Cut the tree at this distance, and not by -k.")]
+Method = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="divisive: diana or bisecting. hdbscan: eom or leaf. kmedoids: auto, pam, fasterpam, alternate "
+        "or clara. The first is the default.",
+    ),
+]
+Covariance = Annotated[
+    str | None, Option(metavar="C", help="gmm: full (the default), tied, diag or spherical.")
+]
 Scale = Annotated[
     str | None,
     Option(
@@ -48,6 +94,7 @@ Seed = Annotated[int, Option(min=0, metavar="N", help="The same seed gives the s
 Device = Annotated[str, Option(metavar="D", help="auto, cpu, cuda or cuda:N.")]
 Report = Annotated[Path | None, Option(metavar="OUT.html", help="Write a report with profiles and plots.")]
 DemoReport = Annotated[Path, Option(metavar="OUT.html", help="Where to write the report.")]
+OUTPUT = Option("-o", "--output", metavar="OUT", help="Write the rows and a cluster column (.npy: labels).")
 AsJson = Annotated[bool, Option("--json", help="Print the summary as one JSON object.")]
 
 _SPAN = re.compile(r"\s*([0-9]{1,6})\s*(?:(?:-|\.\.)\s*([0-9]{1,6})\s*)?")
@@ -59,6 +106,13 @@ def read_options(given: Mapping[str, Any]) -> ReadOptions:
     na = split(given["na"]) + ([""] if "" in (given["na"] or ()) else [])
     plain = {name: given[name] for name in ("header", "decimal", "encoding", "keep_totals", "sheet")}
     return ReadOptions(categorical=split(given["categorical"]), na=na, skip_rows=rows, **plain)
+
+
+def read_changes(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the `ReadOptions` that a command's parameters set."""
+    options = read_options({"categorical": None, "na": None, **given})._asdict()
+    changes = {name: value for name, value in options.items() if given.get(name) not in (None, (), [])}
+    return {name: value for name, value in changes.items() if value or name != "keep_totals"}
 
 
 def selection(given: Mapping[str, Any]) -> Selection:

@@ -29,24 +29,65 @@ def note(text: str) -> None:
 def show_summary(summary: dict[str, Any]) -> None:
     clusters = "1 cluster" if summary["n_clusters"] == 1 else f"{summary['n_clusters']} clusters"
     say(f"{clusters} in {_WHAT_RAN.format_map(summary)}")
+    _show_parameters(summary)
     if "choice" in summary:
         _show_verdict(summary["choice"])
-    if summary["n_unlabelled"]:
-        say(f"Labelled -1: {summary['n_unlabelled']:,} row(s) with no value in the columns used.")
+    _show_rest(summary)
     _show_columns(summary)
-    _show_clusters(summary["profile"])
+    if summary["n_clusters"]:
+        _show_clusters(summary["profile"])
+    if summary.get("anomalies"):
+        rows = (f"{found['row'] + 1} ({found['score']:.3g})" for found in summary["anomalies"])
+        print()
+        say(f"Most anomalous data rows, with their scores: {', '.join(rows)}.")
     if "compare" in summary:
         _show_comparison(summary["compare"])
 
 
 def show_choice(summary: dict[str, Any]) -> None:
     say(f"Choosing k for {_WHAT_RAN.format_map(summary)}")
+    _show_parameters(summary)
     if summary["n_unlabelled"]:
-        say(f"Left out: {summary['n_unlabelled']:,} row(s) with no value in the columns used.")
+        say(f"Left out: {_unlabelled(summary)}")
     _show_columns(summary)
     _show_sweep(summary)
     say(f"Elbow: {summary['elbow_k'] or 'none'}. Rule of thumb, sqrt(n/2): {summary['rule_of_thumb_k']}.")
     _show_verdict(summary)
+
+
+def show_prediction(summary: dict[str, Any]) -> None:
+    say("{n_rows:,} rows labelled by {algorithm} on {device}.".format_map(summary))
+    _show_rest(summary)
+    n, sizes = summary["n_rows"] - summary["n_unlabelled"], summary["sizes"]
+    rows = [[str(label), f"{size:,}", f"{size / n:.1%}"] for label, size in enumerate(sizes[:_MOST_CLUSTERS])]
+    _show_table([["cluster", "rows", "share"], *rows], ">>>")
+    if len(sizes) > len(rows):
+        say("--json gives every cluster.")
+
+
+def _show_parameters(summary: dict[str, Any]) -> None:
+    shown = [
+        f"--{name.replace('_', '-')} {value}"
+        + " (suggested)" * (name == "eps" and "suggested_eps" in summary)
+        for name, value in summary["parameters"].items()
+        if name != "k" and value != "auto"
+    ]
+    if shown:
+        say(f"With {', '.join(shown)}.")
+
+
+def _show_rest(summary: dict[str, Any]) -> None:
+    """The rows that are in no cluster."""
+    if summary["algorithm"] in ("dbscan", "hdbscan"):
+        share = summary["n_noise"] / (summary["n_rows"] - summary["n_unlabelled"])
+        say(f"Noise, labelled -1: {summary['n_noise']:,} row(s), {share:.1%}.")
+    if summary["n_unlabelled"]:
+        say(f"Labelled -1: {_unlabelled(summary)}")
+
+
+def _unlabelled(summary: dict[str, Any]) -> str:
+    lack = "a gap" if summary["needs_whole_rows"] else "no value"
+    return f"{summary['n_unlabelled']:,} row(s) with {lack} in the columns used."
 
 
 def _show_verdict(choice: dict[str, Any]) -> None:

@@ -1,49 +1,213 @@
 """From prepared features to a fitted estimator."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gpuclust import parameters
-from gpuclust.centroid.kmeans import KMeans
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+import gpuclust
+from gpuclust.backend.selection import select_backend
 from gpuclust.selection.choice import KChoice
-from gpuclust.selection.fitters import count_parameter
-from gpuclust.selection.sweep import choose_k
 from gpuclust.table.features import Features
+from gpuclust.table.settings import MEANS_METRICS, METHODS, Settings, distance, written_distance
 
-_ROWS_WORTH_PROGRESS = 20_000
+if TYPE_CHECKING:
+    from gpuclust.density.radius import EpsSuggestion
 
-
-class Settings(NamedTuple):
-    k: int | None = None  # None: choose it
-    algorithm: str = "kmeans"
-    metric: str = "euclidean"
-    seed: int = 0
-    device: str = "auto"
-
-
-def _kmeans(settings: Settings) -> KMeans:
-    return KMeans(metric=settings.metric, random_state=settings.seed, device=settings.device)
-
-
-ALGORITHMS: dict[str, Callable[[Settings], Any]] = {"kmeans": _kmeans}
-
-
-def estimator_for(settings: Settings) -> Any:
-    """The estimator, with its own default number of clusters unless the settings have one."""
-    estimator = ALGORITHMS[parameters.one_of("--algorithm", settings.algorithm, ALGORITHMS)](settings)
-    return estimator.set_params(**{count_parameter(estimator): settings.k}) if settings.k else estimator
+_ROWS_WORTH_PROGRESS, _ROWS_WORTH_PROGRESS_OF_A_FIT = 20_000, 100_000
+_MOST_DIANA_ROWS_ON_CPU, _MOST_DIANA_ROWS_ON_GPU = 50_000, 500_000
+# The estimators speak of their parameters, and a user of the command line has options.
+_IN_OPTIONS = (
+    (r"\b(metric|method)='(\w+)'", r"--\1 \2"),
+    (r"\bmin_samples\b", "--min-samples"),
+    (r"^choose_k", "Choosing k"),
+    (r"Use TableEncoder\.", "Name the columns for this metric with --columns."),
+    (r"\bn_clusters\b", "-k"),
+    (r"fewer components or another reg_covar", "a smaller -k or --covariance tied"),
+    (r"Raise max_iter or tol\.", "Try a smaller -k or another --seed."),
+    (r"On rows, the linkages .*", "Pass --linkage ward or --linkage single, which need no matrix."),
+)
 
 
-def choose(features: Features, settings: Settings, ks: Iterable[int] | None = None) -> KChoice:
-    verbose = len(features.table) >= _ROWS_WORTH_PROGRESS
-    return choose_k(features.rows, ks, estimator_for(settings), settings.seed, verbose=verbose)
+class Fit(NamedTuple):
+    model: Any  # with `labels_` for the rows of `features.table`, and `device_`
+    settings: Settings  # with every value that was left open
+    choice: KChoice | None
+    suggestion: "EpsSuggestion | None"
+    numbers: np.ndarray  # as `numbers_by_size` gives them
+    sizes: list[int]
+    troubles: list[str]  # what the estimator warned of
 
 
-def fit(features: Features, settings: Settings) -> tuple[Any, KChoice | None]:
-    """A fitted estimator, with `labels_` for the rows of `features.table` and `device_`, and why its k."""
-    if settings.k is None:
-        choice = choose(features, settings)
-        return choice.best_estimator, choice
-    if settings.k > len(features.table):
-        raise ValueError(f"-k {settings.k} is more than the {len(features.table):,} rows that have values.")
-    return estimator_for(settings).fit(features.rows), None
+def fit(features: Features, settings: Settings, ks: Iterable[int] | None = None) -> Fit:
+    """Settle what is left open, and fit. The settings have been `checked`."""
+    settings, choice, suggestion = _with_defaults(features, settings), None, None
+    _check_size(features, settings)
+    with _in_options():
+        if settings.algorithm == "dbscan" and settings.eps is None:
+            suggestion, settings = _suggested(features, settings)
+        model = _estimator(features, settings)
+        if settings.algorithm not in ("dbscan", "hdbscan") and not (settings.k or settings.height):
+            with _troubles():  # those of a k that is not chosen are nobody's concern
+                choice = gpuclust.choose_k(
+                    features.rows,
+                    ks,
+                    model,
+                    settings.seed,
+                    verbose=len(features.table) >= _ROWS_WORTH_PROGRESS,
+                )
+            settings = settings._replace(k=choice.best_k)
+        with _troubles() as troubles:
+            if choice and settings.algorithm != "gmm":  # which is fitted again, to hear of its repairs
+                model = choice.best_estimator
+            else:
+                shown = (
+                    len(features.table) >= _ROWS_WORTH_PROGRESS_OF_A_FIT and settings.algorithm != "kmeans"
+                )
+                model = _estimator(features, settings).set_params(verbose=shown).fit(features.rows)
+    numbers, sizes = numbers_by_size(model.labels_, settings.k or 0)
+    troubles = [_renumbered(_reworded(text), numbers) for text in troubles]
+    return Fit(model.set_params(verbose=False), settings, choice, suggestion, numbers, sizes, troubles)
+
+
+def numbers_by_size(labels: np.ndarray, count: int = 0) -> tuple[np.ndarray, list[int]]:
+    """Each label's number, with the largest cluster as 0, and the sizes. Equal sizes go by first row.
+
+    Labels below `count` that no row has are numbered last, as a later row may get one.
+    """
+    sizes = np.bincount(labels + 1, minlength=count + 1)[1:]
+    first = np.full(len(sizes) + 1, len(labels))
+    np.minimum.at(first, labels, np.arange(len(labels)))
+    order = np.lexsort((first[:-1], -sizes))
+    numbers = np.full(len(sizes) + 1, -1, np.int32)  # the last is for label -1
+    numbers[order] = np.arange(len(order))
+    return numbers, sizes[order][: np.count_nonzero(sizes)].tolist()
+
+
+def _with_defaults(features: Features, settings: Settings) -> Settings:
+    n, metric = len(features.table), "gower" if features.preparation.gower else settings.metric or "euclidean"
+    own: dict[str, dict[str, Any]] = {
+        "dbscan": {"min_samples": 5},
+        "hdbscan": {"min_cluster_size": max(5, n // 100), "min_samples": min(10, n)},
+        "gmm": {"covariance": "full"},
+        "agglomerative": {"linkage": "ward" if metric in MEANS_METRICS else "average"},
+    }
+    defaults = own.get(settings.algorithm, {}) | {"method": METHODS.get(settings.algorithm, [None])[0]}
+    open_ones: dict[str, Any] = {
+        name: value for name, value in defaults.items() if getattr(settings, name) is None
+    }
+    return settings._replace(metric=metric, **open_ones)
+
+
+def _check_size(features: Features, settings: Settings) -> None:
+    n = len(features.table)
+    if settings.k and settings.k > n:
+        raise ValueError(f"-k {settings.k} is more than the {n:,} rows that have values.")
+    if settings.method == "diana":
+        device = select_backend(settings.device).name
+        most = _MOST_DIANA_ROWS_ON_CPU if device == "cpu" else _MOST_DIANA_ROWS_ON_GPU
+        if n > most:
+            raise ValueError(
+                f"DIANA compares every pair of rows at each level, so on {device} it takes at most {most:,} "
+                f"rows, and there are {n:,}. Pass --method bisecting, or --algorithm kmedoids."
+            )
+
+
+def _metric_params(settings: Settings) -> dict[str, Any]:
+    return {} if settings.power is None else {"p": settings.power}
+
+
+def _suggested(features: Features, settings: Settings) -> tuple["EpsSuggestion", Settings]:
+    """The suggestion is rounded, so that the eps that is printed gives the same clusters."""
+    metric, given = features.gower or settings.metric, _metric_params(settings)
+    found = gpuclust.suggest_eps(
+        features.rows, settings.min_samples or 1, metric, device=settings.device, **given
+    )
+    settings = settings._replace(eps=written_distance(found.eps, settings.metric))
+    eps = distance(settings, "eps") or found.eps
+    share = float(np.mean(found.distances <= eps)) if found.min_samples > 1 else 1.0
+    return replace(found, eps=eps, core_share=share), settings
+
+
+def _estimator(features: Features, settings: Settings) -> Any:
+    """Until k is chosen, the estimator has 2."""
+    k, seed, device, method = settings.k or 2, settings.seed, settings.device, settings.method
+    common: dict[str, Any] = {
+        "metric": features.gower or settings.metric,
+        "metric_params": _metric_params(settings) or None,
+        "device": device,
+    }
+    height = distance(settings, "height")
+    cut = {"n_clusters": None if height else k, "distance_threshold": height}
+    own: dict[str, tuple[str, dict[str, Any]]] = {
+        "kmeans": ("KMeans", {"n_clusters": k, "metric": settings.metric, "random_state": seed}),
+        "gmm": (
+            "GaussianMixture",
+            {"n_components": k, "covariance_type": settings.covariance, "random_state": seed},
+        ),
+        "kmedoids": ("KMedoids", {"n_clusters": k, "method": method, "random_state": seed, **common}),
+        "dbscan": (
+            "DBSCAN",
+            {"eps": distance(settings, "eps"), "min_samples": settings.min_samples, **common},
+        ),
+        "hdbscan": (
+            "HDBSCAN",
+            {
+                "min_cluster_size": settings.min_cluster_size,
+                "min_samples": settings.min_samples,
+                "cluster_selection_method": method,
+                **common,
+            },
+        ),
+        "agglomerative": ("AgglomerativeClustering", {"linkage": settings.linkage, **cut, **common}),
+        "divisive": ("DivisiveClustering", {"method": method, "random_state": seed, **cut, **common}),
+    }
+    name, given = own[settings.algorithm]
+    return getattr(gpuclust, name)(**given | {"device": device})  # only this one is imported
+
+
+@contextmanager
+def _troubles() -> Iterator[list[str]]:
+    """Collects the warnings about a fit's result, and lets others through."""
+    texts: list[str] = []
+    with warnings.catch_warnings():
+        show = warnings.showwarning
+        warnings.simplefilter("always", ConvergenceWarning)
+        warnings.showwarning = lambda message, category, *where, **more: (
+            texts.append(str(message))
+            if category is ConvergenceWarning
+            else show(message, category, *where, **more)
+        )
+        yield texts
+
+
+@contextmanager
+def _in_options() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, MemoryError) as error:
+        if (text := _reworded(str(error))) == str(error):
+            raise
+        raise (MemoryError if isinstance(error, MemoryError) else ValueError)(text) from error
+
+
+def _reworded(text: str) -> str:
+    for pattern, words in _IN_OPTIONS:
+        text = re.sub(pattern, words, text)
+    return text
+
+
+def _renumbered(text: str, numbers: np.ndarray) -> str:
+    """With a mixture's components under the numbers that their clusters have in the output."""
+
+    def clusters(found: re.Match[str]) -> str:
+        return f"cluster{found[1]} " + ", ".join(
+            map(str, sorted(numbers[list(map(int, found[2].split(",")))]))
+        )
+
+    return re.sub(r"component(s?) (\d+(?:, \d+)*)", clusters, text)

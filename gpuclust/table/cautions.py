@@ -1,15 +1,18 @@
 """What can make a result misleading, and the option that mends it."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from shlex import quote
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import entr
 
 from gpuclust.data.columns import Column, Kind
 from gpuclust.table.features import Features, log_unit, logged
 from gpuclust.table.profiles import FEW_VALUES, Profile
 from gpuclust.table.screening import is_whole, name_words
+from gpuclust.table.settings import AS_THEY_ARE, Settings
 
 _SAMPLE = 20_000
 _FEWEST_ROWS = 20  # fewer show no pattern
@@ -20,10 +23,13 @@ _COUNT_WORDS = {"n", "num", "number", "count", "qty", "quantity", "rating", "sco
 _LONGITUDE = ("lon", "lng", "long", "longitude")
 _COPY = 0.9  # the share of the labels' entropy that one column tells
 _MOST_NAMED = 8
+_FEW_CODES = 5
+_MOST_TRIED, _MOST_CROSSED, _ROWS_OF_A_COMBINATION = 20, 4, 5
+_MOST_NOISE, _DOMINANT, _DOMINANT_IN_A_TREE = 0.5, 0.7, 0.9  # shares of the rows
 
 
 class Caution(NamedTuple):
-    kind: str  # skew, codes, sentinel, coordinates, mixture or copy
+    kind: str  # skew, codes, sentinel, coordinates, mixture, copy, gaps, noise, dominant or fit
     columns: list[str]
     text: str
 
@@ -38,7 +44,7 @@ def about_columns(features: Features, algorithm: str, metric: str) -> Iterator[C
             "A Gaussian mixture gains without limit by splitting on categories, so they will decide the "
             f"clusters. Pass --ignore {_listed(levelled)}, or --algorithm kmedoids.",
         )
-    if steps.whole_rows or metric in ("geo", "haversine"):
+    if steps.whole_rows or metric in AS_THEY_ARE:
         return
     own = set(steps.columns)  # and not parts of an embedding
     numeric = [column for column in table.typed if column.kind == Kind.NUMERIC and column.name in own]
@@ -82,15 +88,12 @@ def about_columns(features: Features, algorithm: str, metric: str) -> Iterator[C
         yield Caution("skew", skewed, text)
 
 
-def about_clusters(features: Features, profile: Profile) -> Iterator[Caution]:
+def about_clusters(features: Features, profile: Profile, labels: np.ndarray) -> Iterator[Caution]:
     """What shows only in the result. Groups along one measurement are a finding, but a category's are not."""
     if len(profile.clusters) < 2 or len(features.table.typed) < 2 or len(features.table) < _FEWEST_ROWS:
         return
-    for name, explained in profile.explained.items():
-        if explained < _COPY:
-            return
-        column = features.table[name]
-        if column.kind.has_levels or len(np.unique(column.observed)) <= FEW_VALUES:
+    for name in (name for name, explained in profile.explained.items() if explained >= _COPY):
+        if _has_few_values(features.table[name]):
             yield Caution(
                 "copy",
                 [name],
@@ -98,6 +101,92 @@ def about_clusters(features: Features, profile: Profile) -> Iterator[Caution]:
                 f"other columns say, or --weight {quote(f'{name}=0.2')}.",
             )
             return
+    if features.preparation.whole_rows or features.preparation.raw:
+        return
+    some = np.flatnonzero(labels >= 0)[:: len(labels) // _SAMPLE + 1]
+    columns = [
+        replace(column, stored=column.stored[some])
+        for column in map(features.table.__getitem__, list(profile.explained)[:_MOST_TRIED])
+    ]
+    names = _crossing([c for c in columns if _has_few_values(c, _FEW_CODES)], labels[some])
+    if 1 < len(names) < len(features.table.typed):
+        advice = f"To see what the other columns say, pass --ignore {_listed(names)}."
+        yield Caution("copy", names, f"The clusters only repeat combinations of {_some(names)}. {advice}")
+
+
+def _has_few_values(column: Column, most: int = FEW_VALUES) -> bool:
+    return column.kind.has_levels or all(
+        len(np.unique(part)) <= most for part in (column.observed[:100], column.observed)
+    )
+
+
+def _crossing(columns: list[Column], labels: np.ndarray) -> list[str]:
+    """A few columns, chosen greedily, whose combinations tell the labels; or none."""
+
+    def joint(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return np.unique(
+            first * len(labels) + np.unique(second, return_inverse=True)[1], return_inverse=True
+        )[1]
+
+    def entropy(codes: np.ndarray) -> float:
+        return float(entr(np.bincount(codes) / len(codes)).sum())
+
+    def untold(codes: np.ndarray) -> float:
+        return entropy(joint(codes, labels)) - entropy(codes)
+
+    cells, names = np.zeros(len(labels), np.int64), list[str]()
+    for _ in range(min(len(columns), _MOST_CROSSED)):
+        tried = {c.name: joint(cells, c.stored) for c in columns if c.name not in names}
+        name, cells = min(tried.items(), key=lambda pair: untold(pair[1]))
+        names.append(name)
+        if (cells.max() + 1) * _ROWS_OF_A_COMBINATION > len(labels):  # which would tell any labels
+            break
+        if untold(cells) <= (1 - _COPY) * entropy(labels):
+            return names
+    return []
+
+
+def about_gaps(features: Features, settings: Settings) -> Iterator[Caution]:
+    """Gower skips what a row lacks, so a row of gaps is near many others, and chains them together."""
+    chains = settings.algorithm in ("dbscan", "hdbscan") or settings.linkage == "single"
+    if not (chains and features.preparation.gower):
+        return
+    columns = features.table.typed
+    gaps = sum((column.missing for column in columns), np.zeros(len(features.table), int))
+    rows = np.flatnonzero(features.observed)[2 * gaps >= len(columns)] + 1
+    if len(rows):
+        skip = f"--skip-rows {','.join(map(str, rows))}, or " if len(rows) <= _MOST_NAMED else ""
+        text = f"{len(rows):,} row(s) lack half their values or more, and can bridge separate clusters."
+        yield Caution("gaps", [], f"{text} Pass {skip}--metric euclidean, which fills gaps.")
+
+
+def about_sizes(settings: Settings, sizes: list[int], n_rows: int) -> Iterator[Caution]:
+    """Too much noise, or one cluster that swallows the rest, and which option to change."""
+    noise, largest = 1 - sum(sizes) / n_rows, max(sizes, default=0) / n_rows
+    samples, size = (
+        f"--min-samples than {settings.min_samples}",
+        f"--min-cluster-size than {settings.min_cluster_size}",
+    )
+    if noise > _MOST_NOISE:
+        by_eps = f"a larger --eps than {settings.eps}, or a smaller {samples}"
+        advice = by_eps if settings.eps else f"a smaller {samples}, or a smaller {size}"
+        yield Caution("noise", [], f"{noise:.0%} of the rows are noise. Pass {advice}.")
+    if settings.algorithm == "dbscan":
+        most, advice = _DOMINANT, f"a smaller --eps than {settings.eps}, or --algorithm hdbscan"
+    elif settings.algorithm == "hdbscan":
+        most, advice = _DOMINANT, "--method leaf, or " * (settings.method != "leaf") + f"a smaller {size}"
+    elif settings.algorithm in ("agglomerative", "divisive") and (len(sizes) > 1 or settings.height):
+        finer = f"a smaller --height than {settings.height}" if settings.height else "a larger -k"
+        other = (
+            "--algorithm kmedoids" if settings.linkage in (None, "ward", "complete") else "--linkage complete"
+        )
+        most, advice = _DOMINANT_IN_A_TREE, f"{finer}, or {other}"
+    else:
+        return
+    if largest > most:
+        yield Caution(
+            "dominant", [], f"One cluster holds {largest:.1%} of the rows. To split it, pass {advice}."
+        )
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -14,11 +14,13 @@ from gpuclust.data.columns import Column, Kind, Schema, Table, conform, read_col
 from gpuclust.data.encoding import SCALES, TableEncoder
 from gpuclust.distance.gower import Gower
 from gpuclust.table.cells import level_key
+from gpuclust.table.loading import WORKBOOK_SUFFIXES, load
 from gpuclust.table.options import LAST, ReadOptions, Selection
-from gpuclust.table.reading import Source, matching, read_source, split_na
+from gpuclust.table.reading import Source, matching, split_na, typed_source, unique_names
 from gpuclust.table.screening import choose_columns
 
-Form = Literal["matrix", "gower", "either"]  # either: Gower if there are categories or gaps
+# either: Gower if there are categories or gaps. raw: the cells as they are, of the rows without a gap.
+Form = Literal["matrix", "gower", "either", "raw"]
 
 
 @dataclass(frozen=True)
@@ -34,16 +36,26 @@ class Preparation:
     whole_rows: bool  # whether the columns are all those of an array, whose names are only positions
     gower: bool
     encoder: TableEncoder | None  # None under Gower, and for vectors that are used as they are
+    raw: bool = False
 
     def read(self, path: Path, **changes: Any) -> Source:
         """Another file, read as the first was, but for `changes` to the `ReadOptions`."""
-        return read_source(path, self.options._replace(**changes))
+        suffix, options = path.suffix.lower(), self.options
+        options = options if suffix in WORKBOOK_SUFFIXES else options._replace(sheet=None)
+        options = options._replace(skip_rows=()) if suffix == ".npy" else options
+        loaded = load(path, options._replace(**changes))
+        if loaded.database:
+            self._require(unique_names(loaded.names))
+        return typed_source(loaded)
+
+    def _require(self, names: list[str]) -> None:
+        known = {name.casefold() for name in names}
+        if absent := [name for name in self.columns if name.casefold() not in known]:
+            raise ValueError(f"The table lacks columns that the model needs: {', '.join(map(repr, absent))}.")
 
     def apply(self, source: Source) -> "Features":
         """The features of other rows. Columns are matched by name, and levels by any spelling."""
-        known = {name.casefold() for name in source.names}
-        if absent := [name for name in self.columns if name.casefold() not in known]:
-            raise ValueError(f"The file lacks columns that the model needs: {', '.join(map(repr, absent))}.")
+        self._require(source.names)
         names = matching(source.names, self.columns)
         for name in names:
             if name in source.findings.doubts:
@@ -61,7 +73,7 @@ class Preparation:
                 notes.append(f"Column {name!r} has {len(unseen):,} new level(s), such as {unseen[0]!r}.")
             typed.append(column)
         table = conform(Table(tuple(typed)), self.schema)
-        return Features(self, *_observed(source, names, table), {}, notes)
+        return Features(self, *_observed(source, names, table, self.raw), {}, notes)
 
     def state(self) -> dict[str, Any]:
         return {
@@ -104,8 +116,8 @@ class Features:
 
     @cached_property
     def rows(self) -> Table | np.ndarray:
-        """What the estimator is given: the typed table under Gower, and otherwise a matrix."""
-        if self.preparation.gower:
+        """The estimator's input: the typed table if the metric reads categories, or else a matrix."""
+        if self.preparation.gower or (self.preparation.raw and any(c.levels for c in self.table.typed)):
             return self.logged
         if self.preparation.encoder:
             return self.preparation.encoder.transform(self.logged)
@@ -137,14 +149,14 @@ class Features:
 
 def prepare(source: Source, selection: Selection, form: Form = "matrix") -> Features:
     """Choose the columns and rows, and fit the steps. Columns come in the order of `selection.columns`."""
-    names, left_out = choose_columns(source, selection)
+    (names, left_out), raw = choose_columns(source, selection), form == "raw"
     as_vectors = source.array is not None or all(name in source.embeddings for name in names)
     scale = selection.scale or ("none" if as_vectors else "standard")
     parameters.one_of("--scale", scale, (*SCALES, "none"))
     table = Table(tuple(source.table[part] for name in names for part in source.parts(name)))
     for name, levels in (selection.ordinal or {}).items():
         table = _ranked(table, _used("--ordinal", source, names, name), levels)
-    table, observed, vectors = _observed(source, names, table)
+    table, observed, vectors = _observed(source, names, table, raw)
     if not len(table):
         raise ValueError(f"No row has a value in {', '.join(map(repr, names))}.")
     weights = {
@@ -157,12 +169,27 @@ def prepare(source: Source, selection: Selection, form: Form = "matrix") -> Feat
     gower = form == "gower" or (form == "either" and not as_vectors and any(mixed))
     options = _for_next_file(source, names, table)
     scale, whole_rows = "range" if gower else scale, source.array is not None and not left_out
-    steps = Preparation(options, names, table.schema, logs, weights, scale, whole_rows, gower, None)
+    steps = Preparation(options, names, table.schema, logs, weights, scale, whole_rows, gower, None, raw)
     features = Features(steps, table, observed, vectors, left_out, [])
-    if gower or (vectors is not None and scale == "none" and not weights and not logs):
+    if gower or raw or (vectors is not None and scale == "none" and not weights and not logs):
         return features
     encoder = TableEncoder(None if scale == "none" else scale, weights or None).fit(features.logged)
     return replace(features, preparation=replace(steps, encoder=encoder))
+
+
+def check_places(features: Features) -> None:
+    """Refuse what is not a latitude and a longitude in degrees, by the file's own row."""
+    if len(features.table.typed) != 2:
+        raise ValueError("--lat and --lon each take one column of degrees, which is not ignored or compared.")
+    for option, column, limit in zip(("--lat", "--lon"), features.table.typed, (90, 360), strict=True):
+        if column.kind != Kind.NUMERIC:
+            raise ValueError(f"{option} needs degrees as numbers, and column {column.name!r} is not numbers.")
+        if (beyond := abs(column.stored) > limit).any():
+            row = np.flatnonzero(features.observed)[beyond.argmax()] + 1
+            raise ValueError(
+                f"Data row {row}, column {column.name!r} holds {column.stored[beyond.argmax()]:g}, "
+                f"and {option} takes degrees from -{limit} to {limit}. Are --lat and --lon swapped?"
+            )
 
 
 def logged(values: np.ndarray, unit: float) -> np.ndarray:
@@ -198,6 +225,12 @@ def _log_units(source: Source, names: list[str], table: Table, asked: Collection
 
 def _respelt(column: Column, levels: Collection[str]) -> Column:
     spelt = {level_key(level): level for level in levels}
+    # Whole numbers turn into floats in a data frame once one is missing.
+    spelt = {
+        key.removesuffix(".0") if key.endswith(".0") else f"{key}.0": level
+        for key, level in spelt.items()
+        if key.removesuffix(".0").isdecimal()
+    } | spelt
     return replace(column, levels=tuple(spelt.get(level_key(level), level) for level in column.levels))
 
 
@@ -210,13 +243,17 @@ def _ranked(table: Table, name: str, levels: Collection[str]) -> Table:
     return read_columns(table, ordinal={name: list(levels)})
 
 
-def _observed(source: Source, names: list[str], table: Table) -> tuple[Table, np.ndarray, np.ndarray | None]:
-    """The rows that have a value, which those are, and the same as one array if the file has it."""
+def _observed(
+    source: Source, names: list[str], table: Table, whole: bool
+) -> tuple[Table, np.ndarray, np.ndarray | None]:
+    """The rows that have a value (all, if `whole`), which those are, and the file's array of them, if any."""
     observed, vectors = np.zeros(len(table), bool), None
     for column in table.typed:
         observed |= ~column.missing
         if observed.all():
             break
+    for column in table.typed if whole else ():
+        observed &= ~column.missing
     if source.array is not None and names == source.names and not source.options.na:
         vectors = None if any(column.levels for column in table.typed) else as_floats(source.array)
     elif len(names) == 1:

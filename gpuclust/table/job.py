@@ -12,14 +12,15 @@ from gpuclust.data.columns import Column, Kind, Table
 from gpuclust.outputs import drafted
 from gpuclust.selection.choice import KChoice
 from gpuclust.table import algorithms, cautions
-from gpuclust.table.algorithms import Settings
 from gpuclust.table.comparison import compare, compared_column
-from gpuclust.table.features import Features, prepare
+from gpuclust.table.features import Features, check_places, prepare
 from gpuclust.table.loading import Loaded
 from gpuclust.table.options import Selection
+from gpuclust.table.pipeline import Pipeline, added_columns, pipeline_of
 from gpuclust.table.profiles import profile
 from gpuclust.table.reading import Source, typed_source
-from gpuclust.table.summary import described, with_file_rows
+from gpuclust.table.settings import TAKES, Settings, checked, columns_for
+from gpuclust.table.summary import anomalies, as_places, described, with_file_rows
 from gpuclust.table.writing import write_labelled
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ class Result(NamedTuple):
     numbers: np.ndarray  # numbers[label] is the cluster of the model's own label; -1 stays
     added: dict[str, np.ndarray]  # the output's new columns, for each row of the file; "cluster" is first
     source: Source
+    pipeline: Pipeline
     summary: dict[str, Any]  # plain values: what is printed, and what --json gives
 
 
@@ -62,22 +64,60 @@ def choose_k_for_file(
     tell: Tell,
 ) -> dict[str, Any]:
     """Try each k and draw. Gives what --json prints."""
+    if "k" not in TAKES[checked(settings).algorithm]:
+        raise ValueError(
+            f"{settings.algorithm} finds the number of clusters itself. "
+            f"Run gpuclust cluster FILE --algorithm {settings.algorithm}."
+        )
     source = _read(loaded, selection, settings, tell)
-    features = prepare(source, selection)
-    choice = algorithms.choose(features, settings, ks)
+    features, fit = _fitted(source, selection, settings, ks)
+    choice = fit.choice
+    assert choice is not None
     if plot:
         from gpuclust.plot import canvas
 
         with drafted(plot) as draft:
             canvas.save(choice.plot, draft)
-    summary = described(source, features, settings, choice.device)
+    summary = _described(source, features, fit)
+    del summary["parameters"]["k"]
     summary["file_notes"] = summary.pop("notes")  # the choice has notes of its own
     return choice.to_dict() | summary
 
 
+def predict_file(
+    pipeline: Pipeline, path: Path, changes: dict[str, Any], output: Path, tell: Tell
+) -> dict[str, Any]:
+    """Label a file's rows with a saved model, and write them. `changes` are to how the file is read."""
+    source = pipeline.preparation.read(path, **changes)
+    features = pipeline.preparation.apply(source)
+    added, notes = pipeline.added(features), [*source.findings.notes, *features.notes]
+    notes += [
+        f"{n:,} gap(s) in {name!r} are filled as at fit." for name, (n, _) in features.imputed().items()
+    ]
+    notes += write_labelled(output, source, added)
+    for text in notes:
+        tell(text)
+    n_noise, *sizes = np.bincount(
+        added["cluster"][features.observed] + 1, minlength=len(pipeline.numbers)
+    ).tolist()
+    return {
+        "algorithm": pipeline.algorithm,
+        "device": select_backend(pipeline.model.device).name,
+        "n_rows": len(features.observed),
+        "n_unlabelled": len(features.observed) - len(features.table),
+        "needs_whole_rows": pipeline.preparation.raw,
+        "n_noise": n_noise,
+        "n_clusters": len(sizes),
+        "sizes": sizes,
+        "columns": pipeline.columns,
+        "notes": notes,
+        "warnings": [],
+    }
+
+
 def _read(loaded: Loaded, selection: Selection, settings: Settings, tell: Tell) -> Source:
     """The typed file, once the settings are known to be good."""
-    algorithms.estimator_for(settings)
+    columns_for(checked(settings), selection)
     select_backend(settings.device)
     # A column with given levels is text, even if some of them are numbers.
     categorical = [*loaded.options.categorical, *(selection.ordinal or {})]
@@ -99,31 +139,62 @@ def cluster_demo(device: str) -> Result:
 
 def cluster_source(source: Source, selection: Selection, settings: Settings) -> Result:
     compared = compared_column(source, selection.compare) if selection.compare else None
-    features = prepare(source, selection)
-    estimator, choice = algorithms.fit(features, settings)
-    numbers, sizes = numbers_by_size(estimator.labels_)
-    numbered = numbers[estimator.labels_]
-    labels = features.spread(numbered, -1)
-    found = profile(features.table, numbered)
-    summary = described(source, features, settings, estimator.device_)
-    summary["warnings"] += [caution._asdict() for caution in cautions.about_clusters(features, found)]
-    summary |= {"n_clusters": len(sizes), "sizes": sizes, "profile": with_file_rows(found, source, features)}
+    features, fit = _fitted(source, selection, settings)
+    settings, model, n = fit.settings, fit.model, len(features.table)
+    labels = fit.numbers[model.labels_]
+    added = added_columns(
+        settings.algorithm, model, features, labels, getattr(model, "outlier_scores_", None)
+    )
+    found, summary = profile(features.table, labels), _described(source, features, fit)
+    doubts = [
+        *cautions.about_sizes(settings, fit.sizes, n),
+        *cautions.about_clusters(features, found, labels),
+    ]
+    doubts += cautions.about_gaps(features, settings)
+    summary["warnings"] += [caution._asdict() for caution in doubts]
+    summary |= {"n_clusters": len(fit.sizes), "sizes": fit.sizes, "n_noise": n - sum(fit.sizes)}
+    found = as_places(found, features) if settings.metric == "geo" else found
+    summary["profile"] = with_file_rows(found, source, features)
+    if "anomaly_score" in added:
+        summary["anomalies"] = anomalies(added["anomaly_score"])
+    if fit.suggestion:
+        summary["suggested_eps"] = fit.suggestion.eps
     if compared:
-        summary["compare"] = compare(compared, labels, features.observed)
-    if choice:
-        summary |= {"clear": choice.clear, "choice": choice.to_dict()}
-    added = {"cluster": labels}
+        summary["compare"] = compare(compared, added["cluster"], features.observed)
+    if fit.choice:
+        summary |= {"clear": fit.choice.clear, "choice": fit.choice.to_dict()}
+    metric, pipeline = features.gower or settings.metric, pipeline_of(fit, features)
     return Result(
-        estimator, features, settings.metric, choice, None, numbered, numbers, added, source, summary
+        model,
+        features,
+        metric,
+        fit.choice,
+        fit.suggestion,
+        labels,
+        fit.numbers,
+        added,
+        source,
+        pipeline,
+        summary,
     )
 
 
-def numbers_by_size(labels: np.ndarray) -> tuple[np.ndarray, list[int]]:
-    """Each label's number, with the largest cluster as 0, and the sizes. Equal sizes go by first row."""
-    sizes = np.bincount(labels + 1, minlength=1)[1:]
-    first = np.full(len(sizes) + 1, len(labels))
-    np.minimum.at(first, labels, np.arange(len(labels)))
-    order = np.lexsort((first[:-1], -sizes))[: np.count_nonzero(sizes)]
-    numbers = np.full(len(sizes) + 1, -1, np.int32)  # the last is for label -1
-    numbers[order] = np.arange(len(order))
-    return numbers, sizes[order].tolist()
+def _fitted(
+    source: Source, selection: Selection, settings: Settings, ks: Iterable[int] | None = None
+) -> tuple[Features, algorithms.Fit]:
+    settings = checked(settings)
+    features = prepare(source, *columns_for(settings, selection))
+    if settings.lat:
+        check_places(features)
+        left_out = {
+            name: why.replace("not in --columns", "not a coordinate")
+            for name, why in features.left_out.items()
+        }
+        features = replace(features, left_out=left_out)
+    return features, algorithms.fit(features, settings, ks)
+
+
+def _described(source: Source, features: Features, fit: algorithms.Fit) -> dict[str, Any]:
+    summary = described(source, features, fit.settings, fit.model.device_)
+    summary["warnings"] += [cautions.Caution("fit", [], text)._asdict() for text in fit.troubles]
+    return summary

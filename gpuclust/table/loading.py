@@ -16,7 +16,7 @@ from gpuclust.table.layout import Layout, find_layout, not_utf8
 from gpuclust.table.options import ReadOptions
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
-_WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".data", "")
 # Outside quoted cells, what DuckDB's strict reader refuses: mixed line ends, and lines of spaces.
 _UNTIDY = re.compile(rb'((?<![^,;|\s])"(?:[^"]|"")*+")|\r(?=\n)|^[ \t]+(?=\r?$)', re.MULTILINE)
@@ -40,7 +40,7 @@ def load(path: Path, options: ReadOptions) -> Loaded:
     if not (path.is_file() or path.is_dir()):
         raise FileNotFoundError(f"No file {path}.")
     loaded, suffix = Loaded(path, options), path.suffix.lower()
-    if options.sheet is not None and suffix not in _WORKBOOK_SUFFIXES:
+    if options.sheet is not None and suffix not in WORKBOOK_SUFFIXES:
         raise ValueError(f"--sheet is for .xlsx files, and {path.name} is not one.")
     if suffix == ".npy":
         return loaded
@@ -91,7 +91,7 @@ def _counting_order(path: Path) -> str:
 def _load_written(database: Database, loaded: Loaded) -> None:
     """A text file or a workbook. What is not plain UTF-8 goes through a copy that is."""
     path, options = loaded.path, loaded.options
-    zipped, workbook = path.suffix.lower() == ".gz", path.suffix.lower() in _WORKBOOK_SUFFIXES
+    zipped, workbook = path.suffix.lower() == ".gz", path.suffix.lower() in WORKBOOK_SUFFIXES
     if not workbook and Path(path.stem if zipped else path).suffix.lower() not in _TEXT_SUFFIXES:
         raise ValueError(f"{path.name} is not a CSV, TSV, Parquet, xlsx or .npy file. Save it as one.")
     with ExitStack() as stack:

@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Collection
+from itertools import combinations
 from pathlib import Path
 
 from gpuclust.table.loading import PARQUET_SUFFIXES
@@ -10,11 +11,18 @@ from gpuclust.table.loading import PARQUET_SUFFIXES
 _SUFFIXES = (".csv", ".tsv", *PARQUET_SUFFIXES, ".npy")
 
 
-def check_output(path: Path, input_path: Path | None, suffixes: Collection[str] = _SUFFIXES) -> None:
+def check_apart(*paths: Path | None) -> None:
+    """Refuse to use one file for two things, such as the model and the output."""
+    for one, other in combinations(filter(None, paths), 2):
+        if one.resolve() == other.resolve() or (one.exists() and other.exists() and one.samefile(other)):
+            raise ValueError(f"{one} is named for two things. Choose another name for one of them.")
+
+
+def check_output(path: Path, input_path: Path | None, suffixes: Collection[str] | None = _SUFFIXES) -> None:
     """Refuse, before any work is done, a path that could not or must not be written."""
     if path.is_dir():
         raise ValueError(f"The output {path} is a folder. Name a file in it.")
-    if path.suffix.lower() not in suffixes:
+    if suffixes and path.suffix.lower() not in suffixes:
         raise ValueError(f"The output {path} must end in one of {', '.join(suffixes)}.")
     if input_path and path.exists() and input_path.exists() and path.samefile(input_path):
         raise ValueError(f"The output {path} is the input file. Choose another name.")

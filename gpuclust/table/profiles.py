@@ -1,6 +1,7 @@
 """What each cluster is like, and what sets it apart."""
 
-from dataclasses import asdict, dataclass
+from collections import defaultdict
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -79,7 +80,8 @@ def profile(table: Any, labels: Any) -> Profile:
     remoteness = sum((column.remoteness() for column in telling), np.zeros(len(groups.rows)))
     nearest = np.split(groups.rows[np.lexsort((remoteness, groups.codes))], np.cumsum(groups.taken)[:-1])
     information = np.array([column.information for column in telling]).reshape(len(telling), len(nearest))
-    clusters = []
+    clusters: list[ClusterProfile] = []
+    alike = defaultdict(list)  # by what is said of them
     for at in np.argsort(-groups.sizes, kind="stable"):
         if groups.labels[at] < 0:
             continue
@@ -99,7 +101,16 @@ def profile(table: Any, labels: Any) -> Profile:
             nearest[at][:_TYPICAL_ROWS].tolist(),
         )
         typical = {column.name: column.decoded(column.middles[at]) for column in columns}
+        alike[frozenset(said[:_TRAITS_DESCRIBED])].append((len(clusters), at))
         clusters.append(ClusterProfile(label, size, size / len(labels), description, typical, traits, rows))
+    for twins in (twins for said, twins in alike.items() if said and len(twins) > 1):
+        codes = [code for _, code in twins]
+        parting = max(telling, key=lambda column: column.parts(codes))
+        for place, code in twins if parting.parts(codes) else ():
+            cluster = clusters[place]
+            clusters[place] = replace(
+                cluster, description=f"{cluster.description}; {parting.typically(code)}"
+            )
     return Profile(
         clusters,
         {column.name: column.decoded(column.overall) for column in columns},
@@ -179,6 +190,18 @@ class _Described:
     def offset(self, at: int) -> float:
         """How far a cluster's median is from that of all rows."""
         return 0.0 if self._levelled else np.nan_to_num(abs(self.middles[at] - self.overall) / self._spread)
+
+    def parts(self, clusters: list[int]) -> float:
+        """The information that the column shares with these clusters alone, if their middles differ."""
+        middles = self.middles[clusters]
+        if np.isnan(middles).any() or not np.ptp(middles):
+            return 0.0
+        shares = self._counts[clusters] / self._counts[clusters].sum(axis=1, keepdims=True)
+        return float(entr(shares.mean(axis=0)).sum() - entr(shares).sum(axis=1).mean())
+
+    def typically(self, at: int) -> str:
+        value = self.decoded(self.middles[at])
+        return f"typically {self.name} = {f'{value:.6g}' if isinstance(value, float) else value}"
 
     def decoded(self, value: float) -> Typical:
         if np.isnan(value):

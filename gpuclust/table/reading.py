@@ -5,14 +5,17 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
+import duckdb
 import numpy as np
 
-from gpuclust.data.arrays import as_floats
-from gpuclust.data.columns import BOOLEAN_LEVELS, Column, Kind, Table, position, read_columns
+from gpuclust.backend.protocol import on_host
+from gpuclust.data.arrays import as_array, as_floats
+from gpuclust.data.columns import BOOLEAN_LEVELS, Column, Kind, Table, names_of, position, read_columns
 from gpuclust.table import numbers
 from gpuclust.table.cells import Cells, Findings
-from gpuclust.table.database import Database
+from gpuclust.table.database import Database, cause, connect
 from gpuclust.table.layout import Layout
 from gpuclust.table.loading import Loaded, load
 from gpuclust.table.margins import check_margins
@@ -80,6 +83,22 @@ def read_table(
 
 def read_source(path: Path, options: ReadOptions) -> Source:
     return typed_source(load(path, options))
+
+
+def memory_source(rows: Any, options: ReadOptions) -> Source:
+    """A data frame, read as a Parquet file of it would be, or an array."""
+    names, options = names_of(rows), options._replace(skip_rows=())
+    if names is None:
+        return _array_source(on_host(as_array(rows)), "X", options)
+    if not len(rows):
+        raise ValueError("The table has column names but no rows.")
+    database, aliases = connect(), ", ".join(f"c{at}" for at in range(len(names)))
+    try:
+        database.register("frame", rows.to_dict() if isinstance(rows, Table) else rows)
+        database.execute(f"CREATE TABLE cells AS FROM frame AS given({aliases})")
+    except duckdb.Error as error:
+        raise ValueError(f"The {type(rows).__name__} cannot be read. {cause(error)}") from None
+    return typed_source(Loaded(Path(), options, database, names))
 
 
 def typed_source(loaded: Loaded) -> Source:
@@ -255,8 +274,11 @@ def _read_array(path: Path, options: ReadOptions) -> Source:
         array = np.asarray(np.lib.format.open_memmap(path, "r"))  # which checks the size that it claims
     except (ValueError, EOFError) as error:
         raise ValueError(f"{path.name} cannot be read as an array of numbers: {error}") from None
-    array = np.array(array[:, None] if array.ndim == 1 else array)
-    table = read_columns(as_floats(array, path.name))
+    return _array_source(np.array(array[:, None] if array.ndim == 1 else array), path.name, options)
+
+
+def _array_source(array: np.ndarray, name: str, options: ReadOptions) -> Source:
+    table = read_columns(as_floats(array, name))
     na = _na_by_column(table.columns, options.na)
     table = replace(table, typed=tuple(_without(column, na[column.name]) for column in table.typed))
     table = read_columns(table, matching(table.columns, options.categorical))

@@ -34,6 +34,8 @@ def choose_columns(source: Source, selection: Selection) -> tuple[list[str], dic
     left_out |= dict.fromkeys(
         matching(source.names, [selection.compare] if selection.compare else []), "compared"
     )
+    # The columns that an earlier run added come after its cluster column.
+    labelled = source.names[-3:][:1] == ["cluster"] and source.names[-1] == "anomaly_score"
     has_embedding = any(name not in left_out for name in source.embeddings)
     for name in source.names:
         if name in left_out:
@@ -43,6 +45,7 @@ def choose_columns(source: Source, selection: Selection) -> tuple[list[str], dic
         reason = None
         if name not in trusted and source.array is None:
             reason = "lists or structs" if name in source.nested else reason_to_leave_out(source.table[name])
+            reason = "earlier clusters" if labelled and name in source.names[-2:] else reason
             reason = reason or ("beside an embedding" if has_embedding else None)
         # A word among numbers can make a column look constant, so that reason does not settle a doubt.
         if name in source.findings.doubts and reason not in ("identifier", "beside an embedding"):

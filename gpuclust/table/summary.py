@@ -1,16 +1,18 @@
 """What ran, and on which rows and columns, as plain values."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gpuclust.data.columns import Column, Kind
-from gpuclust.table.algorithms import Settings
 from gpuclust.table.cautions import about_columns
 from gpuclust.table.features import Features
 from gpuclust.table.profiles import Profile
 from gpuclust.table.reading import Source
+from gpuclust.table.settings import OPTIONAL, Settings
 
+_MOST_ANOMALIES = 5
 _TYPES = {
     Kind.NUMERIC: "number",
     Kind.DATE: "date",
@@ -24,21 +26,30 @@ def described(source: Source, features: Features, settings: Settings, device: st
     steps, imputed = features.preparation, features.imputed()
     return {
         "algorithm": settings.algorithm,
-        "metric": "gower" if steps.gower else settings.metric,
+        "metric": settings.metric,
+        "parameters": {name: value for name in OPTIONAL if (value := getattr(settings, name)) is not None},
         "scale": steps.scale,
         "seed": settings.seed,
         "device": device,
         "n_rows": len(features.observed),
         "n_unlabelled": len(features.observed) - len(features.table),
+        "needs_whole_rows": steps.raw,
         "columns": steps.columns,
         "left_out": features.left_out,
         "imputed": {name: {"count": n, "with": what} for name, (n, what) in imputed.items()},
         "file_columns": [_column(source, features, name) for name in source.names],
         "notes": [*source.findings.notes, *features.notes],
         "warnings": [
-            found._asdict() for found in about_columns(features, settings.algorithm, settings.metric)
+            found._asdict() for found in about_columns(features, settings.algorithm, str(settings.metric))
         ],
     }
+
+
+def anomalies(scores: np.ndarray) -> list[dict[str, Any]]:
+    """The rows with the highest scores. A DBSCAN without a core row has no finite score, and lists none."""
+    rows = np.flatnonzero(np.isfinite(scores))
+    rows = rows[np.argsort(-scores[rows], kind="stable")[:_MOST_ANOMALIES]]
+    return [{"row": int(row), "score": float(scores[row])} for row in rows]
 
 
 def _column(source: Source, features: Features, name: str) -> dict[str, Any]:
@@ -72,6 +83,19 @@ def _naming_column(source: Source, features: Features) -> str | None:
 def _tells_rows_apart(column: Column) -> bool:
     head = column.observed[:1000]
     return len(np.unique(head)) >= 0.9 * len(head)
+
+
+def as_places(profile: Profile, features: Features) -> Profile:
+    """With each cluster described by where its most typical row is, as "high longitude" tells nobody."""
+
+    def place(row: int) -> str:
+        north, east = (float(column.stored[row]) for column in features.table.typed)
+        east = (east + 180) % 360 - 180
+        return f"around {abs(north):.4f} {'NS'[north < 0]}, {abs(east):.4f} {'EW'[east < 0]}"
+
+    return replace(
+        profile, clusters=[replace(c, description=place(c.typical_rows[0])) for c in profile.clusters]
+    )
 
 
 def with_file_rows(profile: Profile, source: Source, features: Features) -> dict[str, Any]:

@@ -34,7 +34,8 @@ def _write_table(path: Path, source: Source, added: Mapping[str, np.ndarray]) ->
         native = np.float32 if source.array.dtype.char == "e" else source.array.dtype.newbyteorder("=")
         by_column = np.ascontiguousarray(source.array.T, native)
         database.register("cells", {f"c{at}": values for at, values in enumerate(by_column)})
-    database.register("added", {f"a{at}": values for at, values in enumerate(added.values())})
+    extra = [_registered(f"a{at}", values) for at, values in enumerate(added.values())]
+    database.register("added", {f"a{at}": values for at, (values, _) in enumerate(extra)})
     names, taken = list(source.names), {name.casefold() for name in added}
     for at, name in enumerate(names):
         if name.casefold() in taken:
@@ -53,13 +54,21 @@ def _write_table(path: Path, source: Source, added: Mapping[str, np.ndarray]) ->
         names, cells, n_formulas = _defused(database, source, names, cells)
         if n_formulas:
             notes.append(f"{n_formulas:,} cell(s) that a spreadsheet would run got a leading apostrophe.")
-    cells += [f"a{at}" for at in range(len(added))]
+    cells += [cell for _, cell in extra]
     listed = ", ".join(
         f"{cell} AS {identifier(name)}" for cell, name in zip(cells, [*names, *added], strict=True)
     )
     rows = f"SELECT {listed} FROM cells POSITIONAL JOIN added"
     database.execute(f"COPY ({rows}) TO {literal(str(path))} ({options})")
     return notes
+
+
+def _registered(cell: str, values: np.ndarray) -> tuple[np.ndarray, str]:
+    """An added column as numbers for DuckDB, and the cell that reads it. NaN and blank text are NULL."""
+    if values.dtype.kind == "U":
+        words, codes = np.unique(values, return_inverse=True)
+        return codes, f"nullif([{', '.join(map(literal, words.tolist()))}][{cell} + 1], '')"
+    return values, f"nullif({cell}, 'NaN')" if values.dtype.kind == "f" else cell
 
 
 def _count(database: Database, condition: str) -> int:

@@ -93,7 +93,7 @@ def test_a_failed_write_leaves_the_old_output(run, monkeypatch):
         ("t.csv -k 0", "-k"),
         ("t.csv -k 2 --columns z", "no column 'z'"),
         ("t.csv -k 2 --ignore x,y", "No column is left"),
-        ("t.csv -k 2 --metric hamming", "metric must be one of"),
+        ("t.csv -k 2 --metric hamming", "For hamming, pass --algorithm kmedoids"),
         ("t.csv -k 2 --scale log", "--scale must be one of"),
         ("t.csv -k 2 --algorithm best", "--algorithm must be one of"),
         ("t.csv -k 2 --device tpu", "device must be"),

@@ -74,3 +74,29 @@ def test_compare_leaves_the_column_out_and_crosses_it(cluster):
     assert (summary["left_out"]["species"], summary["n_unlabelled"], found["n_rows"]) == ("compared", 2, 342)
     assert found["levels"] == ["Adelie", "Chinstrap", "Gentoo"] and found["counts"][1] == [0, 0, 123]
     assert found["adjusted_rand_index"] == pytest.approx(0.79, abs=0.02)
+
+
+def test_clusters_that_only_cross_categories_are_pointed_out(cluster):
+    ((kind, columns),) = warned(cluster("penguins", "--algorithm agglomerative -k 10"))
+    assert (kind, sorted(columns)) == ("copy", ["island", "sex", "species"])
+
+
+def test_clusters_with_the_same_traits_say_what_parts_them(cluster):
+    first, second, *_ = cluster("penguins", "--algorithm agglomerative -k 11")["profile"]["clusters"]
+    ends = {found["description"].split("; ")[1] for found in (first, second)}
+    assert ends == {"typically sex = female", "typically sex = male"}
+
+
+def test_rows_of_gaps_that_bridge_dense_clusters_are_named(cluster):
+    options = "--algorithm dbscan --eps 0.00001 --ignore species"
+    summary = cluster("penguins", options)
+    assert summary["n_clusters"] == 2 and "--skip-rows 4,272" in summary["warnings"][-1]["text"]
+    assert cluster("penguins", f"{options} --skip-rows 4,272 --compare island")["sizes"] == []
+
+
+def test_earthquakes_cluster_by_place_with_the_stated_defaults(cluster):
+    summary = cluster("earthquakes-23k", "--algorithm hdbscan --lat Latitude --lon Longitude")
+    assert (summary["parameters"]["min_cluster_size"], summary["parameters"]["min_samples"]) == (234, 10)
+    _, north, n, east, e = summary["profile"]["clusters"][0]["description"].split()
+    assert (n, e) == ("N,", "E") and 35 < float(north) < 50 and 135 < float(east) < 150  # Japan
+    assert warned(summary) == []

@@ -57,7 +57,12 @@ def test_traits_are_ranked_by_mutual_information(shops):
 def test_the_middle_the_outlier_and_the_most_typical_row():
     x = np.r_[np.arange(303.0), 1e6]
     clusters = gpuclust.profile(x[:, None], (np.arange(304) // 101)).clusters
-    assert [c.description for c in clusters] == ["low x0", "middling x0", "high x0", "high x0"]
+    assert [c.description for c in clusters] == [
+        "low x0",
+        "middling x0",
+        "high x0; typically x0 = 252",
+        "high x0; typically x0 = 1e+06",
+    ]
     assert [c.typical_rows[0] for c in clusters] == [50, 151, 252, 303]
 
 

@@ -1,0 +1,74 @@
+"""The model file: an uncompressed zip of `model.json` and numbered .npy arrays."""
+
+import json
+import os
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import gpuclust
+from gpuclust.outputs import drafted
+from gpuclust.persist.values import decode, encode
+
+FORMAT = 1
+_INDEX = "model.json"
+
+
+def save(model: Any, path: str | os.PathLike[str]) -> None:
+    """Write one of gpuclust's estimators, or a command-line model, whole or not at all. No pickle is used."""
+    arrays: list[np.ndarray] = []
+    state = encode(model, arrays)
+    if not _is_model(state):
+        raise TypeError(
+            f"save takes a gpuclust model first, then the path; it was given a {type(model).__name__}."
+        )
+    index = {
+        "gpuclust_format": FORMAT,
+        "written_by": gpuclust.__version__,
+        "arrays": len(arrays),
+        "model": state,
+    }
+    with drafted(Path(path)) as draft, zipfile.ZipFile(draft, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_INDEX), json.dumps(index, allow_nan=False))
+        for number, array in enumerate(arrays):
+            with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read what `save` or `--save-model` wrote. Its arrays are NumPy, so no GPU is needed."""
+    with open(path, "rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                # Stored members cannot be larger than the file, which bounds the work.
+                if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
+                    raise ValueError("it has been compressed")
+                index = json.loads(archive.read(_INDEX))
+                if index["gpuclust_format"] == FORMAT:
+                    if not _is_model(index["model"]):
+                        raise ValueError("it holds no model")
+                    return decode(
+                        index["model"], [_array(archive, number) for number in range(index["arrays"])]
+                    )
+        except Exception as error:  # damage shows as almost any error, from zipfile, json or NumPy
+            raise ValueError(
+                f"{path} is not a gpuclust model, or is damaged ({type(error).__name__}: {error})."
+            ) from None
+    raise ValueError(
+        f"{path} is in format {index['gpuclust_format']}, from gpuclust {index.get('written_by')}. "
+        f"This is gpuclust {gpuclust.__version__}, which reads format {FORMAT}: upgrade it."
+    )
+
+
+def _is_model(state: Any) -> bool:
+    return isinstance(state, dict) and "object" in state
+
+
+def _array(archive: zipfile.ZipFile, number: int) -> np.ndarray:
+    with archive.open(f"{number}.npy") as member:
+        array = np.lib.format.read_array(member, allow_pickle=False)
+        if member.read(1):  # reaching the end also checks the checksum
+            raise ValueError(f"array {number} is longer than it says")
+    return array
