@@ -53,7 +53,8 @@ def _whole_weights(space: Space, weights: Array | None, min_samples: int) -> tup
     shift = _WEIGHT_BITS - min_samples.bit_length()
     need, xp = int(math.ldexp(min_samples, shift)), space.backend.xp
     need -= need >> 52  # so that 0.3 and 0.7 make 1, as they do in floating point
-    return xp.ceil(xp.minimum(weights * 2.0**shift, float(need))).astype(np.int64), need
+    whole = xp.ceil(xp.minimum(weights * 2.0**shift, 2.0**_WEIGHT_BITS)).astype(np.int64)
+    return xp.minimum(whole, need), need  # capped as integers, since a float cannot hold `need`
 
 
 def attach(

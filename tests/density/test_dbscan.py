@@ -146,3 +146,11 @@ def test_the_curve_is_drawn_with_its_eps():
     curve, line = found.plot(figure.add_subplot()).lines
     assert curve.get_ydata()[[0, -1]].tolist() == found.distances[[0, -1]].tolist()
     assert line.get_ydata()[0] == found.eps
+
+
+@pytest.mark.parametrize("columns", [1, 21])
+@pytest.mark.parametrize("min_samples", [*range(2, 16), 100, 1001])
+def test_a_row_that_is_heavy_enough_is_core_alone(device, min_samples, columns):
+    X, weights = np.arange(3.0 * columns).reshape(3, -1), [min_samples, min_samples - 1, 1e9]
+    model = DBSCAN(min_samples=min_samples, device=device).fit(X, sample_weight=weights)
+    assert model.labels_.tolist() == [0, -1, 1]
