@@ -10,10 +10,11 @@ from gpuclust import parameters
 from gpuclust.backend.protocol import Array, on_host
 from gpuclust.data.arrays import as_weights, deliver
 from gpuclust.density.core_points import attach, dbscan
-from gpuclust.density.fitting import NOISE, accept_switches, positive, require_symmetric
+from gpuclust.density.fitting import NOISE, accept_switches, positive
 from gpuclust.distance.estimator import MetricMixin
 from gpuclust.distance.index_search import search_for
 from gpuclust.distance.metrics import resolve
+from gpuclust.graph.symmetry import require_symmetric
 
 _KINDS = np.array(["noise", "border", "core"])
 

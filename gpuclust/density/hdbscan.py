@@ -10,11 +10,12 @@ from gpuclust import parameters
 from gpuclust.backend.protocol import Array, on_host
 from gpuclust.data.arrays import deliver, holding_gpu
 from gpuclust.density import condensing, summaries
-from gpuclust.density.fitting import NOISE, accept_switches, numbered, positive, require_symmetric
+from gpuclust.density.fitting import NOISE, accept_switches, numbered, positive
 from gpuclust.distance.estimator import MetricMixin
 from gpuclust.distance.index_search import nearest_in_parts, search_for
 from gpuclust.graph.merges import contract, linkage_from_edges
 from gpuclust.graph.spanning_tree import reachability_tree
+from gpuclust.graph.symmetry import require_symmetric
 
 _CUT_PARAMETERS = (
     "min_cluster_size",

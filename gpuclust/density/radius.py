@@ -7,9 +7,9 @@ import numpy as np
 
 from gpuclust import parameters
 from gpuclust.backend.protocol import on_host
-from gpuclust.density.fitting import require_symmetric
 from gpuclust.distance.index_search import nearest_in_parts, search_for
 from gpuclust.distance.space import load
+from gpuclust.graph.symmetry import require_symmetric
 
 _FARTHEST_SHARE = 0.01  # of the rows, which are left out of the chord so that a few outliers do not tilt it
 _MARGIN = 1e-12  # keeps the knee's own row a core row, however its distance is rounded

@@ -14,6 +14,7 @@ from gpuclust.backend.budget import require
 from gpuclust.backend.families.neighbours import LEAF, NEIGHBOURS, Screen, Terms, TreeTerms
 from gpuclust.backend.families.pairs import Finish, PairFormula
 from gpuclust.backend.protocol import Array
+from gpuclust.distance.copies import first_copies
 from gpuclust.distance.index import SpatialIndex
 from gpuclust.distance.space import Space
 from gpuclust.progress import reporter
@@ -23,6 +24,7 @@ _BYTES_A_ROW = 200  # beside the index's copies of the rows
 _LIST_CELLS = 1 << 24  # of neighbour lists, made at once
 _LISTED_ROWS = 1 << 17  # at once, or an eighth of all: enough to fill a GPU
 _FIRST_COUNTED = 1024
+_WORTH_FINDING_COPIES = 256  # rows on each side
 
 
 class IndexSearch:
@@ -153,7 +155,21 @@ class WalkSearch:
         return parents
 
     def nearest(self, rows: Array, m: int, terms: Terms | None = None) -> tuple[Array, Array]:
-        return self._primitives.walk_nearest(self._screen, rows, self._members, m, terms)
+        """Copies of a row have the same neighbours, so one of them asks for all."""
+        if min(len(rows), len(self._members)) < _WORTH_FINDING_COPIES or self._firsts is None:
+            return self._primitives.walk_nearest(self._screen, rows, self._members, m, terms)
+        xp, firsts = self.space.backend.xp, self._firsts[rows]
+        if terms is not None:
+            joined = terms.components[firsts] == terms.components[rows]
+            firsts = xp.where(joined & (terms.cores[firsts] == terms.cores[rows]), firsts, rows)
+        asking, places = xp.unique(firsts, return_inverse=True)
+        ids, levels = self._primitives.walk_nearest(self._screen, asking, self._members, m, terms)
+        return ids[places], levels[places]
+
+    @cached_property
+    def _firsts(self) -> Array | None:
+        firsts = first_copies(self.space)
+        return None if firsts is None else self.space.backend.to_device(firsts)
 
 
 Search: TypeAlias = IndexSearch | WalkSearch

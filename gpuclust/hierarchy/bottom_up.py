@@ -18,8 +18,10 @@ from gpuclust.data.arrays import as_array, as_floats, deliver, holding_gpu
 from gpuclust.data.columns import names_of
 from gpuclust.data.source import RowSource
 from gpuclust.distance.space import Space, load
+from gpuclust.distance.transforms import widened
 from gpuclust.graph.merges import linkage_from_edges
 from gpuclust.graph.spanning_tree import spanning_tree
+from gpuclust.graph.symmetry import require_symmetric
 from gpuclust.hierarchy import inputs
 from gpuclust.hierarchy.merging import Forest, merge_in_strict_order, merge_mutual_pairs
 
@@ -63,7 +65,7 @@ def agglomerate(
     """The host linkage matrix under one of METHODS. If `ours`, the space is a symmetric matrix to reuse."""
     with space.backend.active():
         if not ours:
-            inputs.check_symmetric(space, "A hierarchy")
+            require_symmetric(space, "A hierarchy")
         if method == "single":
             return linkage_from_edges(space.n, *spanning_tree(space, verbose=verbose))
         rule = Rule[method.upper()]
@@ -116,7 +118,7 @@ def _means(space: Space, distinct: inputs.Distinct, rule: Rule) -> tuple[Backend
     values = space.values[backend.to_device(distinct.rows)]
     order = backend.primitives(NEIGHBOURS).kd_order(values)
     origin, scale = survey.typical_frame(RowSource(backend, [Rows(values[None])]))
-    anchors, sizes = values[order].astype(np.float64, copy=False), backend.to_device(distinct.sizes)[order]
+    anchors, sizes = widened(backend, values[order]), backend.to_device(distinct.sizes)[order]
     means = Means(anchors, backend.xp.zeros((m, d)), sizes, origin[0], float(scale[0]))
     return backend, backend.primitives(LINKAGE).means(means, rule), distinct.rows[on_host(order)]
 

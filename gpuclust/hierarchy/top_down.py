@@ -10,9 +10,10 @@ from gpuclust.backend.budget import require
 from gpuclust.backend.families.linkage import LINKAGE, MOST_BISECTING_STEPS, Merges, spans_of
 from gpuclust.backend.protocol import Array, on_host
 from gpuclust.centroid.kmeans import KMeans
+from gpuclust.distance.copies import first_copies
 from gpuclust.distance.space import Space
+from gpuclust.graph.symmetry import require_symmetric
 from gpuclust.hierarchy.bottom_up import joined, require_euclidean, sorted_linkage
-from gpuclust.hierarchy.inputs import check_symmetric
 from gpuclust.progress import reporter
 
 METHODS = "diana", "bisecting"
@@ -28,7 +29,7 @@ def divide(space: Space, method: str, seed: int, n_jobs: int | None, verbose: bo
     backend = space.backend
     with backend.active():
         if method == "diana":
-            check_symmetric(space, "DIANA")
+            require_symmetric(space, "DIANA")
             split = partial(backend.primitives(LINKAGE).splinter, space.walker())
         else:
             require_euclidean(space, "Bisecting k-means", "method='diana'")
@@ -45,7 +46,23 @@ def divide(space: Space, method: str, seed: int, n_jobs: int | None, verbose: bo
                 "random_state": seed,
             }
             split = partial(_bisect, space, partial(KMeans, device=backend.name, n_jobs=n_jobs, **settings))
-        return _split_down(space.n, split, verbose)
+        return _split_down(space.n, _sparing_copies(split, first_copies(space)), verbose)
+
+
+def _sparing_copies(split: Splitter, firsts: np.ndarray | None) -> Splitter:
+    """`split`, except that a run of copies of one row is left whole without a look at its distances."""
+    if firsts is None:
+        return split
+
+    def spared(rows: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        lengths, kinds = np.diff(ends, prepend=0), firsts[rows]
+        mixed = np.minimum.reduceat(kinds, ends - lengths) < np.maximum.reduceat(kinds, ends - lengths)
+        sides, heights, in_mixed = np.zeros(len(rows), bool), np.zeros(len(ends)), np.repeat(mixed, lengths)
+        if mixed.any():
+            sides[in_mixed], heights[mixed] = split(rows[in_mixed], np.cumsum(lengths[mixed], dtype=np.int32))
+        return sides, heights
+
+    return spared
 
 
 def _split_down(n: int, split: Splitter, verbose: bool) -> np.ndarray:
@@ -87,11 +104,7 @@ def _bisect(
         )
     for run, (start, end) in zip(np.flatnonzero(~short), spans_of(ends)[~short], strict=True):
         part: Array = space.values[backend.to_device(rows[start:end])]
-        if not (part == part[0]).all():
-            sides[start:end], squares[run] = (
-                on_host(kmeans(2).fit(part).labels_),
-                kmeans(1).fit(part).inertia_,
-            )
+        sides[start:end], squares[run] = on_host(kmeans(2).fit(part).labels_), kmeans(1).fit(part).inertia_
     return sides, np.sqrt(2 * squares)
 
 

@@ -6,7 +6,8 @@ from scipy.spatial.distance import pdist, squareform
 
 from gpuclust import AgglomerativeClustering, linkage, pairwise_distances
 from gpuclust.backend.cpu import linkage as cpu
-from gpuclust.hierarchy import bottom_up, inputs, merging
+from gpuclust.graph import symmetry
+from gpuclust.hierarchy import bottom_up, merging
 from tests.distance import brute
 from tests.hierarchy.definitions import (
     MATRIX_METHODS,
@@ -100,7 +101,7 @@ def test_condensed_and_square_distances(device, method):
 
 
 def test_a_matrix_is_mirrored_and_checked_across_blocks(monkeypatch):
-    monkeypatch.setattr(inputs, "_CELLS_AT_ONCE", 400)
+    monkeypatch.setattr(symmetry, "_SIDE", 10)
     square = pairwise_distances(blobs(5, 35, 2))
     assert_same_tree(
         linkage(square + np.tril(square) * 1e-5, "average", "precomputed"),

@@ -110,11 +110,8 @@ class Primitives:
         return lists
 
     def _over_rows(self, search: Any, screen: Any, n: int, others: int, *arguments: Any) -> None:
-        def task(first: int, last: int) -> None:
-            # Contexts are bare addresses. Holding `screen` keeps them valid for a task that outlives Ctrl-C.
-            search(first, last, screen.quick.context, screen.exact.context, *arguments)
-
-        spread(self._threads, -(-n // LANES), n * others * screen.quick.cycles, task)
+        cycles, contexts = n * others * screen.quick.cycles, (screen.quick.context, screen.exact.context)
+        spread(self._threads, -(-n // LANES), cycles, search, *contexts, *arguments)
 
     def walk_count(
         self, screen: Screen, rows: Array, others: Array, eps: float, weights: Array | None, need: int

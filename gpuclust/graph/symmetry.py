@@ -1,0 +1,35 @@
+"""An edge has one length, whichever way it is read."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpuclust.distance.space import Space
+
+_SIDE = 1024
+_ROUNDING = 1e-3  # of a matrix's mean: the most that a cell may differ from its mirror image
+
+
+def upper_blocks(n: int) -> Iterator[tuple[slice, slice]]:
+    """The blocks of a square matrix that are on or above its diagonal."""
+    for top in range(0, n, _SIDE):
+        for left in range(top, n, _SIDE):
+            yield slice(top, top + _SIDE), slice(left, left + _SIDE)
+
+
+def require_symmetric(space: Space, user: str) -> None:
+    space.metric.require_symmetric(user)
+    if not space.metric.precomputed:
+        return
+    matrix = space.values
+    total = sum(matrix[top : top + _SIDE].sum(dtype=np.float64) for top in range(0, space.n, _SIDE))
+    limit = _ROUNDING * float(total) / space.n**2
+    for down, across in upper_blocks(space.n):
+        gaps = abs(matrix[down, across] - matrix[across, down].T)
+        if float(gaps.max()) > limit:
+            i, j = divmod(int(gaps.argmax()), gaps.shape[1])
+            i, j = i + down.start, j + across.start
+            raise ValueError(
+                f"{user} needs a symmetric matrix, but X holds {float(matrix[i, j]):g} at row {i}, "
+                f"column {j} and {float(matrix[j, i]):g} at row {j}, column {i}. Pass (X + X.T) / 2."
+            )
