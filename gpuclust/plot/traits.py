@@ -70,11 +70,11 @@ def profile(profile: Any, *, max_clusters: int = 10, max_columns: int = 15, ax: 
         for x, cell in enumerate(row):
             ax.text(x, y, shown(cell.text, longest), ha="center", va="center", size=size, parse_math=False)
     heads = [f"{cluster['label']}\n{cluster['share']:.0%}" for cluster in clusters]
+    ax.tick_params(length=0, labeltop=True, labelbottom=False)
     ax.set_xticks(range(len(heads) + 1), [*heads, "All"], fontweight="bold")
     for text, cluster in zip(ax.get_xticklabels(), clusters, strict=False):
         text.set_color(colour(cluster["label"]))
     ax.set_yticks(range(len(cells)), [shown(name, 28) for name in cells], parse_math=False)
-    ax.tick_params(length=0, labeltop=True, labelbottom=False)
     ax.spines[:].set_visible(False)
     ax.grid(False)
     return ax

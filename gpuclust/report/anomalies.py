@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuclust.backend.protocol import on_host
 from gpuclust.data.columns import Column, Kind
+from gpuclust.distance.space import Space
 from gpuclust.plot.projection import stratified
 from gpuclust.plot.traits import written
 from gpuclust.table.job import Result
@@ -22,7 +24,7 @@ class Anomaly(NamedTuple):
     unusual: list[tuple[str, str, str]]  # the column, its value, and the usual one; the most unusual first
 
 
-def top_anomalies(result: Result, scores: np.ndarray) -> list[Anomaly]:
+def top_anomalies(space: Space, result: Result, scores: np.ndarray) -> list[Anomaly]:
     """The rows with the highest scores. A score that most rows share marks none of them out."""
     scores = np.where(np.isnan(scores), -np.inf, scores)
     top = np.argsort(-scores, kind="stable")[:_LISTED]
@@ -31,12 +33,11 @@ def top_anomalies(result: Result, scores: np.ndarray) -> list[Anomaly]:
         return []
     found, table, labels = result.summary["profile"], result.features.table, result.labels[top].tolist()
     typical = {cluster["label"]: cluster["typical"] for cluster in found["clusters"]}
-    usual = [typical.get(label, found["overall"]) for label in labels]
     sample = stratified(result.labels, _COMPARED_ROWS)
-    peers = [sample[result.labels[sample] == label] if label >= 0 else sample for label in labels]
+    homes = _nearest_clusters(space, result.labels, top, sample)
+    usual = [typical.get(home, found["overall"]) for home in homes]
+    peers = [sample[result.labels[sample] == home] for home in homes]
     oddness = np.array([_oddness(column, top, peers, sample) for column in result.features.logged.typed])
-    if result.metric == "geo":  # a position reads best in its own order
-        oddness[:] = _UNUSUAL
     places = np.flatnonzero(result.features.observed)[top].tolist()
     anomalies = []
     for at, (row, name) in enumerate(zip(top.tolist(), _names(result, places), strict=True)):
@@ -45,6 +46,17 @@ def top_anomalies(result: Result, scores: np.ndarray) -> list[Anomaly]:
         values = [(c.name, _value(c, row), written(usual[at].get(c.name))) for c in columns]
         anomalies.append(Anomaly(places[at] + 1, name, labels[at], float(scores[row]), values))
     return anomalies
+
+
+def _nearest_clusters(space: Space, labels: np.ndarray, rows: np.ndarray, sample: np.ndarray) -> list[int]:
+    """Each row's cluster. For noise, that of the nearest row of the sample that has one."""
+    homes, clustered = labels[rows], sample[labels[sample] >= 0]
+    if len(clustered) and (homes < 0).any():
+        with space.backend.active():
+            asked, others = (space.backend.to_device(each.astype(np.int32)) for each in (rows, clustered))
+            nearest = on_host(space.walker().nearest(asked, others, 1)[0])[:, 0]
+        homes = np.where(homes < 0, labels[clustered[nearest]], homes)
+    return homes.tolist()
 
 
 def _oddness(column: Column, rows: np.ndarray, peers: list[np.ndarray], sample: np.ndarray) -> np.ndarray:
@@ -69,7 +81,7 @@ def _value(column: Column, row: int) -> str:
         return written(str(np.datetime64(round(value), "s")))
     if column.kind.has_levels:
         return written(column.levels[int(value)])
-    return f"{value:.7g}" if abs(value) < 1e3 else written(value)
+    return written(value)
 
 
 def _names(result: Result, places: list[int]) -> list[str]:

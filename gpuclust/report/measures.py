@@ -13,6 +13,11 @@ from gpuclust.table.job import Result
 _WORK = 2e9  # pairs of rows, times columns
 _SCORED_ROWS, _FEWEST_ROWS = 5000, 500
 _NARROWEST = 16  # fewer columns save no time
+_OWN_SCORES = {
+    "dbscan": "the distance to the nearest core row, in units of eps. Noise is above 1",
+    "hdbscan": "how much sparser the row's place is than the densest place near it, from 0 to 1 (GLOSH)",
+    "gmm": "minus the logarithm of the mixture's density at the row",
+}
 
 
 class Silhouettes(NamedTuple):
@@ -64,15 +69,9 @@ def k_distances(space: Space, min_samples: int) -> np.ndarray:
 
 def strangeness(space: Space, result: Result) -> Strangeness:
     model = result.model
-    if hasattr(model, "point_kinds_"):
-        meaning = "the distance to the nearest core row, in units of eps. Noise is above 1"
-        return Strangeness(model.outlier_scores_, meaning)
-    if hasattr(model, "outlier_scores_"):
-        meaning = "how much sparser the row's place is than the densest place near it, from 0 to 1 (GLOSH)"
-        return Strangeness(model.outlier_scores_, meaning)
-    if hasattr(model, "score_samples"):
-        meaning = "minus the logarithm of the mixture's density at the row"
-        return Strangeness(-model.score_samples(result.features.rows), meaning)
+    if "anomaly_score" in result.added:
+        scores = result.added["anomaly_score"][result.features.observed]
+        return Strangeness(scores, _OWN_SCORES[result.summary["algorithm"]])
     # The model's own label of each cluster, in the order of the clusters' numbers.
     own = np.argsort(result.numbers, kind="stable")[np.count_nonzero(result.numbers < 0) :]
     centres = None

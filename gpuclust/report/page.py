@@ -21,7 +21,16 @@ from gpuclust.report.pictures import draw_tree, picture, view_of
 from gpuclust.table.job import Result
 
 # With every text cut short too, these bound the size of the page.
-_MOST = {"clusters": 100, "compared": 16, "traits": 20, "columns": 200, "levels": 20, "notes": 30}
+_MOST = {
+    "clusters": 100,
+    "compared": 12,
+    "blades": 18,
+    "traits": 20,
+    "columns": 200,
+    "levels": 20,
+    "notes": 30,
+}
+_WHOLE, _HALF = (10, 4.8), (5.6, 4.6)  # of the page's width, in inches
 _ALGORITHMS = {
     "kmeans": "k-means",
     "kmedoids": "k-medoids",
@@ -57,10 +66,11 @@ def write_report(path: Path, result: Result, command: str) -> None:
         algorithm=_ALGORITHMS.get(summary["algorithm"], summary["algorithm"]),
         warnings=unclear + warned,
         widths=widths,
+        place=partial(_place, result) if result.metric == "geo" else None,
         typical=grid(found, _MOST["compared"], _MOST["traits"]),
         positions=_positions(result),
         evidence=[each for each in (*_reasons(space, result), _silhouettes(widths, result)) if each],
-        anomalies=top_anomalies(result, strange.scores),
+        anomalies=top_anomalies(space, result, strange.scores),
         score_meaning=strange.meaning,
         levels=_commonest_levels(summary.get("compare")),
     )
@@ -86,6 +96,12 @@ def _share(part: float) -> str:
     return "<0.1%" if 0 < part < 0.0005 else f"{part:.1%}"
 
 
+def _place(result: Result, row: int) -> str:
+    """Where a row of the file is, as a map's search box takes it."""
+    north, east = np.asarray(result.features.rows)[np.count_nonzero(result.features.observed[:row])]
+    return f"{north:.5f}, {east:.5f}"
+
+
 def _commonest_levels(compared: dict[str, Any] | None) -> list[int]:
     if not compared:
         return []
@@ -100,7 +116,7 @@ def _positions(result: Result) -> Plot:
     if len(labels) < len(result.labels):
         caption += f" A sample of {len(labels):,} rows is drawn."
     on_map = result.metric == "geo"
-    image = picture(partial(draw_view, view, labels), 10, 5)
+    image = picture(partial(draw_view, view, labels), *_WHOLE)
     return Plot("Map" if on_map else "The rows in two dimensions", image, caption)
 
 
@@ -109,35 +125,43 @@ def _reasons(space: Space, result: Result) -> list[Plot]:
     model, plots = result.model, []
     if choice := result.choice:
         caption = " ".join([choice.verdict, *choice.notes])
-        plots.append(Plot("The choice of k", picture(choice.plot, 5.6, 4.6), caption))
-    if hasattr(model, "point_kinds_"):
-        distances = (
-            result.suggestion.distances
-            if result.suggestion
-            else measures.k_distances(space, model.min_samples)
-        )
-        draw = partial(plot.k_distance_curve, distances, model.eps, min_samples=model.min_samples)
-        caption = (
-            f"eps was {'taken from the bend of this curve' if result.suggestion else 'given'}"
-            f"{', and distances are in metres' * (result.metric == 'geo')}. Rows under the line are the "
-            "cores of clusters. A larger --eps leaves less noise and joins clusters."
-        )
-        plots.append(Plot("The k-distance curve", picture(lambda ax: draw(ax=ax), 5.6, 4.6), caption))
-    elif hasattr(model, "core_distances_"):
-        rank = model.min_samples or model.min_cluster_size
-        draw = partial(plot.k_distance_curve, model.core_distances_, min_samples=rank)
-        caption = (
-            f"How crowded the rows' places are{', in metres' * (result.metric == 'geo')}. HDBSCAN tries "
-            "every distance, and keeps the clusters that last. A larger --min-cluster-size gives fewer."
-        )
-        plots.append(Plot("The k-distance curve", picture(lambda ax: draw(ax=ax), 5.6, 4.6), caption))
+        plots.append(Plot("The choice of k", picture(choice.plot, *_HALF), caption))
+    if hasattr(model, "outlier_scores_"):
+        plots.append(_crowding(space, result))
     elif hasattr(model, "linkage_matrix_") and space.n > 1:
         caption = (
             "Groups join at the height of their distance, so a cut through long branches is a good one. "
             "A leaf is a row's number, or a count of rows in brackets."
         )
-        plots.append(Plot("Dendrogram", picture(partial(draw_tree, result), 5.6, 4.6), caption))
+        plots.append(Plot("Dendrogram", picture(partial(draw_tree, result), *_HALF), caption))
     return plots
+
+
+def _crowding(space: Space, result: Result) -> Plot:
+    model, found = result.model, result.suggestion
+    if hasattr(model, "core_distances_"):
+        distances, eps, rank = model.core_distances_, None, model.min_samples or model.min_cluster_size
+        caption = (
+            "How crowded the rows' places are. HDBSCAN tries every distance, and keeps the clusters that "
+            "last. A larger --min-cluster-size gives fewer."
+        )
+    else:
+        eps, rank = model.eps, model.min_samples
+        distances = found.distances if found else measures.k_distances(space, rank)
+        caption = (
+            f"eps was {'taken from the bend of this curve' if found else 'given'}. Rows under the line are "
+            "the cores of clusters. A larger --eps leaves less noise and joins clusters."
+        )
+    size, unit = (1000, "km") if np.median(distances) > 1000 else (1, "m")
+
+    def draw(ax: Any) -> None:
+        if result.metric != "geo":
+            plot.k_distance_curve(distances, eps, min_samples=rank, ax=ax)
+            return
+        plot.k_distance_curve(distances / size, eps and eps / size, min_samples=rank, ax=ax)
+        ax.set_ylabel(f"{ax.get_ylabel()} ({unit})")
+
+    return Plot("The k-distance curve", picture(draw, *_HALF), caption)
 
 
 def _silhouettes(widths: measures.Silhouettes | None, result: Result) -> Plot | None:
@@ -150,7 +174,9 @@ def _silhouettes(widths: measures.Silhouettes | None, result: Result) -> Plot | 
         caption += " Long or curved clusters score low even when they are right."
     if widths.sampled:
         caption += f" Estimated from a sample of {len(widths.values):,} rows."
-    image = picture(
-        lambda ax: plot.silhouette(widths.values, widths.labels, mean=widths.mean, ax=ax), 5.6, 4.6
-    )
+    drawn = np.isin(widths.labels, sorted(widths.means)[: _MOST["blades"]])
+    if not drawn.all():
+        caption += f" The {_MOST['blades']} largest clusters are drawn, and the mean is that of all."
+    values, labels = widths.values[drawn], widths.labels[drawn]
+    image = picture(lambda ax: plot.silhouette(values, labels, mean=widths.mean, ax=ax), *_HALF)
     return Plot("Silhouettes", image, caption)

@@ -19,7 +19,7 @@ from gpuclust.plot.projection import View, is_gower, project, stratified, taken
 from gpuclust.table.job import Result
 
 _MOST_CELLS, _FEWEST_POINTS = 4_000_000, 2000
-_LEAVES = 50
+_LEAVES = 40
 # The browser draws the text, as its fonts cover every script. The salt makes the bytes repeatable.
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "gpuclust", "text.parse_math": False}
 
