@@ -13,7 +13,7 @@ from gpuclust.data.arrays import as_array
 MAIN, ACCENT, QUIET = "#0072B2", "#D55E00", "#666666"
 NOISE_COLOUR = "#B4B4B4"
 # Okabe and Ito's come first, for the largest clusters. None is grey, which is noise.
-_PALETTE = (
+PALETTE = (
     *(MAIN, "#E69F00", "#009E73", "#CC79A7", "#56B4E9", ACCENT, "#5D3A9B", "#999933", "#882255", "#44CCBB"),
     *("#8C564B", "#AA44CC", "#1B5E20", "#F28E9B", "#1A237E", "#7CC242", "#B71C1C", "#9E9AE8"),
 )
@@ -23,7 +23,7 @@ _FIGURE: dict[str, Any] = {"figsize": (8, 6), "layout": "constrained"}
 
 def colour(label: int) -> str:
     """A cluster's colour, which depends on nothing but its label."""
-    return NOISE_COLOUR if label < 0 else _PALETTE[label % len(_PALETTE)]
+    return NOISE_COLOUR if label < 0 else PALETTE[label % len(PALETTE)]
 
 
 def shown(text: object, most: int = 40) -> str:

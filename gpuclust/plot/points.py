@@ -6,12 +6,12 @@ import numpy as np
 
 from gpuclust import parameters
 from gpuclust.data.columns import names_of
-from gpuclust.plot.canvas import axes, checked_labels, colour
+from gpuclust.plot.canvas import PALETTE, axes, checked_labels, colour
 from gpuclust.plot.projection import View, as_rows, project, stratified, taken
 
 MOST_POINTS = 20_000
-_MOST_NUMBERED = 18
-_BADGE_GAP = 0.04  # of the plot's longer side
+_BADGE = 18  # the room for a number, in points
+_OFFSETS = np.array([(0, 0), (12, 12), (-12, 12), (12, -12), (-12, -12), (20, 0), (-20, 0)])
 
 
 def scatter(
@@ -25,19 +25,20 @@ def scatter(
     names, X = names_of(X), as_rows(X, metric)
     labels = np.zeros(len(X), int) if labels is None else checked_labels(labels, len(X))
     rows = stratified(labels, parameters.whole("max_points", max_points))
-    return draw_view(project(taken(X, rows), metric, names), labels[rows], ax)
+    return draw_view(project(taken(X, rows), metric, names), labels, rows, ax)
 
 
-def draw_view(view: View, labels: np.ndarray, ax: Any = None) -> Any:
+def draw_view(view: View, all_labels: np.ndarray, rows: np.ndarray, ax: Any = None) -> Any:
+    """`view` is of these `rows`."""
     from matplotlib.colors import to_rgba_array
 
-    ax, n = axes(ax), len(labels)
-    found, codes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    ax, n, labels = axes(ax), len(rows), all_labels[rows]
+    found, sizes = np.unique(all_labels, return_counts=True)
     # Noise lies underneath. The rest is shuffled, so that no cluster hides another.
     order = np.lexsort((np.random.default_rng(0).random(n), labels >= 0))
     ax.scatter(
         *view.points[order].T,
-        c=to_rgba_array([colour(label) for label in found.tolist()])[codes[order]],
+        c=to_rgba_array([colour(label) for label in found.tolist()])[np.searchsorted(found, labels[order])],
         s=float(np.clip(450 / np.sqrt(n), 3, 28)),
         alpha=0.8,
         linewidths=0,
@@ -52,25 +53,26 @@ def draw_view(view: View, labels: np.ndarray, ax: Any = None) -> Any:
         ax.set_aspect(view.aspect, adjustable="datalim")
     if len(found) > 1:
         largest = [label for label in found[np.argsort(-sizes, kind="stable")].tolist() if label >= 0]
-        _number_clusters(ax, view, labels, largest[:_MOST_NUMBERED])
+        _number_clusters(ax, view, labels, largest[: len(PALETTE)])
     return ax
 
 
 def _number_clusters(ax: Any, view: View, labels: np.ndarray, numbered: list[int]) -> None:
-    """Each number sits on the member nearest its cluster's median that no other number covers."""
-    spans = np.maximum(np.ptp(view.points, axis=0), np.finfo(float).tiny)
+    """Each number sits on or beside the member nearest its cluster's median, clear of the other numbers."""
+    scale = ax.bbox.size * 72 / ax.figure.dpi / np.maximum(np.ptp(view.points, axis=0), 1e-100)  # to points
+    if view.aspect:
+        scale = min(scale / [1, view.aspect]) * np.array([1, view.aspect])
     placed = np.empty((0, 2))
     for label in numbered:
-        members = view.points[labels == label]
-        scaled = members / (spans.max() if view.aspect else spans)
-        remoteness = np.hypot(*(scaled - np.median(scaled, axis=0)).T)
-        covered = (abs(scaled[:, None] - placed).max(axis=2) < _BADGE_GAP).any(axis=1)
-        best = np.lexsort((remoteness, covered))[0]
-        placed = np.vstack([placed, scaled[best]])
+        if not len(members := view.points[labels == label]):
+            continue
+        remoteness = np.hypot(*((members - np.median(members, axis=0)) * scale).T)
+        middle = members[remoteness.argmin()]
         # A small cluster would vanish under its own number.
-        beside = len(members) < 10 or np.median(remoteness) < _BADGE_GAP / 2
+        offsets = _OFFSETS[int(len(members) < 10 or np.median(remoteness) < _BADGE / 2) :]
+        gaps = abs((middle * scale + offsets)[:, None] - placed).max(axis=2).min(axis=1, initial=_BADGE)
+        offset = offsets[gaps.argmax()]
+        placed = np.vstack([placed, middle * scale + offset])
         box = {"boxstyle": "round,pad=0.2", "fc": "white", "ec": colour(label), "lw": 1.6, "alpha": 0.9}
         style = {"ha": "center", "va": "center", "fontsize": 9, "fontweight": "bold", "bbox": box}
-        ax.annotate(
-            str(label), members[best], (11 * beside, 11 * beside), textcoords="offset points", **style
-        )
+        ax.annotate(str(label), middle, offset, textcoords="offset points", **style)

@@ -12,7 +12,7 @@ import numpy as np
 from gpuclust import __version__, plot
 from gpuclust.distance.space import Space, load
 from gpuclust.outputs import drafted
-from gpuclust.plot.canvas import colour, shown
+from gpuclust.plot.canvas import PALETTE, colour, shown
 from gpuclust.plot.points import draw_view
 from gpuclust.plot.traits import grid, written
 from gpuclust.report import measures
@@ -23,7 +23,7 @@ from gpuclust.table.job import Result
 # With every text cut short too, these bound the size of the page.
 _MOST = {
     "clusters": 100,
-    "compared": 12,
+    "compared": 10,
     "blades": 18,
     "traits": 20,
     "columns": 200,
@@ -99,7 +99,7 @@ def _share(part: float) -> str:
 def _place(result: Result, row: int) -> str:
     """Where a row of the file is, as a map's search box takes it."""
     north, east = np.asarray(result.features.rows)[np.count_nonzero(result.features.observed[:row])]
-    return f"{north:.5f}, {east:.5f}"
+    return f"{round(north, 5):.8g}, {round(east, 5):.8g}"
 
 
 def _commonest_levels(compared: dict[str, Any] | None) -> list[int]:
@@ -110,13 +110,15 @@ def _commonest_levels(compared: dict[str, Any] | None) -> list[int]:
 
 
 def _positions(result: Result) -> Plot:
-    view, labels, caption = view_of(result)
-    if (labels < 0).any():
+    view, rows, caption = view_of(result)
+    if (result.labels < 0).any():
         caption += " Noise is grey."
-    if len(labels) < len(result.labels):
-        caption += f" A sample of {len(labels):,} rows is drawn."
+    if result.summary["n_clusters"] > len(PALETTE):
+        caption += f" The {len(PALETTE)} largest clusters are numbered, and smaller ones reuse their colours."
+    if len(rows) < len(result.labels):
+        caption += f" A sample of {len(rows):,} rows is drawn."
     on_map = result.metric == "geo"
-    image = picture(partial(draw_view, view, labels), *_WHOLE)
+    image = picture(partial(draw_view, view, result.labels, rows), *_WHOLE)
     return Plot("Map" if on_map else "The rows in two dimensions", image, caption)
 
 

@@ -35,7 +35,7 @@ def picture(draw: Callable[[Any], Any], width: float, height: float) -> str:
 
 
 def view_of(result: Result) -> tuple[View, np.ndarray, str]:
-    """A sample of the rows in two dimensions, its labels, and what the two dimensions are."""
+    """A sample of the rows in two dimensions, which rows those are, and what the two dimensions are."""
     features, metric = result.features, result.metric
     steps, table = features.preparation, features.table
     width = len(table.typed) * 8 if is_gower(metric) else features.rows.shape[1]  # Gower pairs rows up
@@ -52,7 +52,7 @@ def view_of(result: Result) -> tuple[View, np.ndarray, str]:
         cells, meaning = np.asarray(table.take(rows)), "The columns in their own units."
     else:
         meaning = "The columns as the algorithm saw them, after scaling."
-    return project(cells, metric, names), result.labels[rows], meaning
+    return project(cells, metric, names), rows, meaning
 
 
 def draw_tree(result: Result, ax: Any) -> None:

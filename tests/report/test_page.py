@@ -109,7 +109,7 @@ def test_places_are_on_a_map(report, device):
         frame, "--algorithm", "dbscan", "--lat", "y", "--lon", "x", "--eps", "1km", "--device", device
     )
     assert "Longitude" in pictures(page)["Map"] and f"on {device}," in page
-    assert table(page, "anomalies")[0][::3] == ["61", "-5.00000, 7.00000"]
+    assert table(page, "anomalies")[0][::3] == ["61", "-5, 7"]
 
 
 @pytest.mark.parametrize(
