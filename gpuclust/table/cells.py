@@ -87,9 +87,11 @@ class Cells:
         return f"coalesce(lower(trim({self.sql[name]})) IN ({listed}), true)"
 
     def _learn_missing_words(self, name: str) -> None:
-        (used,) = self.fetch(
-            [f"DISTINCT coalesce(trim({self.sql[name]}), '')"], f"WHERE {self._is_blank(name)}"
+        """Skipped rows count too, or skipping them could turn other columns' gaps into a category."""
+        words = (
+            f"SELECT DISTINCT coalesce(trim({self.sql[name]}), '') FROM cells WHERE {self._is_blank(name)}"
         )
+        used = [word for (word,) in self.database.sql(words).fetchall()]
         self.findings.missing_words |= {word for word in used if word.lower() in numbers.MISSING_WORDS}
 
     def as_numbers(self, name: str) -> Column | None:

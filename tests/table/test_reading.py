@@ -179,3 +179,10 @@ def test_a_late_code_is_not_read_as_a_number(read):
     assert read(text + "007\n")["x"].levels == ("007", "5", "6")
     with pytest.raises(ValueError, match="row 801"):
         read(text + "1_2\n")
+
+
+def test_skipping_the_rows_with_numeric_gaps_keeps_text_gaps_missing(tmp_path):
+    path = tmp_path / "gaps.csv"
+    path.write_text("mass,sex\n3.5,f\nNA,NA\n4.5,NA\n5.5,m\n")
+    sex = gpuclust.read_table(path, skip_rows=[2])["sex"]
+    assert sex.levels == ("f", "m") and sex.missing.tolist() == [False, True, False]
