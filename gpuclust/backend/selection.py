@@ -20,7 +20,7 @@ class DeviceError(RuntimeError):
 
 def select_backend(device: str = "auto", n_jobs: int | None = None, holder: int | None = None) -> Backend:
     """The backend for `device`. `holder` is the GPU that holds the input, if one does."""
-    threads = _thread_count(n_jobs)
+    threads = thread_count(n_jobs)
     kind, index = parse_device(device)
     if kind != "cpu":
         found = probe(holder if index is None else index)
@@ -43,7 +43,7 @@ def parse_device(device: str) -> tuple[str, int | None]:
     return (match[1], None) if match[1] else ("cuda", int(match[2]))
 
 
-def _thread_count(n_jobs: int | None) -> int:
+def thread_count(n_jobs: int | None) -> int:
     if n_jobs is None:
         # Dask and joblib workers, and batch schedulers, set this to share a machine.
         limit = os.environ.get("OMP_NUM_THREADS", "")

@@ -1,10 +1,15 @@
 """The command line: argument parsing and printing."""
 
+import atexit
+import gc
 import io
 import sys
 
 
 def main() -> None:
+    # The libraries make a million lasting objects, which the collector would scan again and again.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     from gpuclust.cli.commands import app
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # a column's name may be beyond the terminal's encoding

@@ -246,11 +246,11 @@ def _write_report(path: Path, result: "Result", command: str) -> None:
 
 
 def _load(file: Path, given: Mapping[str, Any]) -> "Loaded":
-    """The file's cells. The libraries take about as long to import, so they do that meanwhile."""
+    """The file's cells. The libraries take about as long to start, so they do that meanwhile."""
     from gpuclust.table.loading import load
 
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(import_module, "gpuclust.table.job")
+        pool.submit(lambda: import_module("gpuclust.table.job").warm_up(given["device"]))
         return load(file, options.read_options(given))
 
 

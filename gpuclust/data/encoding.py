@@ -9,6 +9,8 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuclust import parameters
+from gpuclust.backend.cpu.pool import spread
+from gpuclust.backend.selection import thread_count
 from gpuclust.data.columns import (
     Column,
     Kind,
@@ -153,10 +155,13 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         widths = [len(names) for names in self._names(table.columns)]
         out = np.zeros((len(table), sum(widths)), table.dtype)
         blocks = np.split(out, np.cumsum(widths)[:-1], axis=1)
-        for start in range(0, len(table), _BLOCK_ROWS):
-            rows = slice(start, start + _BLOCK_ROWS)
-            for column, codec, block in zip(table.typed, self._codecs, blocks, strict=True):
-                codec.write(replace(column, stored=column.stored[rows]), block[rows])
+
+        def write(first: int, last: int) -> None:
+            for rows in (slice(at * _BLOCK_ROWS, (at + 1) * _BLOCK_ROWS) for at in range(first, last)):
+                for column, codec, block in zip(table.typed, self._codecs, blocks, strict=True):
+                    codec.write(replace(column, stored=column.stored[rows]), block[rows])
+
+        spread(thread_count(None), -(-len(table) // _BLOCK_ROWS), 10 * out.size, write)
         return out
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:

@@ -198,3 +198,10 @@ def _described(source: Source, features: Features, fit: algorithms.Fit) -> dict[
     summary = described(source, features, fit.settings, fit.model.device_)
     summary["warnings"] += [cautions.Caution("fit", [], text)._asdict() for text in fit.troubles]
     return summary
+
+
+def warm_up(device: str) -> None:
+    """Open the device and load a first kernel, which can overlap with reading a file."""
+    backend = select_backend(device)
+    with backend.active():
+        backend.magnitudes(backend.xp.zeros((1, 1, 1)))

@@ -162,6 +162,17 @@ def any_lane(typer: Any, mask: Any) -> Any:
 
 
 @intrinsic
+def every_lane(typer: Any, mask: Any) -> Any:
+    """Whether a comparison held in all lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = ir.IntType(mask.count)
+        return builder.icmp_unsigned("==", builder.bitcast(args[0], bits), bits(-1))
+
+    return types.boolean(mask), emit
+
+
+@intrinsic
 def store_transposed(typer: Any, array: Any, offset: Any, stride: Any, block: Any) -> Any:
     """Write the columns of BLOCK row vectors, `stride` apart, in the array's dtype."""
 

@@ -8,10 +8,11 @@ from numba.core import types
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from gpuclust.backend.cpu.jit import helper, inlined
-from gpuclust.backend.cpu.lanes import Lanes, _address, _convert, _loader, intrinsic
+from gpuclust.backend.cpu.lanes import Lanes, _address, _convert, _loader, _shuffle, intrinsic
 from gpuclust.backend.families.neighbours import LEAF, NOBODY
 from gpuclust.backend.protocol import Array
 
+SHORT_LIST = 16  # neighbours that `insert` keeps sorted; more take a heap
 _lowest_bit: Any = trailing_zeros
 
 
@@ -98,6 +99,30 @@ def unite(parents: Array, a: int, b: int) -> None:
 @inlined
 def precedes(level: float, id_: int, other_level: float, other_id: int) -> bool:
     return (level < other_level) | ((level == other_level) & (id_ < other_id))
+
+
+@intrinsic
+def insert(typer: Any, ids: Any, levels: Any, offset: Any, id_: Any, level: Any) -> Any:
+    """Put a neighbour into the SHORT_LIST sorted ones from an offset, with no branch to mispredict."""
+    kinds = Lanes(types.int32, SHORT_LIST), Lanes(types.float64, SHORT_LIST)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        news = [_convert(context, builder, args[3 + i], kind.dtype, kind) for i, kind in enumerate(kinds)]
+        places = [
+            _address(context, builder, signature.args[i], args[i], args[2], news[i].type) for i in (0, 1)
+        ]
+        olds = [builder.load(place, align=1) for place in places]
+        tied = builder.and_(
+            builder.fcmp_ordered("==", olds[1], news[1]), builder.icmp_signed("<", olds[0], news[0])
+        )
+        stays = builder.or_(builder.fcmp_ordered("<", olds[1], news[1]), tied)
+        for place, old, new in zip(places, olds, news, strict=True):
+            moved = _shuffle(
+                builder, builder.select(stays, new, old), new, [SHORT_LIST, *range(SHORT_LIST - 1)]
+            )
+            builder.store(builder.select(stays, old, moved), place, align=1)
+
+    return types.none(ids, levels, types.intp, types.int32, types.float64), emit
 
 
 @inlined

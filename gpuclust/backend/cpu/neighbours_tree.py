@@ -8,10 +8,12 @@ import numpy as np
 from gpuclust.backend.cpu.jit import inlined, kernel
 from gpuclust.backend.cpu.lanes import larger, splat, store
 from gpuclust.backend.cpu.neighbours_parts import (
+    SHORT_LIST,
     above,
     bits,
     differing,
     find,
+    insert,
     load_leaf,
     lowest,
     open_heaps,
@@ -189,10 +191,15 @@ def nearest(
     limits, limit_ids, line = np.empty(LEAF), np.empty(LEAF, np.int32), np.empty(LEAF)
     own_components, own_cores = np.zeros(LEAF, np.int32), np.zeros(LEAF)
     nodes, masks, floors = np.empty(_STACK, np.int64), np.empty(_STACK, np.int64), np.empty(_STACK * LEAF)
+    short = 1 < m <= SHORT_LIST
+    short_ids, short_levels = np.empty((LEAF, SHORT_LIST), np.int32), np.empty((LEAF, SHORT_LIST))
     for tile in range(first, last):
         top = tile * LEAF
         size = min(LEAF, len(rows) - top)
-        open_heaps(found, levels, top, top + size)
+        if short:
+            open_heaps(short_ids, short_levels, 0, size)
+        else:
+            open_heaps(found, levels, top, top + size)
         for lane in range(LEAF):
             limits[lane], limit_ids[lane], floors[lane] = np.inf, NOBODY, 0.0
             if edges and lane < size:
@@ -250,7 +257,11 @@ def nearest(
                 while hits:
                     at = lowest(hits)
                     hits &= hits - 1
-                    if precedes(line[at], ids[slot + at], limits[lane], limit_ids[lane]):
+                    if short:
+                        insert(short_ids, short_levels, lane * SHORT_LIST, ids[slot + at], line[at])
+                        if not hits:
+                            limits[lane], limit_ids[lane] = short_levels[lane, m - 1], short_ids[lane, m - 1]
+                    elif precedes(line[at], ids[slot + at], limits[lane], limit_ids[lane]):
                         sink(found, levels, top + lane, m, ids[slot + at], line[at])
                         limits[lane], limit_ids[lane] = levels[top + lane, 0], found[top + lane, 0]
                         hits &= ~bits(splat(limits[lane], values) < values)
@@ -261,4 +272,8 @@ def nearest(
                 if bound < limits[lane]:
                     limits[lane] = levels[top + lane, 0] = bound
                     limit_ids[lane] = found[top + lane, 0] = NOBODY
-        sort_heaps(found, levels, top, top + size)
+        for lane in range(size if short else 0):
+            for at in range(m):
+                found[top + lane, at], levels[top + lane, at] = short_ids[lane, at], short_levels[lane, at]
+        if not short:
+            sort_heaps(found, levels, top, top + size)

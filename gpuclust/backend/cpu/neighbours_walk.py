@@ -5,7 +5,16 @@ import numpy as np
 from gpuclust.backend.cpu.jit import helper, inlined, kernel
 from gpuclust.backend.cpu.lanes import load
 from gpuclust.backend.cpu.neighbours_parts import bits, find, lowest, open_heaps, sink, sort_heaps, unite
-from gpuclust.backend.cpu.pair_fill import LANES, STRIP, aligned, fill, hold, new_scratch, new_strip
+from gpuclust.backend.cpu.pair_fill import (
+    LANES,
+    STRIP,
+    aligned,
+    fill,
+    hold,
+    new_scratch,
+    new_strip,
+    set_ceiling,
+)
 from gpuclust.backend.cpu.tiles import WIDTH64
 from gpuclust.backend.protocol import Array
 
@@ -41,6 +50,7 @@ def _within(
 ) -> Array:
     """For each of `others`, which of `lanes` are within eps. `limits` are surely, exactly and maybe that."""
     scratch, exact_scratch, strip, doubted, lines, hits = room
+    set_ceiling(scratch, limits[2, 0])
     fill(quick, scratch, others, strip)
     maybe, surely, doubts = limits[2], limits[0], 0
     for c in range(len(others)):

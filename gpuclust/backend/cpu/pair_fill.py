@@ -20,8 +20,10 @@ from gpuclust.backend.cpu.jit import callback, helper, inlined
 from gpuclust.backend.cpu.lanes import (
     TILE_BYTES,
     any_lane,
+    every_lane,
     fma,
     intrinsic,
+    larger,
     load,
     splat,
     store,
@@ -52,7 +54,7 @@ _CHUNK = 64  # columns in one chain of products, whose length sets the error
 # The int64 fields of a context: sizes and addresses. _REALS holds the parameter, the scale and the cut.
 _FILL, _D, _FINISH, _SAME, _LEFT, _RIGHT, _COLUMNS, _REALS, _ORIGIN, _FRAMED, _SQUARES = range(11)
 # A scratch, in units of LANES float64 or int64 values: flags, then the fields, then tiles of d lines each.
-_COUNT, _EXACT_PACKED, _QUICK_PACKED = range(3)
+_COUNT, _EXACT_PACKED, _QUICK_PACKED, _CEILING = range(4)
 _IDS, _FLOAT_IDS, _OWN_SQUARES, _SUMS, _TILES = 1, 2, 3, 4, 4 + PRODUCTS
 _UNBOUNDED = 2**40  # the stated length of arrays seen through an address
 
@@ -100,7 +102,14 @@ def new_strip(others: int) -> Array:
 
 
 @inlined
+def set_ceiling(scratch: Array, distance: float) -> None:
+    """Until the next `hold`, a value above `distance` may be given as infinite."""
+    numba.carray(_pointer(_address(scratch)), LANES, np.float64)[_CEILING] = distance
+
+
+@inlined
 def hold(scratch: Array, rows: Array) -> None:
+    set_ceiling(scratch, np.inf)
     scratch[_COUNT], scratch[_EXACT_PACKED], scratch[_QUICK_PACKED] = len(rows), 0, 0
     for lane in range(len(rows)):
         scratch[_IDS * LANES + lane] = rows[lane]
@@ -235,6 +244,8 @@ def _fill_quick(
             )
             store(own_squares, half * width, squared_norms(tiles[half]))
     cut, unit = reals[2], 1 / reals[1] if finish == ROOT else 1 / reals[1] ** 2
+    ceiling = numba.carray(_pointer(_address(scratch)), LANES, np.float64)[_CEILING]
+    far = (ceiling * ceiling if finish == ROOT else ceiling * (1 + (finish == HALF))) * reals[1] ** 2 * 1.001
     doubtful, doubts = np.empty(0, np.int32), 0
     for first in range(0, len(others), PRODUCTS):
         for half in range(halves):
@@ -243,7 +254,11 @@ def _fill_quick(
                 both = load(own_squares, half * width) + squares[np.uint32(others[c])]
                 square = fma(load(sums, (c - first) * width), -2.0, both)
                 # The square can reach twice `both`, so the bound must overflow first.
-                good = fma(both * 4.0, cut / 4, 2.0**-90) < square
+                bound = fma(both * 4.0, cut / 4, 2.0**-90)
+                if every_lane(larger(splat(far, bound), bound) < square):
+                    store(out, c * LANES + half * width, widened(splat(np.inf, square)))
+                    continue
+                good = bound < square
                 value = finished(HALF, square * unit) if finish == HALF else finished(finish, square)
                 value = where(good, value, splat(-1.0, value))
                 store(out, c * LANES + half * width, widened(value) * (1.0 if finish == HALF else unit))
