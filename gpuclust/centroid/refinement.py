@@ -16,6 +16,7 @@ _MOST_BREATHS = 40
 _STEPS_IN, _STEPS_OUT = 6, 16  # a breath need only show its promise; the last run converges
 _NUDGE = 0.01  # of a cluster's radius: how far its twin starts from it
 _SPARE_DIRECTIONS = 8
+_GAIN_WORTH_A_SPLIT = 0.05  # of one cluster's share of inertia; with less, the next breath is shallower
 
 
 def refine(
@@ -36,10 +37,11 @@ def refine(
         nudges = directions[(breaths[:, None] + np.arange(splits)) % len(directions)]
         trial = _breathe(data, best, nudges, stopping, wanted)
         better = trial.inertia < best.inertia * (1 - least_gain / k)
+        fruitful = trial.inertia < best.inertia * (1 - _GAIN_WORTH_A_SPLIT * splits / k)
         best = choose(xp, better, trial, best)
         del trial  # a rejected trial's labels and distances would stay through the next breath
         breaths += wanted
-        depth[wanted & ~better] = splits - 1 if splits <= 3 else splits // 2
+        depth[wanted & ~fruitful] = splits - 1 if splits <= 3 else splits // 2
         depth[(breaths >= _MOST_BREATHS) | (best.inertia == 0)] = 0
         if report:
             report(int(breaths.max()))

@@ -9,14 +9,14 @@ from gpuclust.centroid.seeding import greedy_rows, weighted_rows
 from gpuclust.data.tally import draw, label_sums
 
 _FEWEST_ROWS = 4096
-_ROWS_PER_CENTRE = 64
+_ROWS_PER_CENTRE = 96
 _RINGS = 2048  # one for each float64 exponent
 
 
 def sample_size(n: int, k: int) -> int:
     """The rows to seed and refine on; n where a sample would save too little."""
     size = max(_FEWEST_ROWS, _ROWS_PER_CENTRE * k)
-    return size if n > 2.5 * size else n
+    return size if n > 2 * size else n
 
 
 def weighted_sample(data: Dataset, k: int, stream: np.random.Generator) -> Dataset:

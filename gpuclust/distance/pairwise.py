@@ -12,6 +12,8 @@ from gpuclust.distance import gower
 from gpuclust.distance.metrics import RECIPES, resolve
 from gpuclust.distance.space import load, load_together
 
+_FEW_ROWS = 32
+
 
 def pairwise_distances(
     X: Any,
@@ -50,8 +52,11 @@ def pairwise_distances(
             require(select_backend("cpu"), left.n * right.n * dtype.itemsize, what, instead)
         if name == "gower" and right is not left:
             gower.warn_of_strangers(backend, left.metric.state, left.values, right.values)
+        # A tile holds many rows of the left side, so a few rows go on the right.
+        turned = left.n < _FEW_ROWS < right.n and left.metric.measure.symmetric
+        left, right = (right, left) if turned else (left, right)
         walker = left.walker(None if right is left else right.values, exact=left.dtype != right.dtype)
         matrix = walker.matrix(left.everyone, right.everyone, dtype)
         if polish and dtype == np.float64:
             polish(backend, matrix, left.cells, right.cells, left.metric.state)
-        return deliver(matrix, left.gpu)
+        return deliver(backend.to_device(matrix.T) if turned else matrix, left.gpu)

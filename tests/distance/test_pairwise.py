@@ -46,7 +46,8 @@ def test_offsets_scales_outliers_and_near_copies_cost_no_accuracy(device, metric
 
 
 @pytest.mark.parametrize(
-    ("n", "m", "d"), [(1, 1, 1), (1, 300, 2), (257, 1, 13), (256, None, 2), (530, None, 12), (65, 49, 65)]
+    ("n", "m", "d"),
+    [(1, 1, 1), (3, 300, 2), (33, 2100, 2), (257, 1, 13), (256, None, 2), (530, None, 12), (65, 49, 65)],
 )
 def test_shapes_at_the_edges_of_tiles(device, n, m, d):
     X, _ = rows_for("euclidean", np.random.default_rng(n), n + (m or 0), d, "f4")

@@ -64,17 +64,19 @@ def _write_across(strip: Array, count: int, lanes: int, out: Array, top: int, le
 
 @kernel
 def _matrix(
-    first: int, last: int, context: Array, rows: Array, others: Array, mirror: bool, out: Array
+    first: int, last: int, context: Array, rows: Array, others: Array, mirror: bool, parts: int, out: Array
 ) -> None:
-    size = _MIRROR_LINES * LANES
+    """An item is a group of rows against one of `parts` of the others."""
+    size, span = _MIRROR_LINES * LANES, -(-len(others) // (parts * STRIP)) * STRIP
     scratches, strip = [new_scratch(context) for _ in range(_MIRROR_LINES)], new_strip(STRIP)
     for item in range(first, last):
         # Long and short parts of the triangle alternate.
-        top = (item // 2 if item % 2 == 0 else (len(rows) - 1) // size - item // 2) * size
+        group, start = item // parts, item % parts * span
+        top = (group // 2 if group % 2 == 0 else (len(rows) - 1) // size - group // 2) * size
         bottom = min(len(rows), top + size)
         for at in range(top, bottom, LANES):
             hold(scratches[(at - top) // LANES], rows[at : at + LANES])
-        for left in range(top if mirror else 0, len(others), STRIP):
+        for left in range(top if mirror else start, min(len(others), start + span), STRIP):
             some = others[left : left + STRIP]
             for at in range(top, bottom, LANES):
                 lanes = min(LANES, bottom - at)
@@ -231,27 +233,29 @@ class CpuWalker:
             )
         self.context, self._kept = make_context(measure, left, right, quick)
 
-    def _over_rows(self, reduction: Array, size: int, rows: Array, others: Array, *arguments: Array) -> None:
+    def _over_rows(self, reduction: Array, items: int, rows: Array, others: Array, *arguments: Array) -> None:
         cycles = max(len(rows), LANES) * (len(others) + 8) * self.cycles
         ids = (read_only(np.ascontiguousarray(each, np.int32)) for each in (rows, others))
-        spread(self.threads, -(-len(rows) // size), cycles, reduction, self.context, *ids, *arguments)
+        spread(self.threads, items, cycles, reduction, self.context, *ids, *arguments)
 
     def matrix(self, rows: Array, others: Array, dtype: np.dtype) -> Array:
         out = np.empty((len(rows), len(others)), dtype)
         mirror = rows is others and self.right is None and self.measure.symmetric
-        self._over_rows(_matrix, _MIRROR_LINES * LANES, rows, others, mirror, out)
+        groups = -(-len(rows) // (_MIRROR_LINES * LANES))
+        parts = 1 if mirror else max(1, min(4 * self.threads // max(groups, 1), len(others) // 1024))
+        self._over_rows(_matrix, groups * parts, rows, others, mirror, parts, out)
         return out
 
     def nearest(self, rows: Array, others: Array, m: int) -> tuple[Array, Array]:
         places, distances = np.empty((len(rows), m), np.int32), np.empty((len(rows), m))
-        self._over_rows(_nearest, LANES, rows, others, places, distances)
+        self._over_rows(_nearest, -(-len(rows) // LANES), rows, others, places, distances)
         return places, distances
 
     def label_sums(self, rows: Array, others: Array, ends: Array, weights: Array | None = None) -> Array:
         out = np.empty((len(rows), len(ends)))
         self._over_rows(
             _label_sums,
-            LANES,
+            -(-len(rows) // LANES),
             rows,
             others,
             ends,
