@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import traceback
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -28,17 +29,27 @@ def main(argv: list[str] | None = None) -> None:
     for pattern in options.patterns:
         if not any(fnmatch(case.name, pattern) for case in available):
             parser.error(f"no {options.device} case matches {pattern!r}; --list names them")
-    cases = [case for case in available if any(fnmatch(case.name, pattern) for pattern in options.patterns)]
+    # In the order of the patterns, each case once.
+    cases = list(
+        dict.fromkeys(c for pattern in options.patterns for c in available if fnmatch(c.name, pattern))
+    )
     if options.list:
         print(*(case.name for case in cases), sep="\n")
         return
 
-    ceilings, results = machine.ceilings(options.device, options.share), []
+    ceilings, results, failed = machine.ceilings(options.device, options.share), [], []
     print(harness.HEADER)
     for case in cases:
-        results.append(
-            harness.run(case, options.share, options.repeats, machine.waiter(options.device), ceilings)
-        )
+        try:
+            results.append(
+                harness.run(case, options.share, options.repeats, machine.waiter(options.device), ceilings)
+            )
+        except Exception:  # time on a GPU is scarce, so the other cases still run
+            traceback.print_exc()
+            failed.append(case.name)
+            continue
+        finally:
+            machine.release(options.device)
         print(harness.line(results[-1]), flush=True)
         if options.json:
             report = {
@@ -49,6 +60,8 @@ def main(argv: list[str] | None = None) -> None:
             }
             options.json.parent.mkdir(parents=True, exist_ok=True)
             options.json.write_text(json.dumps(report, indent=1))
+    if failed:
+        raise SystemExit(f"Failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

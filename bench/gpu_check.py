@@ -9,13 +9,24 @@ from pathlib import Path
 _ROOT = Path(__file__).parents[1]
 _PYTEST = ["-m", "pytest", "--device", "cuda", "-v", "--maxfail=20", "-p", "no:cacheprovider", "--tb=short"]
 _BENCH = ["-m", "bench", "--device", "cuda"]
+_TARGETS = [
+    "restarts-*",
+    "start-*",
+    "pairs-*",
+    "silhouette-*",
+    "dbscan-*",
+    "hdbscan-*",
+    "em-*",
+    "batch-*",
+    "linkage-*",
+]
 
 # Name, the most seconds that it may take, and its arguments; most important first.
 STEPS = [
     ("kernel-tests", 130, [*_PYTEST, "tests/backend"]),
     ("lloyd", 110, [*_BENCH, "lloyd-*"]),
     ("other-tests", 130, [*_PYTEST, "--ignore=tests/backend"]),
-    ("other-timings", 480, [*_BENCH, "*", "--skip", "lloyd-*"]),
+    ("other-timings", 480, [*_BENCH, *_TARGETS, "*", "--skip", "lloyd-*", "--repeats", "1"]),
 ]
 
 

@@ -69,12 +69,16 @@ def _seconds(call: Callable[[], Any], wait: Callable[[], None]) -> float:
     time.sleep(0.2)  # the last contender's OpenMP and BLAS threads spin for a while
     spans: list[float] = []
     while sum(spans) < 0.1:
-        wait()
-        started = time.perf_counter()
-        call()
-        wait()
-        spans.append(time.perf_counter() - started)
+        spans.append(time_once(call, wait))
     return statistics.median(spans)
+
+
+def time_once(call: Callable[[], Any], wait: Callable[[], None]) -> float:
+    wait()
+    started = time.perf_counter()
+    call()
+    wait()
+    return time.perf_counter() - started
 
 
 HEADER = "| Case | gpuclust | Peers | Ratio | Target | Answer gap |\n|---|---|---|---|---|---|"

@@ -3,13 +3,14 @@
 import os
 import platform
 import statistics
-import time
+import sys
 from collections.abc import Callable
 from importlib import metadata
 from typing import Any
 
 import threadpoolctl
 
+from bench.harness import time_once
 from gpuclust.backend import gpus
 
 _PACKAGES = ("numpy", "numba", "scikit-learn", "faiss-cpu", "torch", "flashlib")
@@ -39,6 +40,14 @@ def waiter(device: str) -> Callable[[], None]:
     return cupy.cuda.Device().synchronize
 
 
+def release(device: str) -> None:
+    """Empty CuPy's and PyTorch's pools, which cannot use each other's memory."""
+    if device != "cpu":
+        sys.modules["cupy"].get_default_memory_pool().free_all_blocks()
+        if torch := sys.modules.get("torch"):
+            torch.cuda.empty_cache()
+
+
 def ceilings(device: str, share: float) -> dict[str, float]:
     """Copy bandwidth, counting reads and writes, and the float16 matrix rate."""
     if device == "cpu":
@@ -48,14 +57,7 @@ def ceilings(device: str, share: float) -> dict[str, float]:
     wait = waiter(device)
 
     def median_seconds(call: Callable[[], Any]) -> float:
-        spans = []
-        for _ in range(7):
-            wait()
-            started = time.perf_counter()
-            call()
-            wait()
-            spans.append(time.perf_counter() - started)
-        return statistics.median(spans)
+        return statistics.median(time_once(call, wait) for _ in range(7))
 
     side = max(64, int(8192 * share**0.5) // 64 * 64)
     source = cupy.random.default_rng(0).standard_normal((4 * side, side), dtype=cupy.float32)

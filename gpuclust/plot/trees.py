@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backend.cpu.linkage_trees import Tree
-from gpuclust.plot.canvas import MAIN, QUIET, axes
+from gpuclust.backend.protocol import on_host
+from gpuclust.plot.canvas import QUIET, axes, colour
 
-# Okabe and Ito's palette, less its black and its pale yellow.
-_COLOURS = MAIN, "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00"
 _MOST_NAMED = 150
 _LONGEST_NAME = 28
 
@@ -20,27 +19,32 @@ def dendrogram(
     height: float | None = None,
     *,
     names: Any = None,
+    labels: Any = None,
     max_leaves: int | None = 60,
     ax: Any = None,
 ) -> Any:
     """Draw a linkage matrix, or a fitted hierarchy, and return the Axes.
 
     A cut by `n_clusters` or `height`, or else an estimator's own, is drawn as a line, and its clusters are
-    coloured. `names` has one entry a row. A larger tree than `max_leaves` (None: no limit) shows its last
-    merges, and a leaf that stands for several rows shows their count in brackets.
+    coloured: by their rows' `labels` or the estimator's, as in the other plots, or else from left to right.
+    `names` has one entry a row. A larger tree than `max_leaves` (None: no limit) shows its last merges, and a
+    leaf that stands for several rows shows their count in brackets.
     """
     if hasattr(Z, "fit"):
         if not hasattr(Z, "linkage_matrix_"):
             raise ValueError(f"This {type(Z).__name__} has no linkage_matrix_. Pass a fitted hierarchy.")
         if n_clusters is None and height is None:
+            labels = on_host(Z.labels_) if labels is None else labels
             if Z.distance_threshold is None:
                 n_clusters = Z.n_clusters_
             else:  # a merge at the threshold itself is undone
                 height = float(np.nextafter(Z.distance_threshold, -np.inf))
         Z = Z.linkage_matrix_
     tree = Tree(Z)
-    if names is not None and len(names := list(names)) != tree.n:
-        raise ValueError(f"names has {len(names)} entries, and the tree has {tree.n} rows.")
+    names, labels = (None if given is None else list(given) for given in (names, labels))
+    for what, given in (("names", names), ("labels", labels)):
+        if given is not None and len(given) != tree.n:
+            raise ValueError(f"{what} has {len(given)} entries, and the tree has {tree.n} rows.")
     if max_leaves is not None and (not isinstance(max_leaves, Integral) or max_leaves < 2):
         raise ValueError(f"max_leaves must be None or an integer of at least 2, not {max_leaves!r}.")
     is_cut = n_clusters is not None or height is not None
@@ -48,7 +52,7 @@ def dendrogram(
     shown = tree.undone(min(tree.n, max_leaves or tree.n))
     ax, leaves = axes(ax), _leaves_in_order(tree, shown)
 
-    colours = _draw_branches(ax, tree, shown, undone, leaves)
+    colours = _draw_branches(ax, tree, shown, undone, leaves, labels)
     counts = np.bincount(tree.tops(shown)[: tree.n], minlength=2 * tree.n - 1)[leaves].tolist()
     _name_leaves(ax, leaves, counts, colours, names)
     top = float(tree.heights.max(initial=0))
@@ -77,7 +81,7 @@ def _leaves_in_order(tree: Tree, shown: np.ndarray) -> list[int]:
 
 
 def _draw_branches(
-    ax: Any, tree: Tree, shown: np.ndarray, undone: np.ndarray, leaves: list[int]
+    ax: Any, tree: Tree, shown: np.ndarray, undone: np.ndarray, leaves: list[int], labels: list[int] | None
 ) -> list[str]:
     """Each child has its own elbow up to its parent, so that a cluster of one leaf has a colour too.
 
@@ -87,7 +91,11 @@ def _draw_branches(
 
     tops, above = tree.tops(undone), np.concatenate([np.zeros(tree.n, bool), undone])
     clusters = dict.fromkeys(int(tops[leaf]) for leaf in leaves if not above[leaf])
-    palette = {top: _COLOURS[at % len(_COLOURS)] for at, top in enumerate(clusters)}
+    members = np.empty(len(tops), np.intp)
+    members[tops[: tree.n]] = np.arange(tree.n)  # any one row of each cluster
+    palette = {
+        top: colour(at if labels is None else int(labels[members[top]])) for at, top in enumerate(clusters)
+    }
     spots = {leaf: (float(at), 0.0) for at, leaf in enumerate(leaves)}
     lines, colours = [], []
     for merge in np.flatnonzero(shown).tolist():
@@ -120,8 +128,8 @@ def _name_leaves(
     upright = 0.7 * size * max(map(len, texts)) < room
     ax.set_xticks(range(len(leaves)), texts, rotation=0 if upright else 90, fontsize=size, parse_math=False)
     ax.tick_params(axis="x", length=0)
-    for text, colour in zip(ax.get_xticklabels(), colours, strict=True):
-        text.set_color(colour)
+    for text, shade in zip(ax.get_xticklabels(), colours, strict=True):
+        text.set_color(shade)
 
 
 def _level_between(tree: Tree, undone: np.ndarray) -> float:

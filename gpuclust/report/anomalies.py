@@ -87,8 +87,4 @@ def _value(column: Column, row: int) -> str:
 def _names(result: Result, places: list[int]) -> list[str]:
     """The rows' cells in the column that identifies them, as the file wrote them."""
     source, name = result.source, result.summary["profile"]["named_by"]
-    if not name or not source.database:
-        return [""] * len(places)
-    cell, rows = f"c{source.names.index(name)}::VARCHAR", ", ".join(map(str, places))
-    cells = dict(source.database.sql(f"SELECT rowid, {cell} FROM cells WHERE rowid IN ({rows})").fetchall())
-    return [cells[place] or "" for place in places]
+    return source.written(name, places) if name and source.database else [""] * len(places)

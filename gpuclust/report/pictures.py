@@ -8,12 +8,9 @@ from typing import Any
 
 import matplotlib.style
 import numpy as np
-from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
-from gpuclust.backend.cpu.linkage_trees import Tree
 from gpuclust.plot import trees
-from gpuclust.plot.canvas import QUIET, colour
 from gpuclust.plot.points import MOST_POINTS
 from gpuclust.plot.projection import View, is_gower, project, stratified, taken
 from gpuclust.table.job import Result
@@ -58,16 +55,9 @@ def view_of(result: Result) -> tuple[View, np.ndarray, str]:
 def draw_tree(result: Result, ax: Any) -> None:
     """The dendrogram, with each cluster in the colour that it has in the other plots."""
     trees.dendrogram(
-        result.model, max_leaves=_LEAVES, names=np.flatnonzero(result.features.observed) + 1, ax=ax
+        result.model,
+        max_leaves=_LEAVES,
+        names=np.flatnonzero(result.features.observed) + 1,
+        labels=result.labels,
+        ax=ax,
     )
-    tree = Tree(result.model.linkage_matrix_)
-    drawn = tree.undone(min(tree.n, _LEAVES))
-    tops = tree.tops(drawn)[: tree.n]
-    under = [result.labels[tops == leaf] for leaf in trees._leaves_in_order(tree, drawn)]
-    colours = [colour(int(labels[0])) if not np.ptp(labels) else QUIET for labels in under]
-    (branches,) = ax.collections
-    above_cut = [to_hex(old) == QUIET for old in branches.get_colors()]
-    below = [colours[round(line[0, 0])] for line in branches.get_segments()]
-    branches.set_color([QUIET if quiet else new for quiet, new in zip(above_cut, below, strict=True)])
-    for text, new in zip(ax.get_xticklabels(), colours, strict=True):
-        text.set_color(new)

@@ -39,6 +39,15 @@ class Source:
     nested: Collection[str] = ()  # columns of other lists and of structs, which are read as empty
     skipped: Collection[int] = ()  # rows that are read as empty
 
+    def written(self, name: str, rows: Sequence[int]) -> list[str]:
+        """A column's cells in these rows, as the file wrote them."""
+        assert self.database is not None
+        cell, listed = f"coalesce(c{self.names.index(name)}::VARCHAR, '')", ", ".join(map(str, rows))
+        cells = dict(
+            self.database.sql(f"SELECT rowid, {cell} FROM cells WHERE rowid IN ({listed})").fetchall()
+        )
+        return [cells[row] for row in rows]
+
     def parts(self, name: str) -> list[str]:
         """The columns of `table` that a column of the file gives."""
         return _part_names(name, self.embeddings[name]) if name in self.embeddings else [name]

@@ -105,10 +105,8 @@ def with_file_rows(profile: Profile, source: Source, features: Features) -> dict
         cluster["typical_rows"] = places[cluster["typical_rows"]].tolist()
     plain["named_by"] = name = _naming_column(source, features)
     if name and source.database and plain["clusters"]:
-        rows = ", ".join(str(row) for cluster in plain["clusters"] for row in cluster["typical_rows"])
-        cell = f"coalesce(c{source.names.index(name)}::VARCHAR, '')"
-        query = f"SELECT rowid, {cell} FROM cells WHERE rowid IN ({rows})"
-        written = dict(source.database.sql(query).fetchall())
+        rows = [row for cluster in plain["clusters"] for row in cluster["typical_rows"]]
+        written = dict(zip(rows, source.written(name, rows), strict=True))
         for cluster in plain["clusters"]:
             cluster["typical_names"] = [written[row] for row in cluster["typical_rows"]]
     return plain

@@ -6,6 +6,7 @@ import pytest
 from scipy.cluster import hierarchy
 
 from gpuclust import AgglomerativeClustering, linkage, plot
+from gpuclust.plot.canvas import colour
 from tests.hierarchy.definitions import blobs
 
 
@@ -25,6 +26,7 @@ def test_leaves_are_named_in_scipys_order_and_coloured_by_cluster(ax):
     assert leaf_texts(ax) == [f"${i}$_" for i in order]
     colours = [text.get_color() for text in ax.get_xticklabels()]
     assert len(set(zip(colours, model.labels_[order], strict=True))) == len(set(colours)) == 4
+    assert colours == [colour(label) for label in model.labels_[order]]
     (line,) = ax.lines
     assert model.distances_[-4] < line.get_ydata()[0] < model.distances_[-3]
     heights = {y for segment in ax.collections[0].get_segments() for y in segment[:, 1]}
