@@ -23,7 +23,7 @@ from gpuclust.selection.silhouette import widths
 _PAIRS_FOR_EACH_K, _FEWEST_SAMPLED = 2 * 10**8, 2000
 _NEARLY_AS_GOOD = {"silhouette": 0.03, "bic": 10.0}  # 10 is very strong evidence (Kass and Raftery, 1995)
 _REFERENCE_ROWS, _REFERENCE_ROWS_PER_CLUSTER = 4000, 100
-_MOST_DRAWS, _ROWS_OF_ALL_DRAWS = 5, 1500
+_MOST_DRAWS, _ROWS_OF_ALL_DRAWS = 30, 2000
 _SAMPLE, _REFERENCE = range(2)
 
 
