@@ -108,6 +108,7 @@ class Backend(Protocol):
     name: str
     xp: Any
     steps_ahead: int  # iterations worth queueing between two looks at a result
+    fresh_byte_cost: int  # of first touching memory, in columns of a distance between two rows
 
     def active(self) -> AbstractContextManager[Any]:
         """The context in which this backend's arrays are made and used."""

@@ -292,6 +292,8 @@ def _from_array(name: str, cells: np.ndarray, coded: bool, present: np.ndarray |
 
 
 def _from_objects(name: str, cells: list[Any], coded: bool) -> Column:
+    if set(map(type, cells)) == {str}:
+        return text_column(name, cells)
     present = np.array([cell is not None and str(cell != cell) == "False" for cell in cells])  # NaN, NaT, NA
     observed = [cell for cell, there in zip(cells, present, strict=True) if there]
     types = set(map(type, observed))

@@ -204,3 +204,11 @@ def test_what_cannot_fit_is_refused(monkeypatch):
     monkeypatch.setattr(CpuBackend, "free_bytes", lambda self: 10**7)
     with pytest.raises(MemoryError, match=r"needs [\d,]+ bytes on cpu.*method='clara'"):
         KMedoids(1000, method="fasterpam", init="first").fit(blobs(5000, 2, 2))
+
+
+def test_a_matrix_that_is_made_in_mid_search_changes_no_bit(monkeypatch):
+    kept, scans = fit("cpu", X, 4, method="pam"), []
+    monkeypatch.setattr(pool, "Panel", lambda *parts, new=pool.Panel: scans.append(parts[1]) or new(*parts))
+    monkeypatch.setattr(pool, "_FEWEST_TO_RECOMPUTE", 0)
+    assert_same_bits(fit("cpu", X, 4, method="pam"), kept)
+    assert any(scans)

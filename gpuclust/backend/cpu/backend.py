@@ -19,6 +19,7 @@ class CpuBackend:
     name = "cpu"
     xp: Any = np
     steps_ahead = 1
+    fresh_byte_cost = 16
 
     def __init__(self, threads: int) -> None:
         self.threads = threads

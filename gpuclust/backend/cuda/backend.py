@@ -34,6 +34,7 @@ class CudaBackend:
 
     xp: Any = cupy
     steps_ahead = 4
+    fresh_byte_cost = 0
     least_screened_work = (
         2**26
     )  # multiply-adds below which the screen's extra launches cost more than it saves

@@ -9,12 +9,14 @@ import numpy as np
 
 from gpuclust.backend.budget import require
 from gpuclust.backend.families.medoids import MEDOIDS, Panel
+from gpuclust.backend.families.pairs import PairFormula
 from gpuclust.backend.protocol import Array, on_host
 from gpuclust.distance.space import Space
 
 FLOAT64 = np.dtype(np.float64)
 _INFINITE_KL = 1e9  # a finite divergence is below 750
 _ALWAYS_KEPT_BYTES = 1 << 24
+_FEWEST_TO_RECOMPUTE = 6000
 _BATCHES, _BATCH_STEP, _LARGEST_BATCH, _PANEL_CELLS = 48, 64, 1024, 2**26
 _PAIRS_BETWEEN_LOOKS = 2**27
 
@@ -43,6 +45,7 @@ class Pool:
         self.cap = _INFINITE_KL if space.metric.name == "kl" else math.inf
         # The batch steers the search, so it follows the shape and never the free memory.
         wanted = min(-(-self.m // _BATCHES), _LARGEST_BATCH, max(1, _PANEL_CELLS // self.n))
+        self._recomputed = 0  # columns of the matrix
         self.batch = -(-wanted // _BATCH_STEP) * _BATCH_STEP
 
     def to_device(self, places: np.ndarray) -> Array:
@@ -65,15 +68,23 @@ class Pool:
         return on_host((near * self.weights).sum(axis=1))
 
     def panel(self, begin: int, end: int) -> Panel:
-        if self._kept is not None:
+        if self._keeps():
             return Panel(self._kept, 0)
+        self._recomputed += end - begin
         return Panel(self.walker.matrix(self.rows, self.rows[begin:end], FLOAT64), begin)
 
     def stretches(self, problems: int) -> Iterator[tuple[int, int]]:
         """Runs of whole batches that cover the candidates, each short enough for a panel and for Ctrl-C."""
-        batches = 1 if self._kept is None else _PAIRS_BETWEEN_LOOKS // (problems * self.n * self.batch)
+        batches = _PAIRS_BETWEEN_LOOKS // (problems * self.n * self.batch) if self._keeps() else 1
         step = max(1, batches) * self.batch
         return ((begin, min(self.m, begin + step)) for begin in range(0, self.m, step))
+
+    def _keeps(self) -> bool:
+        """A large matrix of cheap distances is made once recomputing has cost what its memory would."""
+        cheap = self.space.metric.measure.formula <= PairFormula.MAXIMUM and self.n > _FEWEST_TO_RECOMPUTE
+        spent = self._recomputed * (self.space.values.shape[1] + 16)
+        early = cheap and spent < self.n * FLOAT64.itemsize * self.backend.fresh_byte_cost
+        return not early and self._kept is not None
 
     @cached_property
     def _kept(self) -> Array | None:
