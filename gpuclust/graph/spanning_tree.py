@@ -1,18 +1,20 @@
 """Exact minimum spanning trees by Borůvka's rounds, under the metric or under mutual reachability."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuclust.backend.families.neighbours import NEIGHBOURS, NOBODY, Terms
 from gpuclust.backend.protocol import Array, on_host
-from gpuclust.distance.index_search import Search, nearest_in_parts, search_for
+from gpuclust.distance.index_search import IndexSearch, Search, nearest_in_parts, search_for
 from gpuclust.distance.space import Space
 from gpuclust.graph.merges import contract
 from gpuclust.progress import reporter
 
 # A row keeps its nearest rows, which settle most edges without a search. More columns make searches dearer.
 _FEW_COLUMNS, _SHORT_LIST, _LONG_LIST = 3, 5, 16
+_FEWEST_TO_REORDER = 400_000
 _FEWEST_AT_ONCE = 1 << 16  # rows, of those that are taken in parts to keep temporary arrays small
 
 
@@ -42,15 +44,24 @@ def reachability_tree(
     space: Space, min_samples: int, alpha: float, verbose: bool
 ) -> tuple[Edges, np.ndarray]:
     """The tree under max(distance / alpha, both rows' core distances), and the host core distances."""
-    with space.backend.active():
-        search = search_for(space)
+    backend = space.backend
+    with backend.active():
+        search, order = search_for(space), None
+        if isinstance(search, IndexSearch) and space.n >= _FEWEST_TO_REORDER:
+            # In the index's order, what the rounds look up by neighbour is in the cache.
+            order = search.order
+            del search
+            search = search_for(replace(space, values=space.values.take(order, axis=0)))
         ids, levels, cores = _neighbour_lists(search, min_samples, verbose)
-        core_distances = search.distances(cores)
-        found = _boruvka(
-            search, ids, levels, cores if alpha == 1 else search.levels(core_distances * alpha), verbose
-        )
+        floors = cores if alpha == 1 else search.levels(search.distances(cores) * alpha)
+        pairs, costs = _boruvka(search, ids, levels, floors, verbose)
         del ids, levels
-        return _sorted_edges(search, *found, alpha), on_host(core_distances)
+        if order is not None:
+            pairs = on_host(
+                _pairs(backend.xp, *(order.take(ends) for ends in _ends(backend.to_device(pairs))))
+            )
+            cores[order] = cores.copy()
+        return _sorted_edges(search, pairs, costs, alpha), on_host(search.distances(cores))
 
 
 def _neighbour_lists(search: Search, rank: int, verbose: bool) -> tuple[Array, Array, Array]:
@@ -122,12 +133,16 @@ def _cheapest_of_each(
     least = least.view(np.float64)
     for part in parts:
         best = part[costs.take(part) == least.take(components.take(part))]
-        keys = xp.minimum(best, targets.take(best)).astype(np.uint64) << np.uint64(32)
-        keys |= xp.maximum(best, targets.take(best)).astype(np.uint64)
-        xp.minimum.at(pairs, components.take(best), keys)
+        xp.minimum.at(pairs, components.take(best), _pairs(xp, best, targets.take(best)))
     found = pairs != none
     pairs = pairs[found]
     return pairs, least[found]
+
+
+def _pairs(xp: Any, a: Array, b: Array) -> Array:
+    keys = xp.minimum(a, b).astype(np.uint64) << np.uint64(32)
+    keys |= xp.maximum(a, b).astype(np.uint64)
+    return keys
 
 
 def _ends(pairs: Array) -> tuple[Array, Array]:

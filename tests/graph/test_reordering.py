@@ -1,0 +1,17 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from gpuclust import HDBSCAN
+from gpuclust.graph import spanning_tree
+
+
+@pytest.mark.parametrize("options", [{}, {"alpha": 1.5}, {"metric": "geo"}])
+def test_working_in_the_indexs_order_changes_no_result(device, options, monkeypatch):
+    X = np.random.default_rng(0).normal(size=(300, 2)).round(1)
+    plain = HDBSCAN(device=device, **options).fit(X)
+    monkeypatch.setattr(spanning_tree, "_FEWEST_TO_REORDER", 0)
+    reordered = HDBSCAN(device=device, **options).fit(X)
+    for name in ("labels_", "core_distances_", "probabilities_", "outlier_scores_"):
+        assert_array_equal(getattr(reordered, name), getattr(plain, name))
+    assert_array_equal(reordered.linkage_matrix_[:, 2], plain.linkage_matrix_[:, 2])
