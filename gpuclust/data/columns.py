@@ -259,7 +259,8 @@ def _read(X: Any, nominal: Iterable[Any] = (), only: list[str] | None = None) ->
 def _from_series(name: str, series: Any, coded: bool) -> Column:
     if series.dtype.is_nested():
         raise ValueError(f"Column {name!r} holds {series.dtype} values. Drop it, or give each part a column.")
-    column = _from_array(name, series.drop_nulls().to_numpy(), coded, ~series.is_null().to_numpy())
+    present = ~series.is_null().to_numpy()
+    column = _from_array(name, (series if present.all() else series.drop_nulls()).to_numpy(), coded, present)
     if narwhals.is_ordered_categorical(series):
         return _recoded(column, Kind.ORDINAL, tuple(map(_level, _ordered_levels(series))))
     return _as_nominal(column) if series.dtype == narwhals.Categorical else column
