@@ -13,7 +13,7 @@ from gpuclust.backend.protocol import Array, Backend, Formula, on_host
 from gpuclust.centroid.dataset import GEOMETRIES, Dataset, Geometry, prepare
 from gpuclust.centroid.fitting import STATE_BYTES_PER_ROW, Plan, fit
 from gpuclust.centroid.lloyd import Stopping
-from gpuclust.data.arrays import SMALLEST_SCALE, as_floats, checked_magnitudes, holding_gpu
+from gpuclust.data.arrays import SMALLEST_SCALE, as_floats, bytes_to_move, checked_magnitudes
 
 _RANDOM_RESTARTS = 10
 
@@ -33,8 +33,7 @@ def load(
     backend: Backend, X: Array, sample_weight: Any, geometry: Geometry, columns: list[str] | None = None
 ) -> Dataset:
     """`prepare`, once it is known that the rows and the state kept for each will fit."""
-    moved = holding_gpu(X) is None if backend.name != "cpu" else holding_gpu(X) is not None
-    needed = X.nbytes * moved + X.size // X.shape[-1] * STATE_BYTES_PER_ROW
+    needed = bytes_to_move(backend, X) + X.size // X.shape[-1] * STATE_BYTES_PER_ROW
     needed += X.size * 4 if geometry.formula == Formula.ABSOLUTE else 0
     instead = "Use fewer rows or float32" + ("." if backend.name == "cpu" else ", or device='cpu'.")
     require(backend, needed, f"k-means on an array of shape {X.shape}", instead)

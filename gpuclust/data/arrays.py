@@ -26,6 +26,11 @@ def holding_gpu(X: Any) -> int | None:
     return int(index) if kind in _DLPACK_GPUS else None
 
 
+def bytes_to_move(backend: Backend, values: Array) -> int:
+    """The memory that `values` will newly take on the backend's side: none if they are there already."""
+    return int(values.nbytes) if (holding_gpu(values) is None) != (backend.name == "cpu") else 0
+
+
 def column_names(X: Any) -> list[str] | None:
     """The column names of a data frame."""
     if not hasattr(type(X), "columns"):

@@ -11,7 +11,14 @@ from gpuclust.backend.families.pairs import PAIRS, Finish, Leeway, Measure, Pair
 from gpuclust.backend.protocol import Array, Backend, Rows, on_host
 from gpuclust.backend.selection import select_backend
 from gpuclust.data import survey
-from gpuclust.data.arrays import SMALLEST_SCALE, as_array, as_floats, checked_magnitudes, holding_gpu
+from gpuclust.data.arrays import (
+    SMALLEST_SCALE,
+    as_array,
+    as_floats,
+    bytes_to_move,
+    checked_magnitudes,
+    holding_gpu,
+)
 from gpuclust.data.columns import Schema, Table, check_finite, conform, names_of, position, read_columns
 from gpuclust.data.source import RowSource
 from gpuclust.distance import gower
@@ -186,10 +193,8 @@ def _cells(backend: Backend, X: Any, name: str) -> Cells:
     if table is not None:
         X = np.stack([column.stored for column in check_finite(table).typed], axis=1, dtype=np.float64)
     values = as_floats(X, name)
-    if (holding_gpu(values) is None) != (backend.name == "cpu"):
-        require(
-            backend, values.nbytes, f"{name}, of shape {values.shape},", "Use fewer rows, or another device."
-        )
+    if needed := bytes_to_move(backend, values):
+        require(backend, needed, f"{name}, of shape {values.shape},", "Use fewer rows, or another device.")
     return Cells(backend.to_device(values), name, names, table)
 
 

@@ -11,7 +11,7 @@ from gpuclust.backend.budget import require
 from gpuclust.backend.families.mixture import MIXTURE, Components, Moments, Request
 from gpuclust.backend.protocol import Array, Backend, Rows
 from gpuclust.backend.selection import select_backend
-from gpuclust.data.arrays import as_weights, checked_magnitudes, holding_gpu
+from gpuclust.data.arrays import as_weights, bytes_to_move, checked_magnitudes
 from gpuclust.data.source import RowSource
 from gpuclust.mixture.model import Mixture
 
@@ -119,9 +119,13 @@ def _pieces(rows: Rows, dtype: np.dtype, extra_columns: int = 0) -> Iterator[tup
 
 def load(backend: Backend, X: Array, sample_weight: Any, columns: list[str] | None) -> Observations:
     """Check an (n, d) float array and its weights, and put them on the backend's device."""
-    moved = (holding_gpu(X) is None) != (backend.name == "cpu")
     what = f"A Gaussian mixture on an array of shape {X.shape}"
-    require(backend, X.nbytes * moved + len(X) * _BYTES_PER_ROW, what, "Use fewer rows, or another device.")
+    require(
+        backend,
+        bytes_to_move(backend, X) + len(X) * _BYTES_PER_ROW,
+        what,
+        "Use fewer rows, or another device.",
+    )
     values = backend.to_device(X)[None]
     magnitudes = checked_magnitudes(backend, values, "X", columns)
     weights, unit = as_weights(backend, sample_weight, X.shape[:1]), 1.0

@@ -8,7 +8,7 @@ import numpy as np
 from gpuclust.backend.budget import require
 from gpuclust.backend.protocol import Backend, Formula, Rows, on_host
 from gpuclust.backend.selection import select_backend
-from gpuclust.data.arrays import as_floats, checked_magnitudes, column_names, holding_gpu
+from gpuclust.data.arrays import as_floats, bytes_to_move, checked_magnitudes, column_names, holding_gpu
 from gpuclust.data.survey import power_of_two
 from gpuclust.selection.labels import scored_codes
 from gpuclust.selection.scatter import Scatter, scatter
@@ -63,8 +63,7 @@ def _measured(X: Any, labels: Any, noise: str, device: str, n_jobs: int | None) 
     values = as_floats(X)
     codes = scored_codes(labels, len(values), noise)
     backend = select_backend(device, n_jobs, holding_gpu(values))
-    moved = (holding_gpu(values) is None) != (backend.name == "cpu")
-    needed = values.nbytes * moved + len(values) * _BYTES_PER_ROW
+    needed = bytes_to_move(backend, values) + len(values) * _BYTES_PER_ROW
     require(backend, needed, f"Scoring an array of shape {values.shape}", "Score a sample of the rows.")
     with backend.active():
         values = backend.to_device(values)

@@ -150,26 +150,20 @@ def widened(typer: Any, lanes: Any) -> Any:
     return wide(lanes), lambda context, builder, _, args: _convert(context, builder, args[0], lanes, wide)
 
 
-@intrinsic
-def any_lane(typer: Any, mask: Any) -> Any:
-    """Whether a comparison held in some lane."""
+def _mask_test(sign: str, pattern: int) -> Any:
+    @intrinsic
+    def test(typer: Any, mask: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            bits = ir.IntType(mask.count)
+            return builder.icmp_unsigned(sign, builder.bitcast(args[0], bits), bits(pattern))
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits = ir.IntType(mask.count)
-        return builder.icmp_unsigned("!=", builder.bitcast(args[0], bits), bits(0))
+        return types.boolean(mask), emit
 
-    return types.boolean(mask), emit
+    return test
 
 
-@intrinsic
-def every_lane(typer: Any, mask: Any) -> Any:
-    """Whether a comparison held in all lanes."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits = ir.IntType(mask.count)
-        return builder.icmp_unsigned("==", builder.bitcast(args[0], bits), bits(-1))
-
-    return types.boolean(mask), emit
+# Whether a comparison held in some lane, and in all lanes.
+any_lane, every_lane = _mask_test("!=", 0), _mask_test("==", -1)
 
 
 @intrinsic
