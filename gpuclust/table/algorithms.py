@@ -63,13 +63,16 @@ def fit(features: Features, settings: Settings, ks: Iterable[int] | None = None)
                 )
             settings = settings._replace(k=choice.best_k)
         with _troubles() as troubles:
-            if choice and settings.algorithm != "gmm":  # which is fitted again, to hear of its repairs
+            # A mixture is fitted again, to hear of its repairs, and only the final fit has a checkpoint.
+            if choice and settings.algorithm != "gmm" and settings.checkpoint is None:
                 model = choice.best_estimator
             else:
                 shown = (
                     len(features.table) >= _ROWS_WORTH_PROGRESS_OF_A_FIT and settings.algorithm != "kmeans"
                 )
-                model = _estimator(features, settings).set_params(verbose=shown).fit(features.rows)
+                kept = {} if settings.checkpoint is None else {"checkpoint": str(settings.checkpoint)}
+                model = _estimator(features, settings).set_params(verbose=shown, **kept).fit(features.rows)
+                model.set_params(**dict.fromkeys(kept))  # a saved model does not name the folder
     numbers, sizes = numbers_by_size(model.labels_, settings.k or 0)
     troubles = [_renumbered(_reworded(text), numbers) for text in troubles]
     return Fit(model.set_params(verbose=False), settings, choice, suggestion, numbers, sizes, troubles)
@@ -168,6 +171,8 @@ def _estimator(features: Features, settings: Settings) -> Any:
         "divisive": ("DivisiveClustering", {"method": method, "random_state": seed, **cut, **common}),
     }
     name, given = own[settings.algorithm]
+    if settings.memory_limit is not None:
+        given["memory_limit"] = settings.memory_limit
     return getattr(gpuclust, name)(**given | {"device": device})  # only this one is imported
 
 

@@ -29,3 +29,4 @@ class Selection(NamedTuple):
     weights: Mapping[str, float] | None = None
     log: Collection[str] = ()
     compare: str | None = None
+    text: str | None = None  # a column of documents, which is then the only one used

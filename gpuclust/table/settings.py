@@ -2,6 +2,7 @@
 
 import math
 import re
+from pathlib import Path
 from typing import NamedTuple
 
 from gpuclust import parameters
@@ -29,6 +30,10 @@ class Settings(NamedTuple):
     power: float | None = None
     lat: str | None = None
     lon: str | None = None
+    # These say how the work is done and leave the clusters as they are, so they are not among `OPTIONAL`.
+    memory_limit: str | None = None
+    scheduler: str | None = None
+    checkpoint: Path | None = None
 
 
 _ANY_METRIC = ("power", "lat", "lon")
@@ -47,6 +52,7 @@ METHODS = {  # the default first
     "hdbscan": ("eom", "leaf"),
     "divisive": ("diana", "bisecting"),
 }
+_RESUMABLE = ("kmeans", "gmm")
 MEANS_METRICS = ("euclidean", "mahalanobis")
 _OF_MEANS = ("ward", "centroid", "median", "bisecting")
 AS_THEY_ARE = ("geo", "haversine", "hamming", "precomputed")  # which take no scale, logarithm or weight
@@ -68,6 +74,10 @@ def checked(settings: Settings) -> Settings:
             raise ValueError(
                 f"{flag(name)} does not apply to --algorithm {algorithm}{why}. It is for {users}."
             )
+    if settings.checkpoint is not None and algorithm not in _RESUMABLE:
+        raise ValueError(
+            f"--checkpoint does not apply to --algorithm {algorithm}. It is for {', '.join(_RESUMABLE)}."
+        )
     if settings.k and settings.height:
         raise ValueError("-k and --height both say where to cut the tree. Pass one of them.")
     for name, choices in (
