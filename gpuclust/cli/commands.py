@@ -52,6 +52,7 @@ def cluster(
     ordinal: options.Ordinal = None,
     weight: options.Weight = None,
     log: options.Log = None,
+    text: options.Text = None,
     metric: options.Metric = None,
     power: options.Power = None,
     lat: options.Lat = None,
@@ -66,6 +67,9 @@ def cluster(
     sheet: options.Sheet = None,
     seed: options.Seed = 0,
     device: options.Device = "auto",
+    memory_limit: options.MemoryLimit = None,
+    scheduler: options.Scheduler = None,
+    checkpoint: options.Checkpoint = None,
     compare: Annotated[
         str | None, Option(metavar="COL", help="Leave this column out, and compare the clusters with it.")
     ] = None,
@@ -114,6 +118,8 @@ def predict(
     keep_totals: options.KeepTotals = False,
     sheet: options.Sheet = None,
     device: options.Device = "auto",
+    memory_limit: options.MemoryLimit = None,
+    scheduler: options.Scheduler = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Label the rows of a file with a saved model."""
@@ -156,6 +162,7 @@ def choose_k(
     ordinal: options.Ordinal = None,
     weight: options.Weight = None,
     log: options.Log = None,
+    text: options.Text = None,
     metric: options.Metric = None,
     power: options.Power = None,
     lat: options.Lat = None,
@@ -170,6 +177,7 @@ def choose_k(
     sheet: options.Sheet = None,
     seed: options.Seed = 0,
     device: options.Device = "auto",
+    memory_limit: options.MemoryLimit = None,
     plot: Annotated[
         Path | None, Option(metavar="OUT", help="Draw the curves in a .png, .svg or .pdf.")
     ] = None,

@@ -23,6 +23,7 @@ Categorical = Annotated[Names, Option(metavar="a,b", help="Read these columns as
 Ordinal = Annotated[Names, Option(metavar="COL=a,b,c", help="A column's levels, lowest first. Repeatable.")]
 Weight = Annotated[Names, Option(metavar="a=2,b=0.5", help="How much these columns count; others count 1.")]
 Log = Annotated[Names, Option(metavar="a,b|all", help="Cluster on the logarithms of these columns.")]
+Text = Annotated[str | None, Option(metavar="COL", help="Group the documents in this column by their words.")]
 Metric = Annotated[
     str | None,
     Option(
@@ -92,6 +93,16 @@ KeepTotals = Annotated[bool, Option("--keep-totals", help="Take as data a row th
 Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of an xlsx file; by default the first.")]
 Seed = Annotated[int, Option(min=0, metavar="N", help="The same seed gives the same clusters.")]
 Device = Annotated[str, Option(metavar="D", help="auto, cpu, cuda or cuda:N.")]
+MemoryLimit = Annotated[
+    str | None,
+    Option(metavar="SIZE", help="Such as 512MB. A .npy or Parquet file that needs more is streamed."),
+]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster, such as tcp://10.0.0.5:8786.")
+]
+Checkpoint = Annotated[
+    Path | None, Option(metavar="DIR", help="kmeans, gmm: keep progress here, so that a killed run resumes.")
+]
 Report = Annotated[Path | None, Option(metavar="OUT.html", help="Write a report with profiles and plots.")]
 DemoReport = Annotated[Path, Option(metavar="OUT.html", help="Where to write the report.")]
 OUTPUT = Option("-o", "--output", metavar="OUT", help="Write the rows and a cluster column (.npy: labels).")
@@ -131,7 +142,9 @@ def selection(given: Mapping[str, Any]) -> Selection:
             )
         weights[name] = float(weight)
     columns, ignore, log = (split(given[name]) for name in ("columns", "ignore", "log"))
-    return Selection(columns, ignore, given["scale"], ordinal, weights, log, given.get("compare"))
+    return Selection(
+        columns, ignore, given["scale"], ordinal, weights, log, given.get("compare"), given["text"]
+    )
 
 
 def count(text: str) -> int | None:
