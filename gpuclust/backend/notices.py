@@ -9,6 +9,11 @@ class DeviceWarning(UserWarning):
 
 
 @cache
-def announce_compiling(kind: str) -> None:
+def announce_compiling(kind: str, cached: bool = True) -> None:
     """Say, once in a process, why this call is slow."""
-    logging.getLogger("gpuclust").warning("gpuclust: compiling %s kernels; later runs reuse them.", kind)
+    later = (
+        "later runs reuse them"
+        if cached
+        else "every run will, until NUMBA_CACHE_DIR names a folder that can be written"
+    )
+    logging.getLogger("gpuclust").warning("gpuclust: compiling %s kernels; %s.", kind, later)

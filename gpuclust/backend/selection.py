@@ -10,6 +10,7 @@ from numbers import Integral
 from gpuclust.backend import gpus
 from gpuclust.backend.cpu.backend import CpuBackend
 from gpuclust.backend.cpu.pool import core_count
+from gpuclust.backend.forks import no_fork
 from gpuclust.backend.notices import DeviceWarning
 from gpuclust.backend.protocol import Backend
 
@@ -55,7 +56,8 @@ def thread_count(n_jobs: int | None) -> int:
 
 def probe(index: int | None) -> Backend | str:
     """A working backend on GPU `index` (None: CuPy's current one), or the reason there is none."""
-    return _open(_current_gpu() if index is None else index)
+    with no_fork:  # which also makes threads share one backend
+        return _open(_current_gpu() if index is None else index)
 
 
 def _current_gpu() -> int:

@@ -53,6 +53,7 @@ def _cached(decorator: Any, function: Callable[..., Any], options: dict[str, Any
     try:
         return decorator(cache=True, **options)(function)
     except RuntimeError:  # no cache folder is writable
+        _Announcer.cached = False
         return decorator(**options)(function)
 
 
@@ -67,9 +68,11 @@ def inlined(function: Callable[..., Any]) -> Any:
 
 
 class _Announcer(event.Listener):
+    cached = True
+
     def on_start(self, started: event.Event) -> None:
         if (started.data["dispatcher"].py_func.__module__ or "").startswith("gpuclust."):
-            announce_compiling("CPU")
+            announce_compiling("CPU", self.cached)
 
     def on_end(self, ended: event.Event) -> None:
         pass
