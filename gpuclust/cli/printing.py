@@ -10,7 +10,7 @@ from rich.cells import cell_len
 _MOST_NAMES = 30
 _MOST_CLUSTERS = 24
 _MOST_TYPICAL = 12
-_LONGEST_CELL, _LONGEST_NAME = 20, 40
+_LONGEST_CELL, _LONGEST_NAME, _LONGEST_DOCUMENT = 20, 40, 80
 _WHAT_RAN = "{n_rows:,} rows: {algorithm} on {device}, {metric} distance, scale {scale}, seed {seed}."
 
 
@@ -34,7 +34,9 @@ def show_summary(summary: dict[str, Any]) -> None:
         _show_verdict(summary["choice"])
     _show_rest(summary)
     _show_columns(summary)
-    if summary["n_clusters"]:
+    if "text" in summary:
+        _show_topics(summary["profile"]["clusters"])
+    elif summary["n_clusters"]:
         _show_clusters(summary["profile"])
     if summary.get("anomalies"):
         rows = (f"{found['row'] + 1} ({found['score']:.3g})" for found in summary["anomalies"])
@@ -58,7 +60,7 @@ def show_choice(summary: dict[str, Any]) -> None:
 def show_prediction(summary: dict[str, Any]) -> None:
     say("{n_rows:,} rows labelled by {algorithm} on {device}.".format_map(summary))
     _show_rest(summary)
-    n, sizes = summary["n_rows"] - summary["n_unlabelled"], summary["sizes"]
+    n, sizes = max(summary["n_rows"] - summary["n_unlabelled"], 1), summary["sizes"]
     rows = [[str(label), f"{size:,}", f"{size / n:.1%}"] for label, size in enumerate(sizes[:_MOST_CLUSTERS])]
     _show_table([["cluster", "rows", "share"], *rows], ">>>")
     if len(sizes) > len(rows):
@@ -86,6 +88,10 @@ def _show_rest(summary: dict[str, Any]) -> None:
 
 
 def _unlabelled(summary: dict[str, Any]) -> str:
+    if "text" in summary:
+        return "{n_empty:,} empty document(s), and {n_without_terms:,} with no known term.".format_map(
+            summary["text"]
+        )
     lack = "a gap" if summary["needs_whole_rows"] else "no value"
     return f"{summary['n_unlabelled']:,} row(s) with {lack} in the columns used."
 
@@ -146,15 +152,37 @@ def _type(column: dict[str, Any]) -> str:
 def _use(column: dict[str, Any], summary: dict[str, Any]) -> str:
     if not column["used"]:
         return f"no: {summary['left_out'][column['name']]}"
+    if "text" in summary:
+        return f"yes, {summary['text']['n_terms']:,} terms"
     imputed = summary["imputed"].get(column["name"])
     remarks = ["yes", "log" * column["log"], f"weight {column['weight']:g}" * (column["weight"] != 1)]
     return ", ".join(filter(None, [*remarks, imputed and f"gaps get {imputed['with']}"]))
 
 
+def _show_descriptions(clusters: list[dict[str, Any]], head: str) -> None:
+    rows = [[str(c["label"]), f"{c['size']:,}", f"{c['share']:.1%}", c["description"]] for c in clusters]
+    _show_table([["cluster", "rows", "share", head], *rows], ">>><")
+
+
+def _show_topics(every: list[dict[str, Any]]) -> None:
+    clusters = every[:_MOST_CLUSTERS]
+    _show_descriptions(clusters, "top terms")
+    rows = [
+        [
+            str(c["label"]),
+            str(c["typical_rows"][0] + 1),
+            _short(" ".join(c["typical_names"][0].split()), _LONGEST_DOCUMENT),
+        ]
+        for c in clusters
+    ]
+    _show_table([["cluster", "row", "most typical document"], *rows], ">><")
+    if len(every) > len(clusters):
+        say("--json gives every cluster.")
+
+
 def _show_clusters(profile: dict[str, Any]) -> None:
     clusters, named_by = profile["clusters"][:_MOST_CLUSTERS], profile["named_by"]
-    rows = [[str(c["label"]), f"{c['size']:,}", f"{c['share']:.1%}", c["description"]] for c in clusters]
-    _show_table([["cluster", "rows", "share", "what sets it apart"], *rows], ">>><")
+    _show_descriptions(clusters, "what sets it apart")
     # Each cluster's own most telling column is shown, however little it tells about the others.
     wanted = [trait["column"] for c in clusters for trait in c["traits"][:1]] + list(profile["explained"])
     shown = set(list(dict.fromkeys(wanted))[:_MOST_TYPICAL])

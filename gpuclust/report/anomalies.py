@@ -24,11 +24,15 @@ class Anomaly(NamedTuple):
     unusual: list[tuple[str, str, str]]  # the column, its value, and the usual one; the most unusual first
 
 
-def top_anomalies(space: Space, result: Result, scores: np.ndarray) -> list[Anomaly]:
+def highest(scores: np.ndarray) -> np.ndarray:
     """The rows with the highest scores. A score that most rows share marks none of them out."""
     scores = np.where(np.isnan(scores), -np.inf, scores)
     top = np.argsort(-scores, kind="stable")[:_LISTED]
-    top = top[scores[top] > scores.min()]
+    return top[scores[top] > scores.min()]
+
+
+def top_anomalies(space: Space, result: Result, scores: np.ndarray) -> list[Anomaly]:
+    top = highest(scores)
     if not len(top):
         return []
     found, table, labels = result.summary["profile"], result.features.table, result.labels[top].tolist()

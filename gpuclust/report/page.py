@@ -14,10 +14,12 @@ from gpuclust.distance.space import Space, load
 from gpuclust.outputs import drafted
 from gpuclust.plot.canvas import PALETTE, colour, shown
 from gpuclust.plot.points import draw_view
+from gpuclust.plot.projection import View
 from gpuclust.plot.traits import grid, written
-from gpuclust.report import measures
+from gpuclust.report import documents, measures
 from gpuclust.report.anomalies import top_anomalies
 from gpuclust.report.pictures import draw_tree, picture, view_of
+from gpuclust.table import sketch
 from gpuclust.table.job import Result
 
 # With every text cut short too, these bound the size of the page.
@@ -29,6 +31,7 @@ _MOST = {
     "columns": 200,
     "levels": 20,
     "notes": 30,
+    "excerpt": 140,
 }
 _WHOLE, _HALF = (10, 4.8), (5.6, 4.6)  # of the page's width, in inches
 _ALGORITHMS = {
@@ -50,11 +53,21 @@ class Plot(NamedTuple):
 
 def write_report(path: Path, result: Result, command: str) -> None:
     """Write one HTML file that needs no other, whole or not at all. `command` reproduces the run."""
-    with warnings.catch_warnings(action="ignore"):  # the fit has already warned of these rows
-        given = getattr(result.model, "metric_params", None) or {}
-        space = load(result.features.rows, result.metric, device=result.model.device_, **given)
     summary, found = result.summary, result.summary["profile"]
-    widths, strange = measures.silhouettes(space, result.labels), measures.strangeness(space, result)
+    if "text" in summary:
+        (view, widths), shapes = documents.sketched(result), list[Plot]()
+        anomalies, meaning = documents.strangest(result), documents.SCORE_MEANING
+    else:
+        with warnings.catch_warnings(action="ignore"):  # the fit has already warned of these rows
+            given = getattr(result.model, "metric_params", None) or {}
+            space = load(result.features.rows, result.metric, device=result.model.device_, **given)
+        view, widths, shapes = (
+            view_of(result),
+            measures.silhouettes(space, result.labels),
+            _shapes(space, result),
+        )
+        scores, meaning = measures.strangeness(space, result)
+        anomalies = top_anomalies(space, result, scores)
     warned = [warning["text"] for warning in summary["warnings"]]
     unclear = [result.choice.verdict] if result.choice and not result.choice.clear else []
     page = _template().render(
@@ -68,10 +81,10 @@ def write_report(path: Path, result: Result, command: str) -> None:
         widths=widths,
         place=partial(_place, result) if result.metric == "geo" else None,
         typical=grid(found, _MOST["compared"], _MOST["traits"]),
-        positions=_positions(result),
-        evidence=[each for each in (*_reasons(space, result), _silhouettes(widths, result)) if each],
-        anomalies=top_anomalies(space, result, strange.scores),
-        score_meaning=strange.meaning,
+        positions=_positions(result, *view),
+        evidence=[each for each in (_choice(result), *shapes, _silhouettes(widths, result)) if each],
+        anomalies=anomalies,
+        score_meaning=meaning,
         levels=_commonest_levels(summary.get("compare")),
     )
     with drafted(Path(path)) as draft:
@@ -84,6 +97,7 @@ def _template() -> jinja2.Template:
     )
     environment.filters |= {
         "shown": shown,
+        "excerpt": lambda text: shown(" ".join(text.split()), _MOST["excerpt"]),
         "colour": colour,
         "count": "{:,}".format,
         "share": _share,
@@ -109,8 +123,7 @@ def _commonest_levels(compared: dict[str, Any] | None) -> list[int]:
     return sorted(np.argsort(-totals, kind="stable")[: _MOST["levels"]].tolist())
 
 
-def _positions(result: Result) -> Plot:
-    view, rows, caption = view_of(result)
+def _positions(result: Result, view: View, rows: np.ndarray, caption: str) -> Plot:
     if (result.labels < 0).any():
         caption += " Noise is grey."
     if result.summary["n_clusters"] > len(PALETTE):
@@ -122,12 +135,15 @@ def _positions(result: Result) -> Plot:
     return Plot("Map" if on_map else "The rows in two dimensions", image, caption)
 
 
-def _reasons(space: Space, result: Result) -> list[Plot]:
-    """Why there are this many clusters."""
+def _choice(result: Result) -> Plot | None:
+    if not (choice := result.choice):
+        return None
+    return Plot("The choice of k", picture(choice.plot, *_HALF), " ".join([choice.verdict, *choice.notes]))
+
+
+def _shapes(space: Space, result: Result) -> list[Plot]:
+    """Why a density or a tree gives this many clusters."""
     model, plots = result.model, []
-    if choice := result.choice:
-        caption = " ".join([choice.verdict, *choice.notes])
-        plots.append(Plot("The choice of k", picture(choice.plot, *_HALF), caption))
     if hasattr(model, "outlier_scores_"):
         plots.append(_crowding(space, result))
     elif hasattr(model, "linkage_matrix_") and space.n > 1:
@@ -174,6 +190,8 @@ def _silhouettes(widths: measures.Silhouettes | None, result: Result) -> Plot | 
         caption += f" Noise ({_share(float(noise))} of the rows) is left out, which raises the score."
     if hasattr(result.model, "outlier_scores_"):
         caption += " Long or curved clusters score low even when they are right."
+    if "text" in result.summary:
+        caption += f" Measured on the documents reduced to at most {sketch.DIMENSIONS} dimensions."
     if widths.sampled:
         caption += f" Estimated from a sample of {len(widths.values):,} rows."
     drawn = np.isin(widths.labels, sorted(widths.means)[: _MOST["blades"]])

@@ -13,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 import gpuclust
 from gpuclust.backend.selection import select_backend
 from gpuclust.selection.choice import KChoice
+from gpuclust.table import sketch
 from gpuclust.table.features import Features
 from gpuclust.table.settings import MEANS_METRICS, METHODS, Settings, distance, written_distance
 
@@ -48,13 +49,14 @@ def fit(features: Features, settings: Settings, ks: Iterable[int] | None = None)
     """Settle what is left open, and fit. The settings have been `checked`."""
     settings, choice, suggestion = _with_defaults(features, settings), None, None
     _check_size(features, settings)
+    of_documents = features.sparse_rows is not None
     with _in_options():
         if settings.algorithm == "dbscan" and settings.eps is None:
             suggestion, settings = _suggested(features, settings)
         model = _estimator(features, settings)
         if settings.algorithm not in ("dbscan", "hdbscan") and not (settings.k or settings.height):
             with _troubles():  # those of a k that is not chosen are nobody's concern
-                choice = gpuclust.choose_k(
+                choice = (sketch.choose_k if of_documents else gpuclust.choose_k)(
                     features.rows,
                     ks,
                     model,
@@ -64,7 +66,7 @@ def fit(features: Features, settings: Settings, ks: Iterable[int] | None = None)
             settings = settings._replace(k=choice.best_k)
         with _troubles() as troubles:
             # A mixture is fitted again, to hear of its repairs, and only the final fit has a checkpoint.
-            if choice and settings.algorithm != "gmm" and settings.checkpoint is None:
+            if choice and not (settings.algorithm == "gmm" or settings.checkpoint or of_documents):
                 model = choice.best_estimator
             else:
                 shown = (
@@ -93,7 +95,8 @@ def numbers_by_size(labels: np.ndarray, count: int = 0) -> tuple[np.ndarray, lis
 
 
 def _with_defaults(features: Features, settings: Settings) -> Settings:
-    n, metric = len(features.table), "gower" if features.preparation.gower else settings.metric or "euclidean"
+    steps, n = features.preparation, len(features.table)
+    metric = "gower" if steps.gower else settings.metric or ("cosine" if steps.vocabulary else "euclidean")
     own: dict[str, dict[str, Any]] = {
         "dbscan": {"min_samples": 5},
         "hdbscan": {"min_cluster_size": max(5, n // 100), "min_samples": min(10, n)},

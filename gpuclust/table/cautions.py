@@ -26,10 +26,11 @@ _MOST_NAMED = 8
 _FEW_CODES = 5
 _MOST_TRIED, _MOST_CROSSED, _ROWS_OF_A_COMBINATION = 20, 4, 5
 _MOST_NOISE, _DOMINANT, _DOMINANT_IN_A_TREE = 0.5, 0.7, 0.9  # shares of the rows
+_MOST_WITHOUT_TERMS = 0.2  # a share of the documents
 
 
 class Caution(NamedTuple):
-    kind: str  # skew, codes, sentinel, coordinates, mixture, copy, gaps, noise, dominant or fit
+    kind: str  # skew, codes, sentinel, coordinates, mixture, copy, gaps, noise, dominant, terms or fit
     columns: list[str]
     text: str
 
@@ -37,6 +38,14 @@ class Caution(NamedTuple):
 def about_columns(features: Features, algorithm: str, metric: str) -> Iterator[Caution]:
     """What can be said before the fit."""
     table, steps = features.table, features.preparation
+    if steps.vocabulary:
+        share = 1 - len(table) / (len(features.observed) - features.n_empty)
+        if share > _MOST_WITHOUT_TERMS:
+            text = f"{share:.0%} of the documents share no telling word with another, and are labelled -1."
+            yield Caution(
+                "terms", steps.columns, f"{text} Embeddings from a language model would place them."
+            )
+        return
     if algorithm == "gmm" and (levelled := [column.name for column in table.typed if column.kind.has_levels]):
         yield Caution(
             "mixture",

@@ -7,17 +7,19 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
+from scipy.sparse import csr_matrix
 
 from gpuclust import parameters
 from gpuclust.data.arrays import as_floats
 from gpuclust.data.columns import Column, Kind, Schema, Table, conform, read_columns
 from gpuclust.data.encoding import SCALES, TableEncoder
 from gpuclust.distance.gower import Gower
+from gpuclust.table import documents
 from gpuclust.table.cells import level_key
 from gpuclust.table.loading import WORKBOOK_SUFFIXES, load
 from gpuclust.table.options import LAST, ReadOptions, Selection
-from gpuclust.table.reading import Source, matching, split_na, typed_source, unique_names
-from gpuclust.table.screening import choose_columns
+from gpuclust.table.reading import Source, matching, split_na, unique_names
+from gpuclust.table.screening import choose_columns, choose_text
 
 # either: Gower if there are categories or gaps. raw: the cells as they are, of the rows without a gap.
 Form = Literal["matrix", "gower", "either", "raw"]
@@ -37,6 +39,7 @@ class Preparation:
     gower: bool
     encoder: TableEncoder | None  # None under Gower, and for vectors that are used as they are
     raw: bool = False
+    vocabulary: documents.Vocabulary | None = None  # if the one column holds documents
 
     def read(self, path: Path, **changes: Any) -> Source:
         """Another file, read as the first was, but for `changes` to the `ReadOptions`."""
@@ -46,7 +49,7 @@ class Preparation:
         loaded = load(path, options._replace(**changes))
         if loaded.database:
             self._require(unique_names(loaded.names))
-        return typed_source(loaded)
+        return documents.source_with_text(loaded, self.columns[0] if self.vocabulary else None)
 
     def _require(self, names: list[str]) -> None:
         known = {name.casefold() for name in names}
@@ -57,6 +60,9 @@ class Preparation:
         """The features of other rows. Columns are matched by name, and levels by any spelling."""
         self._require(source.names)
         names = matching(source.names, self.columns)
+        if self.vocabulary:
+            texts = documents.texts_in(source, names[0])
+            return _of_documents(self, texts, self.vocabulary.rows(texts), {})
         for name in names:
             if name in source.findings.doubts:
                 raise ValueError(source.findings.doubts[name])
@@ -76,12 +82,14 @@ class Preparation:
         return Features(self, *_observed(source, names, table, self.raw), {}, notes)
 
     def state(self) -> dict[str, Any]:
-        return {
+        state = {
             **vars(self),
             "options": self.options._asdict(),
             "schema": self.schema.state(),
             "encoder": self.encoder and self.encoder.state(),
         }
+        del state["vocabulary"]  # so that a version without it reads the models of tables
+        return state | ({"vocabulary": self.vocabulary._asdict()} if self.vocabulary else {})
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
@@ -89,6 +97,7 @@ class Preparation:
             "options": ReadOptions(**state["options"]),
             "schema": Schema.from_state(state["schema"]),
             "encoder": state["encoder"] and TableEncoder.from_state(state["encoder"]),
+            "vocabulary": state.get("vocabulary") and documents.Vocabulary(**state["vocabulary"]),
         }
         return cls(**{**state, **rebuilt})
 
@@ -103,6 +112,8 @@ class Features:
     vectors: np.ndarray | None  # `table` as the file held it, if that was one array without gaps
     left_out: dict[str, str]  # the reason, by column
     notes: list[str]
+    sparse_rows: csr_matrix | None = None  # of documents, for which `table` holds only row numbers
+    n_empty: int = 0  # documents
 
     @cached_property
     def logged(self) -> Table:
@@ -115,8 +126,10 @@ class Features:
         return Table(tuple(typed))
 
     @cached_property
-    def rows(self) -> Table | np.ndarray:
+    def rows(self) -> Table | np.ndarray | csr_matrix:
         """The estimator's input: the typed table if the metric reads categories, or else a matrix."""
+        if self.sparse_rows is not None:
+            return self.sparse_rows
         if self.preparation.gower or (self.preparation.raw and any(c.levels for c in self.table.typed)):
             return self.logged
         if self.preparation.encoder:
@@ -149,6 +162,8 @@ class Features:
 
 def prepare(source: Source, selection: Selection, form: Form = "matrix") -> Features:
     """Choose the columns and rows, and fit the steps. Columns come in the order of `selection.columns`."""
+    if selection.text is not None:
+        return _prepare_documents(source, selection)
     (names, left_out), raw = choose_columns(source, selection), form == "raw"
     as_vectors = source.array is not None or all(name in source.embeddings for name in names)
     scale = selection.scale or ("none" if as_vectors else "standard")
@@ -175,6 +190,26 @@ def prepare(source: Source, selection: Selection, form: Form = "matrix") -> Feat
         return features
     encoder = TableEncoder(None if scale == "none" else scale, weights or None).fit(features.logged)
     return replace(features, preparation=replace(steps, encoder=encoder))
+
+
+def _prepare_documents(source: Source, selection: Selection) -> Features:
+    name, left_out = choose_text(source, selection)
+    texts = documents.texts_in(source, name)
+    vocabulary, rows = documents.learn(texts, name)
+    options = _for_next_file(source, [name], Table((source.table[name],)))
+    options = options._replace(na=documents.missing_words(source, name))
+    schema = Schema((), True)  # its levels would be the documents themselves
+    steps = Preparation(options, [name], schema, {}, {}, "none", False, False, None, vocabulary=vocabulary)
+    return _of_documents(steps, texts, rows, left_out)
+
+
+def _of_documents(
+    steps: Preparation, texts: list[str], rows: csr_matrix, left_out: dict[str, str]
+) -> Features:
+    observed = rows.getnnz(axis=1) > 0
+    table = Table((Column(steps.columns[0], Kind.NUMERIC, np.flatnonzero(observed).astype(float)),))
+    rows = rows if observed.all() else rows[observed]
+    return Features(steps, table, observed, None, left_out, [], rows, texts.count(""))
 
 
 def check_places(features: Features) -> None:

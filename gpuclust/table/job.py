@@ -13,14 +13,16 @@ from gpuclust.outputs import drafted
 from gpuclust.selection.choice import KChoice
 from gpuclust.table import algorithms, cautions
 from gpuclust.table.comparison import compare, compared_column
+from gpuclust.table.documents import source_with_text
 from gpuclust.table.features import Features, check_places, prepare
 from gpuclust.table.loading import Loaded
 from gpuclust.table.options import Selection
 from gpuclust.table.pipeline import Pipeline, added_columns, pipeline_of
 from gpuclust.table.profiles import profile
-from gpuclust.table.reading import Source, typed_source
-from gpuclust.table.settings import TAKES, Settings, checked, columns_for
-from gpuclust.table.summary import anomalies, as_places, described, with_file_rows
+from gpuclust.table.reading import Source
+from gpuclust.table.settings import TAKES, Settings, check_text, checked, columns_for
+from gpuclust.table.summary import about_text, anomalies, as_places, described, with_file_rows
+from gpuclust.table.topics import topics
 from gpuclust.table.writing import write_labelled
 
 if TYPE_CHECKING:
@@ -64,6 +66,7 @@ def choose_k_for_file(
     tell: Tell,
 ) -> dict[str, Any]:
     """Try each k and draw. Gives what --json prints."""
+    check_text(settings, selection)
     if "k" not in TAKES[checked(settings).algorithm]:
         raise ValueError(
             f"{settings.algorithm} finds the number of clusters itself. "
@@ -112,16 +115,19 @@ def predict_file(
         "columns": pipeline.columns,
         "notes": notes,
         "warnings": [],
+        **about_text(features),
     }
 
 
 def _read(loaded: Loaded, selection: Selection, settings: Settings, tell: Tell) -> Source:
     """The typed file, once the settings are known to be good."""
+    check_text(settings, selection)
     columns_for(checked(settings), selection)
     select_backend(settings.device)
     # A column with given levels is text, even if some of them are numbers.
     categorical = [*loaded.options.categorical, *(selection.ordinal or {})]
-    source = typed_source(replace(loaded, options=loaded.options._replace(categorical=categorical)))
+    loaded = replace(loaded, options=loaded.options._replace(categorical=categorical))
+    source = source_with_text(loaded, selection.text)
     for text in source.findings.notes:
         tell(text)
     return source
@@ -145,7 +151,8 @@ def cluster_source(source: Source, selection: Selection, settings: Settings) -> 
     added = added_columns(
         settings.algorithm, model, features, labels, getattr(model, "outlier_scores_", None)
     )
-    found, summary = profile(features.table, labels), _described(source, features, fit)
+    summary, words = _described(source, features, fit), features.preparation.vocabulary
+    found = topics(features.rows, words.terms, labels) if words else profile(features.table, labels)
     doubts = [
         *cautions.about_sizes(settings, fit.sizes, n),
         *cautions.about_clusters(features, found, labels),

@@ -62,6 +62,8 @@ class Pipeline:
 
     def added(self, features: Features) -> dict[str, np.ndarray]:
         """The same, for rows that are prepared."""
+        if not len(features.table) and self.preparation.vocabulary:
+            return {"cluster": np.full(len(features.observed), -1, self.numbers.dtype)}
         if not len(features.table):
             raise ValueError(f"No row has the values that the model needs, in {', '.join(self.columns)}.")
         if self.algorithm in ("dbscan", "hdbscan"):

@@ -1,10 +1,12 @@
 """Columns that would only add noise to distances."""
 
 import re
+from shlex import quote
 
 import numpy as np
 
 from gpuclust.data.columns import Column, Kind
+from gpuclust.table.documents import UNSPACED
 from gpuclust.table.options import Selection
 from gpuclust.table.reading import Source, matching
 
@@ -58,8 +60,39 @@ def choose_columns(source: Source, selection: Selection) -> tuple[list[str], dic
     left_out = {name: left_out[name] for name in source.names if name in left_out}
     if len(left_out) == len(source.names):
         reasons = ", ".join(f"{name!r} ({reason})" for name, reason in left_out.items())
-        raise ValueError(f"No column is left to cluster: {reasons}. Name some with --columns.")
+        advice = "Name some with --columns."
+        if worded := _worded(source, left_out):
+            advice += f" To group documents by their words, pass --text {quote(worded)}."
+        raise ValueError(f"No column is left to cluster: {reasons}. {advice}")
     return [name for name in chosen or source.names if name not in left_out], left_out
+
+
+def choose_text(source: Source, selection: Selection) -> tuple[str, dict[str, str]]:
+    """The column of documents, and the reason for each of the others."""
+    (name,) = matching(source.names, [selection.text or ""])
+    ignored = matching(source.names, selection.ignore)
+    compared = matching(source.names, [selection.compare] if selection.compare else [])
+    if name in (*ignored, *compared):
+        option = "--ignore" if name in ignored else "--compare"
+        raise ValueError(f"--text and {option} both name column {name!r}. Give {option} another.")
+    reasons = dict.fromkeys(ignored, "ignored") | dict.fromkeys(compared, "compared")
+    return name, {other: reasons.get(other, "beside --text") for other in source.names if other != name}
+
+
+def _worded(source: Source, left_out: dict[str, str]) -> str | None:
+    """Of the columns left out for having too many texts, the one with the most words in each, if several."""
+
+    def words(name: str) -> float:
+        cells = source.table[name].levels[:1000]
+        return sum(len(cell.split()) + sum(map(len, UNSPACED.findall(cell))) // 2 for cell in cells) / len(
+            cells
+        )
+
+    varied = (
+        name for name, why in left_out.items() if why.startswith(("free text", "identifier", "too many"))
+    )
+    best = max((name for name in varied if source.table[name].levels), key=words, default=None)
+    return best if best and words(best) >= 2 else None
 
 
 def name_words(name: str) -> list[str]:

@@ -153,6 +153,32 @@ def written_distance(value: float, metric: str | None) -> str:
     return f"{math.ceil(value / step) * step:g}{unit}"
 
 
+def check_text(settings: Settings, selection: Selection) -> None:
+    """Refuse what does not go with --text. This comes before `checked`, whose remedies are for tables."""
+    if selection.text is None:
+        return
+    fixed = "which is k-means by cosine on the TF-IDF weights of one column's words"
+    idle = {
+        f"--algorithm {settings.algorithm}": settings.algorithm != "kmeans",
+        f"--metric {settings.metric}": settings.metric not in (None, "cosine"),
+        "--scale": selection.scale not in (None, "none"),
+        "--columns": selection.columns,
+        "--ordinal": selection.ordinal,
+        "--weight": selection.weights,
+        "--log": selection.log,
+        **{
+            flag(name): getattr(settings, name) is not None
+            for name in (*OPTIONAL, "scheduler")
+            if name != "k"
+        },
+    }
+    for option in filter(idle.__getitem__, idle):
+        raise ValueError(
+            f"{option} does not apply with --text, {fixed}. "
+            "Leave it out, or cluster embeddings of the documents."
+        )
+
+
 def columns_for(settings: Settings, selection: Selection) -> tuple[Selection, Form]:
     """What `prepare` is to make of the columns under these settings."""
     metric, user = settings.metric, "--lat and --lon" if settings.lat else f"--metric {settings.metric}"

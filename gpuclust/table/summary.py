@@ -42,7 +42,17 @@ def described(source: Source, features: Features, settings: Settings, device: st
         "warnings": [
             found._asdict() for found in about_columns(features, settings.algorithm, str(settings.metric))
         ],
+        **about_text(features),
     }
+
+
+def about_text(features: Features) -> dict[str, Any]:
+    """The summary's `text` key, if the rows are documents."""
+    steps, n_unlabelled = features.preparation, len(features.observed) - len(features.table)
+    if not steps.vocabulary:
+        return {}
+    counts = {"n_empty": features.n_empty, "n_without_terms": n_unlabelled - features.n_empty}
+    return {"text": {"column": steps.columns[0], "n_terms": len(steps.vocabulary.terms), **counts}}
 
 
 def anomalies(scores: np.ndarray) -> list[dict[str, Any]]:
@@ -59,12 +69,15 @@ def _column(source: Source, features: Features, name: str) -> dict[str, Any]:
     kind = "embedding" if name in source.embeddings else "nested" if name in source.nested else None
     all_rows = len(features.table) == len(source.table)
     gapless = kind == "nested" or (used and all_rows and features.vectors is not None)
+    missing = 0 if gapless else int(np.count_nonzero(read.missing)) - len(source.skipped)
+    if used and steps.vocabulary:
+        kind, missing = "text", features.n_empty - len(source.skipped)
     return {
         "name": name,
         "type": kind or ("text" if column.kind == Kind.NOMINAL and not used else _TYPES[column.kind]),
         "width": len(parts),
         "levels": len(column.levels),
-        "missing": 0 if gapless else int(np.count_nonzero(read.missing)) - len(source.skipped),
+        "missing": missing,
         "used": used,
         "log": parts[0] in steps.logs,
         "weight": steps.weights.get(parts[0], 1.0),
@@ -73,6 +86,8 @@ def _column(source: Source, features: Features, name: str) -> dict[str, Any]:
 
 def _naming_column(source: Source, features: Features) -> str | None:
     """The column by which a reader would know a row: its identifier, or the text of its embedding."""
+    if features.preparation.vocabulary:
+        return features.preparation.columns[0]
     for wanted in ["free text", "identifier"] if source.embeddings else ["identifier"]:
         for name, reason in features.left_out.items():
             if reason == wanted and _tells_rows_apart(source.table[name]):

@@ -1,0 +1,35 @@
+"""The report's figures for clusters of documents."""
+
+import numpy as np
+from scipy.sparse import csr_matrix
+
+from gpuclust.distance.space import load
+from gpuclust.plot.projection import View, project, stratified
+from gpuclust.report import measures
+from gpuclust.report.anomalies import Anomaly, highest
+from gpuclust.table import sketch
+from gpuclust.table.job import Result
+from gpuclust.table.topics import remoteness
+
+SCORE_MEANING = "the cosine distance to the centre of the document's cluster"
+
+
+def sketched(result: Result) -> tuple[tuple[View, np.ndarray, str], measures.Silhouettes | None]:
+    """What `view_of` and `silhouettes` give, from the dense form of a sample."""
+    sample = stratified(result.labels, sketch.SAMPLED)
+    points = sketch.reduced(csr_matrix(result.features.rows)[sample])
+    widths = measures.silhouettes(load(points, "cosine", device=result.model.device_), result.labels[sample])
+    widths = widths and widths._replace(sampled=len(widths.values) < len(result.labels))
+    meaning = "The two directions in which the documents vary most. Clusters that overlap here may be apart."
+    return (project(points, "cosine"), sample, meaning), widths
+
+
+def strangest(result: Result) -> list[Anomaly]:
+    scores = remoteness(result.features.rows, result.labels).round(6)  # the rows are float32
+    top = highest(scores)
+    places = np.flatnonzero(result.features.observed)[top].tolist()
+    texts = result.source.written(result.summary["profile"]["named_by"], places) if places else []
+    return [
+        Anomaly(place + 1, text, int(result.labels[row]), float(scores[row]), [])
+        for row, place, text in zip(top, places, texts, strict=True)
+    ]
