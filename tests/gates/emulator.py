@@ -9,6 +9,7 @@ import re
 import subprocess
 import tempfile
 import weakref
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -60,6 +61,16 @@ def _scheduler():
     library.release.argtypes = [ctypes.c_void_p]
     library.launch.restype = ctypes.c_char_p
     return library
+
+
+@contextmanager
+def flushing():
+    """Subnormal values count as zero. Unlike a GPU, the processor does so in float64 too."""
+    _scheduler().flush_subnormals(1)
+    try:
+        yield
+    finally:
+        _scheduler().flush_subnormals(0)
 
 
 def guarded(shape, dtype):

@@ -3,19 +3,19 @@
 Its arrays do not turn into NumPy arrays or mix with them, and it has only names that the real CuPy has.
 """
 
-import importlib
 import operator
 import sys
-from functools import cache
+from contextlib import nullcontext
+from functools import cache, partial
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
 from tests.gates import emulator
+from tests.gates.real_cupy import check_call, check_dtype, check_scatter, real
 
-real = importlib.import_module("cupy")
 card = SimpleNamespace(
-    capability=(9, 0), processors=1, shared_bytes=emulator.MOST_SHARED_BYTES, free_bytes=2**33
+    capability=(9, 0), processors=1, shared_bytes=emulator.MOST_SHARED_BYTES, free_bytes=2**33, flushes=False
 )
 counts = SimpleNamespace(launches=[], waits=0)  # kernel names in order, and how often the host has waited
 
@@ -37,7 +37,9 @@ class ndarray:
         if name.startswith("_") or not hasattr(real.ndarray, name):
             raise AttributeError(name)
         value = getattr(self._array, name)
-        return _on_device(value, name) if callable(value) else _wrap(value) if name == "T" else value
+        if callable(value):
+            return _on_device(value, name, partial(check_call, getattr(real.ndarray, name)), self)
+        return _wrap(value) if name == "T" else value
 
     def get(self):
         counts.waits += 1
@@ -56,7 +58,10 @@ class ndarray:
         return (self[i] for i in range(len(self)))
 
     def __getitem__(self, index):
-        return _wrap(self._array[_unwrap(index)])
+        found = self._array[index := _unwrap(index)]
+        if isinstance(found, np.generic):  # in CuPy, one cell is a view too
+            found = self._array[(*index, ...) if isinstance(index, tuple) else (index, ...)]
+        return _wrap(found)
 
     def __setitem__(self, index, value):
         self._array[_unwrap(index)] = _unwrap(value)
@@ -85,6 +90,7 @@ def _wrap(value):
         return tuple(map(_wrap, value))
     if not isinstance(value, np.ndarray | np.generic):
         return value
+    check_dtype(value.dtype)
     owner = value
     while isinstance(owner, np.ndarray):
         owner = owner.base
@@ -107,10 +113,16 @@ def _wrap(value):
 _WAITING = {"bincount", "flatnonzero", "nonzero", "unique"}  # the size of their result depends on the data
 
 
-def _on_device(function, name=""):
+def _arithmetic():
+    return emulator.flushing() if card.flushes else nullcontext()
+
+
+def _on_device(function, name="", check=None, *owner):
     def call(*args, **kwargs):
         counts.waits += name in _WAITING
-        with np.errstate(all="ignore"):  # a GPU raises no floating-point warnings
+        if check:
+            check((*owner, *args), kwargs)
+        with np.errstate(all="ignore"), _arithmetic():  # a GPU raises no floating-point warnings
             return _wrap(function(*_unwrap(args), **{key: _unwrap(value) for key, value in kwargs.items()}))
 
     return call
@@ -166,7 +178,9 @@ class RawKernel:
             raise emulator.KernelFault(f"{self._name} asks for too much shared memory")
         counts.launches.append(self._name)
         (blocks,), (threads,) = grid, block
-        self._launch(operator.index(blocks), threads, shared_mem, [_as_cupy_passes(value) for value in args])
+        arguments = [_as_cupy_passes(value) for value in args]
+        with _arithmetic():
+            self._launch(operator.index(blocks), threads, shared_mem, arguments)
 
 
 def _as_cupy_passes(value):
@@ -225,9 +239,9 @@ class _Namespace(ModuleType):
         value = getattr(self._twin, name)
         if isinstance(value, type) or not callable(value):
             return value
-        function = _on_device(value, name)
+        function = _on_device(value, name, partial(check_call, getattr(self._model, name)))
         if isinstance(value, np.ufunc):
-            function.at = _on_device(value.at)
+            function.at = _on_device(value.at, check=lambda args, _: check_scatter(name, args[0]))
         return function
 
 

@@ -110,3 +110,25 @@ def test_device_arrays_do_not_pass_for_host_arrays(cupy):
         with pytest.raises((TypeError, IndexError)):
             misuse(device)
     assert not hasattr(cupy, "busday_count") and hasattr(np, "busday_count")
+
+
+def test_calls_that_only_numpy_takes_are_refused(cupy):
+    a = cupy.ones(3)
+    for misuse in (
+        lambda: a.max(initial=0),
+        lambda: a.sum(where=a > 0),
+        lambda: cupy.divide(a, a, out=a, where=a > 0),
+        lambda: cupy.argsort(a, kind="mergesort"),
+        lambda: cupy.lexsort((a, a)),
+        lambda: cupy.maximum(a, [1, 2, 3]),
+        lambda: cupy.add.at(a.astype(np.int8), a.astype(int), 1),
+        lambda: a.astype(object),
+    ):
+        with pytest.raises((TypeError, ValueError)):
+            misuse()
+
+
+def test_one_cell_of_a_device_array_is_a_view(cupy):
+    a = cupy.zeros((2, 2))
+    cell, a[1, 1] = a[1, 1], 5
+    assert float(cell) == 5

@@ -1,6 +1,10 @@
 // The host twin of ptx.cuh, after the fragment layouts in the PTX manual.
 
-inline double widen(float x) { return x; }
+// A subnormal value is put together from its bits, as the processor may be flushing.
+inline double widen(float x) {
+    const unsigned bits = same_bits<unsigned>(x);
+    return bits & 0x7f800000 ? x : (bits & 0x7fffff) * (bits >> 31 ? -0x1p-149 : 0x1p-149);
+}
 inline unsigned short to_half(float x) { return same_bits<unsigned short>((_Float16)x); }
 inline float from_half(unsigned short half) { return (float)same_bits<_Float16>(half); }
 

@@ -177,6 +177,15 @@ const char* launch(const Kernel* kernel, unsigned grid, unsigned threads, int sh
     return error.empty() ? nullptr : error.c_str();
 }
 
+// Whether this thread, and those that it starts, take subnormal values for zero.
+void flush_subnormals(int on) {
+#ifdef __x86_64__
+    __builtin_ia32_ldmxcsr(on ? __builtin_ia32_stmxcsr() | 0x8040 : __builtin_ia32_stmxcsr() & ~0x8040);
+#else
+    __builtin_aarch64_set_fpcr(on ? __builtin_aarch64_get_fpcr() | 1 << 24 : __builtin_aarch64_get_fpcr() & ~(1 << 24));
+#endif
+}
+
 void* allocate(size_t bytes) {
     auto* start = (unsigned char*)std::aligned_alloc(256, (bytes + 2 * GUARD_BYTES + 255) / 256 * 256) + GUARD_BYTES;
     std::memset(start - GUARD_BYTES, GUARD, GUARD_BYTES);
