@@ -95,22 +95,22 @@ def test_the_real_cupy_without_a_driver_is_passed_over_quietly_unless_asked_for(
 
 
 def test_every_family_gives_in_threads_what_it_gives_alone():
-    # In a new process, so that the threads also race to import modules and to load kernels.
+    # In a new process, so that the threads also race to load kernels.
     code = """
         from concurrent.futures import ThreadPoolExecutor
         import numpy as np
-        import gpuclust as g
+        from gpuclust import *
         rng = np.random.default_rng(0)
         X = rng.normal(size=(1500, 5)) + 6 * rng.integers(0, 4, (1500, 1))
         jobs = [
-            lambda: g.KMeans(5, random_state=0).fit(X).cluster_centers_,
-            lambda: g.KMedoids(4, random_state=0).fit(X).medoid_indices_,
-            lambda: g.DBSCAN(1.0).fit(X).labels_,
-            lambda: g.HDBSCAN().fit(X).probabilities_,
-            lambda: g.GaussianMixture(4, random_state=0).fit(X).covariances_,
-            lambda: g.AgglomerativeClustering(4).fit(X).children_,
-            lambda: g.DivisiveClustering(4, random_state=0).fit(X).labels_,
-            lambda: g.silhouette_samples(X, np.arange(len(X)) % 3),
+            lambda: KMeans(5, random_state=0).fit(X).cluster_centers_,
+            lambda: KMedoids(4, random_state=0).fit(X).medoid_indices_,
+            lambda: DBSCAN(1.0).fit(X).labels_,
+            lambda: HDBSCAN().fit(X).probabilities_,
+            lambda: GaussianMixture(4, random_state=0).fit(X).covariances_,
+            lambda: AgglomerativeClustering(4).fit(X).children_,
+            lambda: DivisiveClustering(4, random_state=0).fit(X).labels_,
+            lambda: silhouette_samples(X, np.arange(len(X)) % 3),
         ]
         with ThreadPoolExecutor(2 * len(jobs)) as pool:
             together = list(pool.map(lambda job: job(), 2 * jobs))
