@@ -15,10 +15,14 @@ _SAMPLED_FOR_A_CLUSTER = 20
 
 
 def reduced(rows: csr_matrix) -> np.ndarray:
-    """The rows along their main directions, as in latent semantic analysis (Deerwester and others, 1990)."""
+    """Each document by its cosines with all of them, along the main directions of those.
+
+    This is latent semantic analysis (Deerwester and others, 1990) with the singular values squared. Without
+    that, the many weak directions of chance words together outweigh the topics, and too large a k wins.
+    """
     rows = rows[:, np.unique(rows.indices)].astype(np.float64)
-    axes = randomized_svd(rows, min(DIMENSIONS, *rows.shape), random_state=0)[2]
-    return rows @ axes.T
+    _, lengths, axes = randomized_svd(rows, min(DIMENSIONS, *rows.shape), random_state=0)
+    return rows @ axes.T * lengths
 
 
 class _SketchedChoice(KChoice):
