@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from gpuclust.centroid.kmeans import KMeans as KMeans
     from gpuclust.centroid.medoids.estimator import KMedoids as KMedoids
     from gpuclust.data.encoding import TableEncoder as TableEncoder
+    from gpuclust.data.parquet import scan_parquet as scan_parquet
     from gpuclust.density.dbscan import DBSCAN as DBSCAN
+    from gpuclust.density.functions import dbscan as dbscan
     from gpuclust.density.hdbscan import HDBSCAN as HDBSCAN
     from gpuclust.density.radius import suggest_eps as suggest_eps
     from gpuclust.distance.gower import Gower as Gower
@@ -44,6 +46,7 @@ _HOMES = {
     "linkage": "hierarchy.bottom_up",
     "GaussianMixture": "mixture.gaussian",
     "DBSCAN": "density.dbscan",
+    "dbscan": "density.functions",
     "HDBSCAN": "density.hdbscan",
     "suggest_eps": "density.radius",
     "Gower": "distance.gower",
@@ -53,6 +56,7 @@ _HOMES = {
     "KMeans": "centroid.kmeans",
     "KMedoids": "centroid.medoids.estimator",
     "TableEncoder": "data.encoding",
+    "scan_parquet": "data.parquet",
     "calinski_harabasz_score": "selection.scores",
     "choose_k": "selection.sweep",
     "davies_bouldin_score": "selection.scores",

@@ -9,8 +9,8 @@ from shlex import quote
 import numpy as np
 
 from gpuclust.data.columns import BOOLEAN_LEVELS, Column, Kind
+from gpuclust.data.database import Database, literal
 from gpuclust.table import numbers
-from gpuclust.table.database import Database, literal
 
 _ISO_DATE = literal(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?Z?)?")
 _CODE = literal(r"^\s*[-+]?0\d+\s*$|_")  # DuckDB would read 007 as 7, and 1_2 as 12

@@ -1,6 +1,5 @@
 """A file's cells, as written, in DuckDB. Nothing slow to import is needed, so this can start at once."""
 
-import glob
 import gzip
 import re
 import tempfile
@@ -11,11 +10,11 @@ from pathlib import Path
 
 import duckdb
 
-from gpuclust.table.database import Database, cause, connect, literal
+from gpuclust.data.database import Database, cause, connect, literal, pattern
+from gpuclust.data.parquet_files import PARQUET_SUFFIXES, list_parquet
 from gpuclust.table.layout import Layout, find_layout, not_utf8
 from gpuclust.table.options import ReadOptions
 
-PARQUET_SUFFIXES = (".parquet", ".pq")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".data", "")
 # Outside quoted cells, what DuckDB's strict reader refuses: mixed line ends, and lines of spaces.
@@ -57,35 +56,12 @@ def load(path: Path, options: ReadOptions) -> Loaded:
     return loaded
 
 
-def _pattern(path: Path) -> str:
-    """DuckDB takes patterns and URLs, not names."""
-    return literal(glob.escape(str(path.absolute())))
-
-
 def _load_parquet(database: Database, path: Path) -> list[str]:
-    files, options = [path], "hive_partitioning = false"
-    if path.is_dir():
-        found = (file.relative_to(path) for file in path.rglob("*") if file.is_file())
-        parts = [
-            file
-            for file in sorted(found, key=_counting_order)
-            if file.suffix.lower() in PARQUET_SUFFIXES and not any(part[0] in "._" for part in file.parts)
-        ]
-        if not parts:
-            raise ValueError(f"{path} is a folder with no Parquet files. Name a file in it.")
-        partitioned = all("=" in str(part.parent) for part in parts)
-        files = [path / part for part in parts]
-        options = f"union_by_name = true, hive_partitioning = {partitioned}"
-    scan = f"read_parquet([{', '.join(map(_pattern, files))}], {options})"
-    names = database.sql(f"FROM {scan}").columns
+    table = list_parquet(path).table()
+    names = database.sql(f"FROM {table}").columns
     aliases = ", ".join(f"c{at}" for at in range(len(names)))
-    database.execute(f"CREATE TABLE cells AS FROM {scan} AS file({aliases})")
+    database.execute(f"CREATE TABLE cells AS FROM {table} AS file({aliases})")
     return names
-
-
-def _counting_order(path: Path) -> str:
-    """So that part.2 comes before part.10."""
-    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), path.as_posix())
 
 
 def _load_written(database: Database, loaded: Loaded) -> None:
@@ -135,7 +111,7 @@ def _load_text(database: Database, loaded: Loaded, path: Path, separator: str | 
     loaded.layout = layout = find_layout(path, loaded.options.header, loaded.options.decimal, separator)
     columns = ", ".join(f"c{at}: 'VARCHAR'" for at in range(layout.width))
     database.execute(
-        f"""CREATE TABLE cells AS FROM read_csv({_pattern(path)}, auto_detect = false,
+        f"""CREATE TABLE cells AS FROM read_csv({pattern(path)}, auto_detect = false,
             columns = {{{columns}}}, delim = {literal(layout.separator)}, quote = '"', escape = '"',
             skip = {layout.skipped}, header = {layout.names is not None}, strict_mode = true,
             hive_partitioning = false, compression = 'none')"""

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from itertools import combinations
 from pathlib import Path
 
-from gpuclust.table.loading import PARQUET_SUFFIXES
+from gpuclust.data.parquet_files import PARQUET_SUFFIXES
 
 _SUFFIXES = (".csv", ".tsv", *PARQUET_SUFFIXES, ".npy")
 

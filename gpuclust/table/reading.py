@@ -13,15 +13,13 @@ import numpy as np
 from gpuclust.backend.protocol import on_host
 from gpuclust.data.arrays import as_array, as_floats
 from gpuclust.data.columns import BOOLEAN_LEVELS, Column, Kind, Table, names_of, position, read_columns
+from gpuclust.data.database import NUMBER, Database, cause, connect
 from gpuclust.table import numbers
 from gpuclust.table.cells import Cells, Findings
-from gpuclust.table.database import Database, cause, connect
 from gpuclust.table.layout import Layout
 from gpuclust.table.loading import Loaded, load
 from gpuclust.table.margins import check_margins
 from gpuclust.table.options import LAST, ReadOptions
-
-_NUMBER = r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT|FLOAT|DOUBLE|DECIMAL\(\d+, ?\d+\))"
 
 
 @dataclass(frozen=True)
@@ -120,7 +118,7 @@ def typed_source(loaded: Loaded) -> Source:
     decimal = loaded.layout.decimal if loaded.layout else options.decimal or "."
     cells = Cells(database, sql, _na_by_column(names, options.na), decimal, findings)
     stored = dict(zip(names, map(str, database.table("cells").types), strict=False))
-    lists = [name for name in names if re.fullmatch(rf"{_NUMBER}\[\d*\]", stored[name])]
+    lists = [name for name in names if re.fullmatch(rf"{NUMBER}\[\d*\]", stored[name])]
     embeddings = {name: rows for name in lists if (rows := _vectors(cells, name, stored[name])) is not None}
     simple = {name: stored[name] for name in names if name not in embeddings}
     typed = _typed(cells, simple, options, loaded.layout is not None)
@@ -223,7 +221,7 @@ def _typed(cells: Cells, stored: dict[str, str], options: ReadOptions, written: 
 
 
 def _is_nested(stored: str) -> bool:
-    return stored.endswith(("]", ")")) and not re.fullmatch(rf"{_NUMBER}|ENUM.*\)", stored)
+    return stored.endswith(("]", ")")) and not re.fullmatch(rf"{NUMBER}|ENUM.*\)", stored)
 
 
 def _native(cells: Cells, stored: dict[str, str]) -> dict[str, Column]:
@@ -237,7 +235,7 @@ def _native(cells: Cells, stored: dict[str, str]) -> dict[str, Column]:
             plans[name] = Kind.DATE, f"epoch({cell})"
         elif kept == "BOOLEAN":
             plans[name] = Kind.BINARY, f"{cell}::DOUBLE"
-        elif re.fullmatch(_NUMBER, kept):
+        elif re.fullmatch(NUMBER, kept):
             plans[name] = Kind.NUMERIC, cell if kept == "FLOAT" else f"{cell}::DOUBLE"
     fetched = cells.fetch([f"coalesce({value}, 'NaN')" for _, value in plans.values()])
     typed = {}

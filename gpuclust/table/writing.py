@@ -7,9 +7,9 @@ import duckdb
 import numpy as np
 
 from gpuclust.data.columns import Column, Kind
+from gpuclust.data.database import Database, cause, connect, identifier, literal
+from gpuclust.data.parquet_files import PARQUET_SUFFIXES
 from gpuclust.outputs import drafted
-from gpuclust.table.database import Database, cause, connect, identifier, literal
-from gpuclust.table.loading import PARQUET_SUFFIXES
 from gpuclust.table.reading import Source, unique_names
 
 _FORMULA = literal(r"^(\s*[-=+@]|[\t\r])")

@@ -1,8 +1,14 @@
 """A private DuckDB, and the quoting that keeps users' text out of its SQL."""
 
+import glob
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
 import duckdb
 
 Database = duckdb.DuckDBPyConnection
+NUMBER = r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT|FLOAT|DOUBLE|DECIMAL\(\d+, ?\d+\))"  # types
 
 
 def connect() -> Database:
@@ -19,6 +25,16 @@ def connect() -> Database:
     return database
 
 
+def connect_frugally() -> Database:
+    """One that keeps no more of a file than it is decoding. By default, DuckDB holds whole row groups."""
+    database = connect()
+    database.execute(
+        """SET GLOBAL disable_parquet_prefetching = true; SET GLOBAL enable_external_file_cache = false;
+        SET GLOBAL parquet_metadata_cache = true"""
+    )
+    return database
+
+
 def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
@@ -31,3 +47,17 @@ def cause(error: duckdb.Error) -> str:
     """DuckDB's message without its advice, which is about options that users cannot set."""
     lines = str(error).split("Possible")[0].split("\nLINE")[0].splitlines()
     return "; ".join(line.strip()[:200] for line in lines if line.strip())
+
+
+def pattern(path: Path) -> str:
+    """A file's name as a literal. DuckDB takes patterns and URLs, not names."""
+    return literal(glob.escape(str(path.absolute())))
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Turns DuckDB's errors into one that names the file."""
+    try:
+        yield
+    except duckdb.Error as error:
+        raise ValueError(f"{name} cannot be read. {cause(error)}") from None
