@@ -41,9 +41,10 @@ class SparseBackend:
         self.steps_ahead, self.fresh_byte_cost = dense.steps_ahead, dense.fresh_byte_cost
         self.active, self.to_device, self.primitives = dense.active, dense.to_device, dense.primitives
         self.free_bytes, self.recentre, self.medians = dense.free_bytes, dense.recentre, dense.medians
+        self.conveyor = dense.conveyor
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "dense"), name)
+    def tracker_bytes(self, n: int, d: int, k: int, limbs: int) -> int:
+        return max(self.dense.tracker_bytes(n, d, k, limbs), 32 * n + (k + 16) * d * (8 + 8 * limbs))
 
     def magnitudes(self, values: Array) -> np.ndarray:
         if not isinstance(values, Csr):
@@ -103,8 +104,9 @@ class SparseBackend:
         self, rows: Rows, centres: Array, formula: Formula, root: bool, gain: float
     ) -> Array:
         xp, family, described = self.xp, self.family, self._described(centres)
-        table = family.new_table(*centres.shape, np.float64)
-        family.transpose(described, xp.zeros(centres.shape[:2]), xp.zeros(1, np.int32), table)
+        b, k, d = centres.shape
+        table = family.new_table(b, k, d, np.float64)
+        family.transpose(described, xp.zeros((b, k)), xp.zeros(1, np.int32), table)
         return family.centre_distances(rows, family.squares(rows), described, table, root, gain)
 
     @_or_dense

@@ -11,7 +11,7 @@ from gpuclust.backend.budget import require
 from gpuclust.backend.families.sparse import Csr
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.backend.sparse import SparseBackend
-from gpuclust.data.arrays import LARGEST_VALUE, MOST_ROWS, bytes_to_move, holding_gpu
+from gpuclust.data.arrays import LARGEST_VALUE, MOST_ROWS, bytes_to_move, float_dtype, holding_gpu
 
 
 def is_sparse(X: Any) -> bool:
@@ -22,7 +22,7 @@ def is_sparse(X: Any) -> bool:
 
 def sparse_gpu(X: Any) -> int | None:
     """The GPU whose memory holds sparse X, or None."""
-    return None if scipy.sparse.issparse(X) else holding_gpu(X.data)
+    return holding_gpu(X.data) if is_sparse(X) and not scipy.sparse.issparse(X) else None
 
 
 def as_sparse(X: Any, name: str = "X") -> Any:
@@ -34,8 +34,9 @@ def as_sparse(X: Any, name: str = "X") -> Any:
     host = sparse_gpu(X) is None
     with nullcontext() if host else X.data.device:
         _check_indices(X, name)
-        # CuPy's conversions may sort their input in place.
-        X = X if X.format == "csr" else (X if host else X.copy()).tocsr()
+        if X.format != "csr":
+            X = (X if host else X.copy()).tocsr()  # CuPy's conversions may sort their input in place
+            _check_indices(X, name)
         # A new object shares the arrays, but no flag that an edit may have left stale.
         make, stored = scipy.sparse.csr_array if host else type(X), int(X.indptr[-1])
         data = X.data[:stored].astype(np.float32) if X.dtype == np.float16 else X.data[:stored]
@@ -43,8 +44,7 @@ def as_sparse(X: Any, name: str = "X") -> Any:
         if not rows.has_canonical_format:
             rows = rows.copy()
             rows.sum_duplicates()
-        single = rows.dtype.kind == "f" and rows.dtype.itemsize == 4
-        rows.data = rows.data.astype(np.float32 if single else np.float64, copy=False)
+        rows.data = rows.data.astype(float_dtype(rows.dtype), copy=False)
         return rows
 
 
@@ -89,7 +89,7 @@ def _check_indices(X: Any, name: str) -> None:
 
 
 def load_sparse(backend: Backend, X: Any, name: str = "X") -> tuple[SparseBackend, Csr, np.ndarray]:
-    """What `as_sparse` gave, on the device: a backend that takes it, its rows, and their (1, 2) magnitudes."""
+    """What `as_sparse` gave, on the device: a backend that takes it, the rows, and (1, 2) magnitudes."""
     moved = bytes_to_move(backend, X.data) + bytes_to_move(backend, X.indices)
     needed = moved + 8 * len(X.indptr) + (0 if X.indices.dtype == np.int32 else 4 * len(X.indices))
     instead = "Use fewer rows or float32" + ("." if backend.name == "cpu" else ", or device='cpu'.")

@@ -9,12 +9,14 @@ from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
 from gpuclust.backend.protocol import on_host
 from gpuclust.data.columns import Table, position, read_columns
 from gpuclust.distance.gower import listed
 from gpuclust.distance.space import Space
+from gpuclust.distance.sparse import SparseSpace
 
 KINDS = "uniform", "gaussian"
 MOST_PRECOMPUTED_ROWS = 1500  # embedding them takes cubic time
@@ -24,9 +26,16 @@ Maker: TypeAlias = Callable[[str, np.random.Generator], Any]
 """Draws a reference of one of the `KINDS`, with as many rows as the sample has."""
 
 
-def reference_maker(X: Any, space: Space, rows: np.ndarray, metric_params: Mapping[str, Any]) -> Maker:
+def reference_maker(
+    X: Any, space: Space | SparseSpace, rows: np.ndarray, metric_params: Mapping[str, Any]
+) -> Maker:
     """References for X, which `space` was loaded from, learnt from the host indices `rows`."""
     metric = space.metric.name
+    if isinstance(space, SparseSpace):
+        with space.backend.active():
+            taken = space.cells.take(space.backend.to_device(rows))
+            arrays = tuple(map(on_host, (taken.data, taken.columns, taken.starts)))
+        return partial(_scattered, csr_array(arrays, shape=taken.shape[1:]))
     if metric == "gower":
         table = read_columns(X, listed(metric_params.get("categorical"))).take(rows)
         declared = [key for name in ("ordinal", "asymmetric") for key in listed(metric_params.get(name))]
@@ -66,6 +75,15 @@ def _discrete(sample: np.ndarray, kind: str, stream: np.random.Generator) -> np.
     if kind == "uniform":
         return np.stack([stream.choice(np.unique(column), len(sample)) for column in sample.T], axis=1)
     return stream.permuted(sample, axis=0)
+
+
+def _scattered(sample: csr_array, kind: str, stream: np.random.Generator) -> csr_array:
+    """Rows with as many values, dealt at random: to equally likely columns, or each in its own column."""
+    order = stream.permutation(sample.nnz)
+    columns = sample.indices[order]
+    if kind == "uniform":
+        columns = stream.choice(np.unique(columns), len(columns))
+    return csr_array((sample.data[order], columns, sample.indptr), shape=sample.shape)
 
 
 def _mixed(table: Table, declared: set[int], kind: str, stream: np.random.Generator) -> Table:

@@ -1,7 +1,8 @@
 """Exact silhouettes (Rousseeuw, 1987), in linear memory for any number of clusters."""
 
 import warnings
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 from sklearn.utils import check_random_state
@@ -10,12 +11,16 @@ from gpuclust import parameters
 from gpuclust.backend.families.pairs import MUTUAL_TILE_ROWS
 from gpuclust.backend.protocol import Array, on_host
 from gpuclust.data.arrays import deliver
-from gpuclust.distance.space import Space, load
+from gpuclust.distance.space import Space
+from gpuclust.distance.sparse import LabelSums, SparseSpace, load_either
 from gpuclust.selection.labels import NOISE, check_count, scored_codes
 
 _MOST_QUIET_NOISE = 0.2
 # Sums to every cluster are held for all rows at once only up to this many cells, or this many clusters.
 _CELLS, _FEW_CLUSTERS = 1 << 23, 24
+
+_Sums: TypeAlias = Callable[[np.ndarray], Array]
+"""From host row numbers to their sums of distances to each cluster."""
 
 
 def silhouette_samples(
@@ -31,9 +36,9 @@ def silhouette_samples(
     """Each row's silhouette: (b - a) / max(a, b), for its mean distances to its own cluster and the next.
 
     A row alone in its cluster gets 0. Rows labelled -1 get NaN and count for no other row, unless
-    `noise="cluster"` makes them a cluster.
+    `noise="cluster"` makes them a cluster. X may be sparse under "euclidean", "sqeuclidean" and "cosine".
     """
-    space = load(X, metric, device=device, n_jobs=n_jobs, **metric_params)
+    space = load_either(X, metric, metric_params, device, n_jobs)
     return deliver(widths(space, _codes(labels, space.n, noise)).astype(space.dtype), space.gpu)
 
 
@@ -50,7 +55,7 @@ def silhouette_score(
     **metric_params: Any,
 ) -> float:
     """The mean of `silhouette_samples`. With `sample_size`, that of a random subset on its own."""
-    space = load(X, metric, device=device, n_jobs=n_jobs, **metric_params)
+    space = load_either(X, metric, metric_params, device, n_jobs)
     codes = _codes(labels, space.n, noise)
     if sample_size is not None:
         size = parameters.whole("sample_size", sample_size)
@@ -68,7 +73,7 @@ def _codes(labels: Any, n: int, noise: str) -> np.ndarray:
     return codes
 
 
-def widths(space: Space, codes: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+def widths(space: Space | SparseSpace, codes: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
     """Host silhouettes of `rows` (None: all) against all rows, for host `codes`. NaN where a code is -1."""
     space.metric.require_symmetric("The silhouette")
     backend, clustered = space.backend, np.flatnonzero(codes != NOISE)
@@ -79,23 +84,35 @@ def widths(space: Space, codes: np.ndarray, rows: np.ndarray | None = None) -> n
     labels[clustered] = inverse
     order = clustered[np.argsort(inverse, kind="stable")].astype(np.int32)
     asked = order if rows is None else order[np.isin(order, rows)]
-    mutual = (
-        rows is None
-        and space.metric.measure.symmetric
-        and k * MUTUAL_TILE_ROWS <= 2 * n
-        and (k <= _FEW_CLUSTERS or n * k <= _CELLS)
-    )
     with backend.active():
-        walker, others, counts = space.walker(exact=False), backend.to_device(order), backend.to_device(sizes)
-        ends = backend.to_device(np.cumsum(sizes, dtype=np.int32))
-        step = n if mutual else max(_CELLS // k, 1024)
+        counts, step = backend.to_device(sizes), max(_CELLS // k, 1024)
+        if isinstance(space, SparseSpace):
+            sums_of: _Sums = LabelSums(space, order, sizes)
+        elif rows is None and _mutual_pays(space, n, k):
+            sums_of, step = _mutual_sums(space, sizes), n
+        else:
+            sums_of = _walked_sums(space, order, sizes)
         for part in (asked[start : start + step] for start in range(0, len(asked), step)):
-            if mutual:
-                sums = walker.mutual_label_sums(others, backend.to_device(_tiles(sizes)), k)
-            else:
-                sums = walker.label_sums(backend.to_device(part), others, ends)
-            result[part] = on_host(_from_sums(backend.xp, sums, backend.to_device(labels[part]), counts))
+            own = backend.to_device(labels[part])
+            result[part] = on_host(_from_sums(backend.xp, sums_of(part), own, counts))
     return result if rows is None else result[rows]
+
+
+def _mutual_pays(space: Space, n: int, k: int) -> bool:
+    few = k * MUTUAL_TILE_ROWS <= 2 * n and (k <= _FEW_CLUSTERS or n * k <= _CELLS)
+    return few and space.metric.measure.symmetric
+
+
+def _mutual_sums(space: Space, sizes: np.ndarray) -> _Sums:
+    """For all clustered rows at once, in order of cluster."""
+    walker, to = space.walker(exact=False), space.backend.to_device
+    return lambda order: walker.mutual_label_sums(to(order), to(_tiles(sizes)), len(sizes))
+
+
+def _walked_sums(space: Space, order: np.ndarray, sizes: np.ndarray) -> _Sums:
+    walker, to = space.walker(exact=False), space.backend.to_device
+    others, ends = to(order), to(np.cumsum(sizes, dtype=np.int32))
+    return lambda part: walker.label_sums(to(part), others, ends)
 
 
 def _tiles(sizes: np.ndarray) -> np.ndarray:

@@ -12,8 +12,9 @@ from gpuclust.backend.protocol import Backend
 from gpuclust.backend.selection import select_backend
 from gpuclust.centroid.kmeans import KMeans
 from gpuclust.data.arrays import holding_gpu
+from gpuclust.data.sparse import is_sparse, sparse_gpu
 from gpuclust.distance.metrics import resolve
-from gpuclust.distance.space import load
+from gpuclust.distance.sparse import load_either
 from gpuclust.progress import reporter
 from gpuclust.selection import references, search
 from gpuclust.selection.choice import CLEAR_MARGIN, KChoice, Row, is_lopsided
@@ -59,7 +60,8 @@ def choose_k(
     estimator, seed = _prepared(KMeans() if estimator is None else estimator, random_state, device, n_jobs)
     given = None if ks is None else _checked(ks)
     n_jobs = getattr(estimator, "n_jobs", n_jobs)
-    backend = select_backend(getattr(estimator, "device", device), n_jobs, holding_gpu(X))
+    gpu = sparse_gpu(X) if is_sparse(X) else holding_gpu(X)
+    backend = select_backend(getattr(estimator, "device", device), n_jobs, gpu)
     sweep = _Sweep(estimator, X, backend, n_jobs, sample_size, seed)
     if given and given[-1] >= sweep.n:
         raise ValueError(f"k = {given[-1]} is too many for {sweep.n:,} rows: the most is {sweep.n - 1:,}.")
@@ -99,8 +101,8 @@ class _Sweep:
             getattr(estimator, "metric", "euclidean"), getattr(estimator, "metric_params", None)
         )
         with backend.active():
-            self._space = load(
-                self.fitter.rows, metric, device=backend.name, n_jobs=n_jobs, **self._metric_params
+            self._space = load_either(
+                X if is_sparse(X) else self.fitter.rows, metric, self._metric_params, backend.name, n_jobs
             )
         self._space.metric.require_symmetric("choose_k")
         self.n = self._space.n

@@ -84,7 +84,8 @@ def pair_distances(
     terms: Array, holders: Array, amounts: Array, same: bool, finish: int, ends: Array, out: Array,
 ) -> None:  # fmt: skip
     """`left` and `right` are (starts, columns, data)."""
-    m, zero = len(squares), np.int64(0)
+    m = len(squares)
+    zero: Any = np.int64(0)  # a literal would compile the helpers a second time
     room, lanes = np.empty(min(m, _TILE), np.float64), np.empty(BLOCK, np.float64)
     for item in range(first, last):
         row, mine, run = np.int64(chosen[item]), out[item], 0

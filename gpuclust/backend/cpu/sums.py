@@ -3,12 +3,14 @@
 import numpy as np
 
 from gpuclust.backend.cpu.jit import helper, inlined, kernel
+from gpuclust.backend.cpu.lanes import BLOCK, load_block, splat, store
 from gpuclust.backend.cpu.pool import spread
 from gpuclust.backend.protocol import Array, Grid, Progress, Stage
 
 RUNNING, CLOSING, FINAL, DONE, STARVED = (int(stage) for stage in Stage)
 _COPY_CELLS = 2**17  # all copies of one limb should stay in the cache
 _STRETCH = 1 << 16
+_SWEEP = 1024  # the columns of a centre that stay in the nearest cache through all the limbs
 
 
 @inlined
@@ -92,54 +94,86 @@ class RunningSums:
 
 
 @helper
-def _totals(sums: Array, c: int, radix: float, whole: Array, out: Array) -> None:
-    """Cluster c's sums as floats, in units of the first limb."""
-    copies, limbs, _, width = sums.shape
-    for j in range(width):
+def _totals(sums: Array, c: int, left: int, radix: float, whole: Array, out: Array) -> None:
+    """Cluster c's sums from column `left` on, as floats in units of the first limb."""
+    copies, limbs, _, _ = sums.shape
+    step = 1 / radix
+    for j in range(len(out)):
         out[j] = 0.0
     for limb in range(limbs - 1, -1, -1):
-        for j in range(width):
+        for j in range(len(out)):
             whole[j] = 0
         for copy in range(copies):
-            for j in range(width):
-                whole[j] += sums[copy, limb, c, j]
-        for j in range(width):
-            out[j] = out[j] / radix + whole[j]
+            line = sums[copy, limb, c, left:]
+            for j in range(len(out)):
+                whole[j] += line[j]
+        for j in range(len(out)):
+            out[j] = out[j] * step + whole[j]
+
+
+@helper
+def _squared_gap(a: Array, b: Array, sign: float, lanes: Array) -> float:
+    """|a - sign * b|^2. Wide centres add in lanes, as one sum would wait on each of its additions."""
+    total, whole = 0.0, len(a) - len(a) % BLOCK if len(a) >= _SWEEP else 0
+    if whole:
+        sums = splat(0.0, load_block(a, 0))
+        for j in range(0, whole, BLOCK):
+            gaps = load_block(a, j) - load_block(b, j) * sign
+            sums = sums + gaps * gaps
+        store(lanes, 0, sums)
+        for lane in range(BLOCK):
+            total += lanes[lane]
+    for j in range(whole, len(a)):
+        total += (a[j] - b[j] * sign) * (a[j] - b[j] * sign)
+    return total
 
 
 @kernel
-def _recentre(
+def _move_centres(
     first: int, last: int, sums: Array, scales: Array, radix: float, medians: Array, spherical: bool,
-    max_iter: int, centres: Array, stage: Array, iterations: Array, shift: Array, limit: Array, mass: Array,
-    before: Array,
+    centres: Array, stage: Array, mass: Array, before: Array, moves: Array,
 ) -> None:  # fmt: skip
+    """An item owns a centre."""
     b, k, d = centres.shape
-    whole, totals = np.empty(d + 1, np.int64), np.empty(d + 1, np.float64)
-    for p in range(first, last):
+    whole, lanes = np.empty(_SWEEP, np.int64), np.empty(BLOCK, np.float64)
+    for item in range(first, last):
+        p, c = item // k, item % k
         if stage[p] >= DONE:
             continue
-        moved, starved, scale = 0.0, False, scales[p // (b // len(scales)), 0]
-        for c in range(k):
-            _totals(sums[p], c, radix, whole, totals)
-            mass[p, c] = totals[d]
-            starved |= totals[d] <= 0
+        now, old, unit = centres[p, c], before[p, c], 1 / scales[p // (b // len(scales)), 0]
+        _totals(sums[p], c, d, radix, whole, lanes[:1])
+        weight = lanes[0]
+        mass[p, c], moves[p, c] = weight, 0.0
+        for j in range(d):
+            old[j] = now[j]
+        if weight <= 0 or stage[p] != RUNNING:
+            continue
+        for j in range(d if medians.size else 0):
+            now[j] = medians[p, c, j]
+        for left in range(0, 0 if medians.size else d, _SWEEP):
+            part = now[left : left + _SWEEP]
+            _totals(sums[p], c, left, radix, whole, part)
+            for j in range(len(part)):
+                part[j] = part[j] / weight * unit
+        if spherical:
+            length = np.sqrt(_squared_gap(now, now, 0.0, lanes))
             for j in range(d):
-                before[p, c, j] = centres[p, c, j]
-            if totals[d] <= 0 or stage[p] != RUNNING:
-                continue
-            for j in range(d):
-                totals[j] = medians[p, c, j] if medians.size else totals[j] / totals[d] / scale
-            if spherical:
-                square = 0.0
-                for j in range(d):
-                    square += totals[j] * totals[j]
-                if square == 0:  # the members cancel, so every direction is as good
-                    continue
-                for j in range(d):
-                    totals[j] /= np.sqrt(square)
-            for j in range(d):
-                moved += (totals[j] - centres[p, c, j]) * (totals[j] - centres[p, c, j])
-                centres[p, c, j] = totals[j]
+                # Where the members cancel, every direction is as good.
+                now[j] = now[j] / length if length > 0 else old[j]
+        moves[p, c] = _squared_gap(now, old, 1.0, lanes)
+
+
+@kernel
+def _advance(
+    max_iter: int, moves: Array, stage: Array, iterations: Array, shift: Array, limit: Array, mass: Array
+) -> None:
+    for p in range(len(stage)):
+        if stage[p] >= DONE:
+            continue
+        moved, starved = 0.0, False
+        for c in range(moves.shape[1]):
+            moved += moves[p, c]
+            starved |= mass[p, c] <= 0
         if stage[p] != RUNNING:
             stage[p] = STARVED if starved and stage[p] == CLOSING else DONE
             continue
@@ -162,8 +196,11 @@ def recentre(
     threads: int, sums: Array, grid: Grid, medians: Array | None, spherical: bool, max_iter: int,
     centres: Array, progress: Progress,
 ) -> None:  # fmt: skip
+    stage, iterations, shift, limit, mass, before = progress
+    moves = np.empty(mass.shape)
     spread(
-        threads, len(centres), sums.size, _recentre,
-        sums, grid.scales, 2.0**grid.bits, _NO_MEDIANS if medians is None else medians, spherical, max_iter,
-        centres, *progress,
+        threads, moves.size, sums.size + 4 * centres.size, _move_centres,
+        sums, grid.scales, 2.0**grid.bits, _NO_MEDIANS if medians is None else medians, spherical,
+        centres, stage, mass, before, moves,
     )  # fmt: skip
+    _advance(max_iter, moves, stage, iterations, shift, limit, mass)

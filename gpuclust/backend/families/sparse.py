@@ -94,7 +94,10 @@ class Postings(NamedTuple):
 
 
 class SparsePrimitives(Protocol):
-    """`Rows` hold a `Csr`, and `squares` are their (n,) squared lengths. A `stage` from DONE on is passed over."""
+    """`Rows` hold a `Csr`, and `squares` are their (n,) squared lengths.
+
+    Problems whose `stage` is DONE or later are passed over. A row whose factor is zero keeps its label.
+    """
 
     def squares(self, rows: Rows) -> Array:
         """Each row's reference value to the origin."""
