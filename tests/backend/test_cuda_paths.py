@@ -1,16 +1,20 @@
 """Which CUDA path runs, how much work it skips, and how often the host waits."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
 
-from gpuclust import KMeans
+from gpuclust import DBSCAN, KMeans, linkage, pairwise_distances
 from gpuclust.backend import selection
+from gpuclust.backend.families.neighbours import NEIGHBOURS, Screen
+from gpuclust.backend.families.pairs import PAIRS, Measure, PairFormula
 from gpuclust.backend.notices import DeviceWarning
 from gpuclust.backend.protocol import Formula, Frame, Rows, on_host
 from tests import reference
 from tests.backend.test_tracker import KINDS, follow, ordinary
+from tests.density import plain
 
 
 @pytest.fixture
@@ -133,7 +137,7 @@ def test_a_fit_that_cannot_fit_is_refused_with_the_bytes(cupy, monkeypatch):
     with pytest.raises(
         MemoryError, match=r"needs [\d,]+ bytes on cuda:0, and 950,000 are free.*device='cpu'"
     ):
-        KMeans(2, device="cuda").fit(np.zeros((10**6, 2), "f4"))
+        KMeans(2, device="cuda").fit(cupy.zeros((10**6, 2), "f4"))
 
 
 @pytest.mark.emulator
@@ -174,3 +178,70 @@ def test_values_past_32_bit_offsets_are_right_in_the_last_row(backend, request):
     X[-1], X[::2, 0] = 1e4, 1
     model = KMeans(3, init=X[[0, 1, -1]] + 0.25, device="cuda").fit(X)
     assert model.labels_[-3:].tolist() == [0, 1, 2] and model.inertia_ == 0
+
+
+def squared_distances(X):
+    return np.cumsum(np.square(X[:, None].astype(float) - X), axis=2)[:, :, -1]
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize("processors", [1, 9])
+def test_a_long_search_for_the_nearest_is_cut_up_between_waits(cupy, new_backend, monkeypatch, processors):
+    from gpuclust.backend.cuda import pairs
+
+    backend, X = new_backend(processors=processors), np.random.default_rng(0).integers(6, size=(900, 3)) / 2
+    walker = backend.primitives(PAIRS).walker(Measure(PairFormula.SQUARES), backend.to_device(X), None)
+    rows, expected = backend.xp.arange(900, dtype=np.int32), squared_distances(X)[:300]
+    monkeypatch.setattr(pairs, "_WORK_BETWEEN_WAITS", 300 * 100 * walker.cost)
+    walk = partial(backend.primitives(NEIGHBOURS).walk_nearest, Screen(walker, walker, 1e-9, 0.0), terms=None)
+    for search, m in ((walker.nearest, 3), (walker.nearest, 150), (walk, 1), (walk, 3), (walk, 150)):
+        before = cupy.counts.waits
+        places, distances = search(rows[:300], rows, m)
+        assert cupy.counts.waits - before >= 8
+        np.testing.assert_array_equal(places.get(), expected.argsort(axis=1, kind="stable")[:, :m])
+        np.testing.assert_array_equal(distances.get(), np.sort(expected, axis=1)[:, :m])
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize("apart", [0, 1e6])
+def test_the_neighbour_screen_gives_way_only_where_it_rules_out_little(cupy, monkeypatch, apart):
+    from gpuclust.backend.cuda import neighbours_screen
+
+    assert neighbours_screen._works(selection.select_backend("cuda")._gpu)
+    X = plain.blobs(0, 600, 24, "f8")
+    X[::2] += apart
+    D = np.sqrt(squared_distances(X))
+    eps = np.sort(np.sort(D, axis=1)[:, 4])[400]
+    for name, value in {"LEAST_WORK": 0, "SPAN_BYTES": 1, "WASTED_A_ROW": 256 * (not apart)}.items():
+        monkeypatch.setattr(neighbours_screen, name, value)
+    cupy.counts.launches.clear()
+    labels = DBSCAN(eps, device="cuda").fit_predict(X)
+    np.testing.assert_array_equal(labels, plain.dbscan(D, eps, 5, X)[0])
+    direct = {"walk_count", "walk_unite", "walk_nearest"}
+    assert direct & set(cupy.counts.launches) == (direct if apart else set())
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize("size", [1e-43, 1e-39, 1e-36, 1e-21])
+def test_flushing_to_zero_changes_no_answer(cupy, monkeypatch, size):
+    """The columns run from about `size` down into the subnormal values."""
+    random = np.random.default_rng(0)
+    X = (random.normal(size=(90, 5)) * size * [30, 1, 1, 1e-3, 1e-20]).astype("f4")
+    X[:45, 0] = 0
+    D, start = np.sqrt(squared_distances(X)), X[[0, 1, 60, 61]].astype(float)
+    eps = np.median(np.sort(D, axis=1)[:, 4])
+
+    def answers():
+        model = KMeans(4, init=start, device="cuda").fit(X)
+        return (
+            model.labels_,
+            model.predict(X),
+            DBSCAN(eps, device="cuda").fit_predict(X),
+            linkage(X, "ward", device="cuda"),
+            pairwise_distances(X, device="cuda"),
+        )
+
+    expected = answers()
+    monkeypatch.setattr(cupy.card, "flushes", True)
+    for found, wanted in zip(answers(), expected, strict=True):
+        np.testing.assert_allclose(found, wanted, rtol=1e-6)

@@ -14,6 +14,7 @@ _BLOCK_CELL = 1024  # of neighbours_build.cu
 _WORK_BETWEEN_WAITS = 2**38  # pairs times columns; the host must see Ctrl-C now and then
 _BLOCKS_A_PROCESSOR = 6
 _MOST_SPREAD = 64  # so many weights, each below 2**56, still add up in 64 bits
+_LEAST_SPREAD = 16  # that a batch counts on, so that it can be short and still fill the GPU
 _NO_TERMS = dict.fromkeys(Terms._fields + TreeTerms._fields)
 
 
@@ -106,51 +107,44 @@ class Primitives:
     def walk_count(
         self, screen: Screen, rows: Array, others: Array, eps: float, weights: Array | None, need: int
     ) -> Array:
-        if products := product_walk(screen.exact, len(rows), len(others)):
-            return products.count(rows, others, eps, weights, need)
+        products = product_walk(screen.exact, len(rows), len(others))
+        if products and (counts := products.count(rows, others, eps, weights, need)) is not None:
+            return counts
         out, m = cupy.zeros(len(rows), np.int64), len(others)
         arguments = {"others": others, "m": m, "eps": eps, "weights": weights, "need": need}
-        for part, n in _batches(screen, len(rows), m):
+        for part, n in _batches(screen, len(rows), m, _LEAST_SPREAD):
             self._walk(
                 "walk_count", screen, n, self._shares(n, m), rows=rows[part], n=n, out=out[part], **arguments
             )
         return out
 
     def walk_unite(self, screen: Screen, rows: Array, eps: float, parents: Array) -> None:
-        if products := product_walk(screen.exact, len(rows), len(rows)):
-            products.unite(rows, eps, parents)
+        products = product_walk(screen.exact, len(rows), len(rows))
+        if products and products.unite(rows, eps, parents):
             return
-        for part, n in _batches(screen, len(rows), len(rows)):
+        for part, n in _batches(screen, len(rows), len(rows), _LEAST_SPREAD):
             arguments = {"rows": rows, "start": part.start, "stop": part.stop, "eps": eps, "parents": parents}
             # Half the blocks lie beyond the diagonal, and short ones even out the rest.
             self._walk("walk_unite", screen, n, self._shares(blocks(n, 4), part.stop), **arguments)
 
     def walk_nearest(
-        self, screen: Screen, rows: Array, others: Array, m: int, terms: Terms | None
+        self, screen: Any, rows: Array, others: Array, m: int, terms: Terms | None
     ) -> tuple[Array, Array]:
-        if products := product_walk(screen.exact, len(rows), len(others)):
-            return products.nearest(rows, others, m, terms)
+        products = product_walk(screen.exact, len(rows), len(others))
+        if products and (nearest := products.nearest(rows, others, m, terms)):
+            return nearest
         ids, levels = cupy.empty((len(rows), m), np.int32), cupy.empty((len(rows), m))
-        arguments = {"others": others, "m": len(others), "wanted": m} | (
-            terms._asdict() if terms else _NO_TERMS
-        )
+        arguments = {"others": others, "m": len(others), "wanted": m}
+        arguments |= terms._asdict() if terms else _NO_TERMS
         for part, n in _batches(screen, len(rows), len(others)):
             shares = self._shares(n, len(others), TILE_ROWS * m)
             shape, alone = (n, shares["spread"], m), shares["spread"] == 1
             places, distances = (
                 (ids[part], levels[part]) if alone else (cupy.empty(shape, np.int32), cupy.empty(shape))
             )
-            self._walk(
-                "walk_nearest",
-                screen,
-                n,
-                shares,
-                rows=rows[part],
-                n=n,
-                places=places,
-                distances=distances,
-                **arguments,
-            )
+            arguments |= {"rows": rows[part], "n": n, "places": places, "distances": distances}
+            for met in screen.quick.stretches(n * shares["spread"], min(shares["span"], len(others))):
+                self._walk("walk_nearest", screen, n, shares, start=met.start, stop=met.stop, **arguments)
             if not alone:
                 lists = {"parts": places, "part_levels": distances, "ids": ids[part], "levels": levels[part]}
                 self._over_rows("merge_lists", n, m=m, **shares, **lists)
@@ -167,5 +161,5 @@ class Primitives:
         self._over_rows("review_edges", len(ids), targets=targets, costs=costs, **lists, **terms._asdict())
 
 
-def _batches(screen: Any, n: int, m: int) -> Any:
-    return ((part, part.stop - part.start) for part in screen.quick.batches(n, m))
+def _batches(screen: Any, n: int, m: int, spread: int = 1) -> Any:
+    return ((part, part.stop - part.start) for part in screen.quick.batches(n, m, spread))

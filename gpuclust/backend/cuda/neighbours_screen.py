@@ -16,13 +16,16 @@ from gpuclust.backend.protocol import Array
 
 LEAST_WORK = 2**31  # multiply-adds below which the float16 copies cost more than they save
 SPAN_BYTES = 2**24  # of the other rows in one launch, which all blocks then find in the second-level cache
+# A pair costs the reference some tens of times what it costs the direct walk. So the screen gives way once
+# it has let through in vain this share of the pairs, and so many for each row to find its radius.
+WASTED_SHARE, WASTED_A_ROW = 1 / 32, 512
 _COLUMNS = range(16, 2**14)
 _WORK_BETWEEN_WAITS = 2**43
 _BLOCK_ROWS, _PANEL_COLUMNS, _SHARED_BYTES = 256, 32, 4 * 3 * 8192 + 8 * 64 * 4  # of neighbours_screen.cu
 
 
 class ProductWalk:
-    """`walker` is exact, and its right rows set the frame."""
+    """`walker` is exact, and its right rows set the frame. A walk that rules out too little gives up."""
 
     def __init__(self, walker: CudaWalker) -> None:
         self._walker, self._module = walker, walker.gpu.module("neighbours_screen")
@@ -44,44 +47,53 @@ class ProductWalk:
         self._module.bind("halve_rows", padded // WARPS, arguments)()
         return side
 
-    def _run(self, kernel: str, rows: Array, others: Array | None, **arguments: Any) -> None:
-        """Without `others`, each row meets those before it."""
+    def _run(self, kernel: str, rows: Array, others: Array | None, **arguments: Any) -> bool:
+        """Whether it came to the end. Without `others`, each row meets those before it."""
         own = self._halve(self._walker.left, rows)
         met = own if others is None else self._halve(self._right, others)
         arguments |= self._walker.arguments | own | {f"own_{name}": value for name, value in own.items()}
         arguments |= {"others": met["rows"], "halves": met["halves"], "lifts": met["lifts"], "m": met["n"]}
+        arguments["wasted"] = wasted = cupy.zeros(1, np.uint64)
         width = self._chunks * _PANEL_COLUMNS
         span = min(SPAN_BYTES // 2, _WORK_BETWEEN_WAITS // len(rows)) // width
         span = blocks(span + 1, _BLOCK_ROWS) * _BLOCK_ROWS
         between_waits = blocks(_WORK_BETWEEN_WAITS, span * width * len(rows))
         for turn, left in enumerate(range(0, met["n"], span), 1):
             grid = blocks(len(rows) - (left if others is None else 0), _BLOCK_ROWS)
-            ends = {"left": left, "right": min(met["n"], left + span)}
-            self._module.bind(kernel, grid, arguments | ends, _BLOCK_ROWS, _SHARED_BYTES)()
-            if turn % between_waits == 0:
-                cupy.cuda.get_current_stream().synchronize()
+            # It holds until the next wait, so a warp that gives up is always found out.
+            waited = min(met["n"], blocks(turn, between_waits) * between_waits * span)
+            allowance = int(len(rows) * (WASTED_A_ROW + WASTED_SHARE * waited))
+            arguments |= {"left": left, "right": min(met["n"], left + span), "allowance": allowance}
+            self._module.bind(kernel, grid, arguments, _BLOCK_ROWS, _SHARED_BYTES)()
+            if arguments["right"] == waited and int(wasted[0]) > allowance:
+                return False
+        return True
 
-    def count(self, rows: Array, others: Array, eps: float, weights: Array | None, need: int) -> Array:
+    def count(self, rows: Array, others: Array, eps: float, weights: Array | None, need: int) -> Array | None:
         out = cupy.zeros(len(rows), np.int64)
-        self._run("screen_count", rows, others, eps=eps, weights=weights, need=need, out=out)
-        return out
+        whole = self._run("screen_count", rows, others, eps=eps, weights=weights, need=need, out=out)
+        return out if whole else None
 
-    def unite(self, rows: Array, eps: float, parents: Array) -> None:
-        self._run("screen_unite", rows, None, eps=eps, parents=parents)
+    def unite(self, rows: Array, eps: float, parents: Array) -> bool:
+        """Whether it came to the end. What it has united is right in any case."""
+        return self._run("screen_unite", rows, None, eps=eps, parents=parents)
 
-    def nearest(self, rows: Array, others: Array, m: int, terms: Terms | None) -> tuple[Array, Array]:
+    def nearest(self, rows: Array, others: Array, m: int, terms: Terms | None) -> tuple[Array, Array] | None:
         ids, levels = cupy.empty((len(rows), m), np.int32), cupy.empty((len(rows), m))
         by_id = terms._asdict() if terms else dict.fromkeys(Terms._fields)
-        self._run("screen_nearest", rows, others, wanted=m, ids=ids, levels=levels, **by_id)
-        return ids, levels
+        whole = self._run("screen_nearest", rows, others, wanted=m, ids=ids, levels=levels, **by_id)
+        return (ids, levels) if whole else None
 
 
 def product_walk(walker: Any, n: int, m: int) -> ProductWalk | None:
     """The tensor-core walk, if it suits n rows against m. It gives the same answers as the direct one."""
     gpu, measure, d = walker.gpu, walker.measure, walker.left.shape[1]
     suits = measure.formula == PairFormula.SQUARES and d in _COLUMNS and n * m * d >= LEAST_WORK
-    able = gpu.capability >= (8, 0) and gpu.shared_bytes >= _SHARED_BYTES
-    return ProductWalk(walker) if suits and able and _works(gpu) else None
+    return ProductWalk(walker) if suits and suits_card(gpu) and _works(gpu) else None
+
+
+def suits_card(gpu: Gpu) -> bool:
+    return bool(gpu.capability >= (8, 0) and gpu.shared_bytes >= _SHARED_BYTES)
 
 
 @cache
@@ -91,9 +103,8 @@ def _works(gpu: Gpu) -> bool:
         values = cupy.asarray(np.random.default_rng(d).normal(size=(261, d)))
         walker = CudaWalker(gpu, Measure(PairFormula.SQUARES, Finish.ROOT), values, None, None)
         rows = cupy.arange(len(values), dtype=np.int32)
-        if not (
-            ProductWalk(walker).nearest(rows, rows, 3, None)[0] == walker.nearest(rows, rows, 3)[0]
-        ).all():
+        found = ProductWalk(walker).nearest(rows, rows, 3, None)
+        if not (found and (found[0] == walker.nearest(rows, rows, 3)[0]).all()):
             message = (
                 "The tensor-core neighbour search failed its check here, so the slower direct one is used."
             )

@@ -72,6 +72,10 @@ class CudaWalker:
         tiles = blocks(_WORK_BETWEEN_WAITS // (m * self.cost) + 1, TILE_ROWS)
         return _waited_for(n, max(tiles, blocks(4 * self.gpu.processors, spread)) * TILE_ROWS)
 
+    def stretches(self, n: int, m: int) -> Iterator[slice]:
+        """Slices of m others to be waited for, as the least batch that fills the GPU may still be long."""
+        return _waited_for(m, blocks(m, max(1, n * m * self.cost // _WORK_BETWEEN_WAITS)))
+
     def matrix(self, rows: Array, others: Array, dtype: np.dtype) -> Array:
         n, m = len(rows), len(others)
         out = cupy.empty((n, m), dtype)
@@ -86,16 +90,10 @@ class CudaWalker:
         places, distances = cupy.empty((len(rows), m), np.int32), cupy.empty((len(rows), m))
         for part in self.batches(len(rows), len(others)):
             n = part.stop - part.start
-            lists = {"wanted": m, "places": places[part], "distances": distances[part]}
-            self._launch(
-                "pair_nearest",
-                blocks(n, TILE_ROWS),
-                rows=rows[part],
-                n=n,
-                others=others,
-                m=len(others),
-                **lists,
-            )
+            fixed = {"rows": rows[part], "n": n, "others": others, "wanted": m}
+            fixed |= {"places": places[part], "distances": distances[part]}
+            for met in self.stretches(n, len(others)):
+                self._launch("pair_nearest", blocks(n, TILE_ROWS), left=met.start, right=met.stop, **fixed)
         return places, distances
 
     def label_sums(self, rows: Array, others: Array, ends: Array, weights: Array | None = None) -> Array:

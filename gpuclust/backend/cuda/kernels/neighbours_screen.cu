@@ -26,6 +26,8 @@ struct Sides {
     const int* others;
     const f16* halves;
     const float* lifts;
+    u64* wasted;    // (1) pairs that stayed and proved too far
+    u64 allowance;  // of those; past it the walk gives up, and its results are void
     double frame_scale;
     int n;
     int left;  // a multiple of BLOCK_ROWS
@@ -80,7 +82,8 @@ DEVICE void multiply_panels(float (&scores)[2][STRIPS][4], const Piece* own, con
 }
 
 // Pairs that stay, and that keep(at, place) wants, queue until each lane has one for the reference. The whole warp then
-// calls take(real, at, place, distance), and radius(at) for the distance within which each row still looks.
+// calls take(real, at, place, distance), which tells if the pair was too far, and radius(at) for the distance within
+// which each row still looks.
 template <class Radius, class Keep, class Take>
 DEVICE void walk_products(const Pairs& pairs, const Sides& sides, int top, int right, Radius radius, Keep keep, Take take) {
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
@@ -113,11 +116,14 @@ DEVICE void walk_products(const Pairs& pairs, const Sides& sides, int top, int r
         for (int r = 0; r < 4; ++r) least[r] = __shfl_sync(WHOLE_WARP, score, 8 * r + lane / 4);
     };
     int queued = 0;
+    bool spent = false;
     const auto settle = [&] {
         __syncwarp();
         const bool real = lane < queued;
         const int entry = real ? queue[max(queued - 32, 0) + lane] : 0, at = first_row + entry % 32, place = sides.left + entry / 32;
-        take(real, at, place, real ? reference(pairs, sides.rows[at], sides.others[place]) : 0);
+        const bool too_far = take(real, at, place, real ? reference(pairs, sides.rows[at], sides.others[place]) : 0);
+        const int wasted = __popc(__ballot_sync(WHOLE_WARP, real && too_far));
+        spent |= any_lane(lane == 0 && wasted && atomicAdd(sides.wasted, (u64)wasted) > sides.allowance);
         queued = max(queued - 32, 0);
         aim();
     };
@@ -151,7 +157,7 @@ DEVICE void walk_products(const Pairs& pairs, const Sides& sides, int top, int r
             for (int i = 0; i < 2 * STRIPS; ++i) found |= (unsigned)(lifted[i] >= least[r]) << i;
             hits[r / 2] |= (u64)found << r % 2 * 32;
         }
-        while (any_lane(hits[0] | hits[1])) {
+        while (!spent && any_lane(hits[0] | hits[1])) {
             int entry = -1;
             while (entry < 0 && (hits[0] | hits[1])) {
                 const u64 word = hits[0] ? hits[0] : hits[1];
@@ -178,6 +184,7 @@ KERNEL(BLOCK_ROWS, 1) screen_count(Pairs pairs, Sides sides, double eps, const i
         [&](int at, int) { return is_short(at); },
         [&](bool real, int at, int place, double distance) {
             if (real && distance <= eps) atomicAdd((u64*)out + at, weights ? (u64)weights[place] : (u64)1);
+            return distance > eps;
         });
 }
 
@@ -189,6 +196,7 @@ KERNEL(BLOCK_ROWS, 1) screen_unite(Pairs pairs, Sides sides, double eps, int* pa
         [&](int at, int place) { return place < at && parents[at] != parents[place] && find(parents, at) != find(parents, place); },
         [&](bool real, int at, int place, double distance) {
             if (real && distance <= eps) unite(parents, at, place);
+            return distance > eps;
         });
 }
 
@@ -205,6 +213,8 @@ KERNEL(BLOCK_ROWS, 1) screen_nearest(Pairs pairs, Sides sides, int m, int wanted
             return !terms.cores || (terms.components[sides.rows[at]] != terms.components[place] && terms.cores[place] <= levels[at]);
         },
         [&](bool real, int at, int place, double distance) {
+            const bool too_far = real && distance > levels[(i64)at * wanted];
+            __syncwarp();  // before any heap changes
             if (real) distance = fmax(distance, fmax(core_of(sides.rows[at]), core_of(place)));
             unsigned mine = __ballot_sync(WHOLE_WARP, real);  // the lanes whose pair is of this thread's row
 #pragma unroll
@@ -214,6 +224,7 @@ KERNEL(BLOCK_ROWS, 1) screen_nearest(Pairs pairs, Sides sides, int m, int wanted
                 const Neighbour met = {__shfl_sync(WHOLE_WARP, distance, from & 31), __shfl_sync(WHOLE_WARP, place, from & 31)};
                 if (mine && met < heap.at(0)) heap.sink(wanted, met);
             }
+            return too_far;
         });
     if (own < sides.n && sides.right == m) heap.sort();
 }

@@ -73,21 +73,27 @@ KERNEL(THREADS, 3) walk_unite(Pairs pairs, Slack slack, const int* rows, int sta
 }
 
 // Each of the `spread` blocks of a tile makes its own lists, to be merged. places, distances: (n, spread, wanted)
-// Places come up in order, so only a strictly nearer one replaces a neighbour.
+// A launch meets places `start` to `stop` of each span. They come up in order, so only a strictly nearer one
+// replaces a neighbour.
 KERNEL(THREADS, 3) walk_nearest(Pairs pairs, Slack slack, const int* rows, int n, const int* others, int m, int span, int spread,
-                                int wanted, Terms terms, int* places, double* distances) {
+                                int start, int stop, int wanted, Terms terms, int* places, double* distances) {
     __shared__ PairStage stage;
     const int top = blockIdx.x / spread * TILE_ROWS, own_count = min(TILE_ROWS, n - top);
-    const int left = blockIdx.x % spread * span, other_count = min(span, m - left);
+    const int left = blockIdx.x % spread * span + start, other_count = min(stop - start, m - left);
+    if (other_count <= 0) return;
     const auto heap_of = [&](int r) {
         const i64 at = ((i64)(top + slot_of(r)) * spread + blockIdx.x % spread) * wanted;
         return Heap{places + at, distances + at, wanted};
     };
-    WORK limits[OWNED];  // negative once nothing can be nearer
+    const auto core_of = [&](int row) { return terms.cores ? terms.cores[row] : 0; };
+    const auto limit_for = [&](double farthest, double least) -> WORK {  // negative once nothing can be nearer
+        return farthest <= least ? -1 : ceiling(slack, __longlong_as_double(__double_as_longlong(farthest) - 1));
+    };
+    WORK limits[OWNED];
 #pragma unroll
     for (int r = 0; r < OWNED; ++r) {
-        limits[r] = slot_of(r) < own_count ? INFINITE : -1;
-        if (slot_of(r) < own_count) heap_of(r).open();
+        if (slot_of(r) < own_count && start == 0) heap_of(r).open();
+        limits[r] = slot_of(r) < own_count ? limit_for(heap_of(r).levels[0], core_of(rows[top + slot_of(r)])) : -1;
     }
     walk_pairs(stage, pairs, rows + top, own_count, others + left, other_count, [&](int first, const WORK (&found)[OWNED][STRIP]) {
 #pragma unroll
@@ -96,15 +102,14 @@ KERNEL(THREADS, 3) walk_nearest(Pairs pairs, Slack slack, const int* rows, int n
                 const int place = left + first + __ffs(hits) - 1, row = rows[top + slot_of(r)], other = others[place];
                 if (terms.components && terms.components[row] == terms.components[other]) continue;
                 const Heap heap = heap_of(r);
-                const double least = terms.cores ? terms.cores[row] : 0, floor = terms.cores ? fmax(least, terms.cores[other]) : 0;
+                const double least = core_of(row), floor = fmax(least, core_of(other));
                 if (floor >= heap.levels[0]) continue;
                 const double distance = fmax(reference(pairs, row, other), floor);
                 if (distance >= heap.levels[0]) continue;
-                const double farthest = heap.sink(wanted, {distance, place}).level;
-                limits[r] = farthest <= least ? -1 : ceiling(slack, __longlong_as_double(__double_as_longlong(farthest) - 1));
+                limits[r] = limit_for(heap.sink(wanted, {distance, place}).level, least);
             }
     });
 #pragma unroll
     for (int r = 0; r < OWNED; ++r)
-        if (slot_of(r) < own_count) heap_of(r).sort();
+        if (slot_of(r) < own_count && (stop == span || left + other_count == m)) heap_of(r).sort();
 }

@@ -41,21 +41,25 @@ pair_matrix(Pairs pairs, const int* rows, int n, const int* others, int m, int f
     });
 }
 
-// Each thread keeps its rows' sorted lists in place. places, distances: (n, wanted)
+// Each thread keeps its rows' sorted lists in place, from launch to launch. A launch meets places `left` to `right`
+// of `others`. places, distances: (n, wanted)
 KERNEL(THREADS, 3)
-pair_nearest(Pairs pairs, const int* rows, int n, const int* others, int m, int wanted, int* places, double* distances) {
+pair_nearest(Pairs pairs, const int* rows, int n, const int* others, int left, int right, int wanted, int* places, double* distances) {
     __shared__ PairStage stage;
     const int top = blockIdx.x * TILE_ROWS, own_count = min(TILE_ROWS, n - top);
-    WORK limit[OWNED] = {};
-    walk_pairs(stage, pairs, rows + top, own_count, others, m, [&](int first, const WORK (&found)[OWNED][STRIP]) {
+    WORK limit[OWNED];
+#pragma unroll
+    for (int r = 0; r < OWNED; ++r)
+        limit[r] = left >= wanted && slot_of(r) < own_count ? (WORK)distances[(i64)(top + slot_of(r) + 1) * wanted - 1] : 0;
+    walk_pairs(stage, pairs, rows + top, own_count, others + left, right - left, [&](int first, const WORK (&found)[OWNED][STRIP]) {
 #pragma unroll
         for (int r = 0; r < OWNED; ++r) {
             int* const list = places + (i64)(top + slot_of(r)) * wanted;
             double* const values = distances + (i64)(top + slot_of(r)) * wanted;
 #pragma unroll
             for (int c = 0; c < STRIP; ++c) {
-                const int place = first + c, end = min(place, wanted - 1);
-                if (slot_of(r) >= own_count || place >= m || (place >= wanted && !(found[r][c] < limit[r]))) continue;
+                const int place = left + first + c, end = min(place, wanted - 1);
+                if (slot_of(r) >= own_count || place >= right || (place >= wanted && !(found[r][c] < limit[r]))) continue;
                 int at = end;
 #pragma unroll 1
                 for (; at > 0 && found[r][c] < values[at - 1]; --at) values[at] = values[at - 1], list[at] = list[at - 1];
