@@ -38,24 +38,32 @@ def main(argv: list[str] | None = None) -> None:
         return
 
     ceilings, results, failed = machine.ceilings(options.device, options.share), [], []
-    print(harness.HEADER)
+    rehearsal = options.device == "cuda" and machine.emulated()
+    print(machine.REHEARSAL if rehearsal else harness.HEADER)
     for case in cases:
         try:
             results.append(
                 harness.run(case, options.share, options.repeats, machine.waiter(options.device), ceilings)
             )
+        except ModuleNotFoundError as error:
+            print(f"{case.name} is left out, as it needs {error.name}.", flush=True)
+            continue
         except Exception:  # time on a GPU is scarce, so the other cases still run
             traceback.print_exc()
             failed.append(case.name)
             continue
         finally:
             machine.release(options.device)
-        print(harness.line(results[-1]), flush=True)
+        line = harness.line(results[-1])
+        if rehearsal:
+            results[-1] = {key: results[-1][key] for key in ("case", "answers", "absent")}
+        print(json.dumps(results[-1]) if rehearsal else line, flush=True)
         if options.json:
             report = {
-                "machine": machine.describe(),
+                "rehearsal": rehearsal,
+                "machine": machine.describe(options.device),
                 "share": options.share,
-                "ceilings": ceilings,
+                "ceilings": {} if rehearsal else ceilings,
                 "results": results,
             }
             options.json.parent.mkdir(parents=True, exist_ok=True)

@@ -13,10 +13,11 @@ import threadpoolctl
 from bench.harness import time_once
 from gpuclust.backend import gpus
 
+REHEARSAL = "REHEARSAL on the emulator: no GPU ran, and nothing was measured."
 _PACKAGES = ("numpy", "numba", "scikit-learn", "faiss-cpu", "torch", "flashlib")
 
 
-def describe() -> dict[str, Any]:
+def describe(device: str) -> dict[str, Any]:
     versions = {p.name: p.version for name in _PACKAGES for p in metadata.distributions(name=name)}
     driver = gpus.driver()
     return {
@@ -27,8 +28,23 @@ def describe() -> dict[str, Any]:
             pool.get("architecture") for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"
         ],
         "versions": versions | gpus.cupy_versions(),
-        "gpus": [gpu.name for gpu in driver.gpus] if driver else [],
+        "gpu": None if device == "cpu" else card(),
+        "driver": driver and driver.version,
     }
+
+
+def emulated() -> bool:
+    """Whether the tests' emulator stands in for the GPU, so that times mean nothing."""
+    return "tests.gates.fake_cupy" in sys.modules
+
+
+def card() -> str | None:
+    """The name of the GPU in use. The emulator has none."""
+    import cupy
+
+    return (
+        None if emulated() else cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode()
+    )
 
 
 def waiter(device: str) -> Callable[[], None]:

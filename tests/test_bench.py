@@ -1,9 +1,15 @@
 import json
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 from bench import __main__ as bench
-from bench import gpu_check, harness
+from bench import gpu_check, harness, machine
+from gpuclust.backend.cuda import source
+
+ROOT = Path(__file__).parents[1]
 
 
 def test_a_case_runs_beside_its_peers_and_agrees_with_them(device, tmp_path, capsys):
@@ -14,8 +20,10 @@ def test_a_case_runs_beside_its_peers_and_agrees_with_them(device, tmp_path, cap
     assert result["answers"]["gpuclust"] == pytest.approx(
         result["answers"]["scikit-learn" if kind == "cpu" else "CuPy"], 0.02
     )
-    assert ("share_of_bandwidth" in result) == (kind == "cuda")
-    assert name in capsys.readouterr().out
+    printed, rehearsal = capsys.readouterr().out, kind == "cuda" and machine.emulated()
+    assert ("share_of_bandwidth" in result) == (kind == "cuda" and not rehearsal)
+    assert ("seconds" not in result) == ("REHEARSAL" in printed) == rehearsal
+    assert name in printed
 
 
 def test_a_missed_target_is_marked():
@@ -30,13 +38,49 @@ def test_a_missed_target_is_marked():
     assert "MISSED" not in harness.line(result | {"target": 1.3})
 
 
-def test_the_gpu_check_goes_on_past_a_step_that_fails_or_hangs(tmp_path, monkeypatch):
+def test_the_gpu_check_goes_on_past_a_step_that_fails_hangs_or_cannot_run(tmp_path, monkeypatch):
     steps = [
-        ("a", 9, ["-c", "1/0"]),
-        ("b", 0.2, ["-c", "import time; time.sleep(9)"]),
-        ("c", 9, ["-c", "print(42)"]),
+        gpu_check.Step("a", 60, [sys.executable, "-c", "1/0"]),
+        gpu_check.Step("b", 0.2, [sys.executable, "-c", "import time; time.sleep(60)"]),
+        gpu_check.Step("c", 60, ["tool"], "tool"),
+        gpu_check.Step("d", 60, [sys.executable, "-c", "print(42)"]),
     ]
-    monkeypatch.setattr(gpu_check, "STEPS", steps)
+    monkeypatch.setattr(gpu_check, "steps", lambda out, rehearse: steps)
     assert gpu_check.main(["--out", str(tmp_path)]) == 1
-    assert (tmp_path / "summary.txt").read_text() == "a: failed\nb: ran out of time\nc: passed\n"
-    assert (tmp_path / "c.log").read_text() == "42\n"
+    report = "- a: failed\n- b: ran out of time\n- c: left out, as there is no tool\n- d: passed\n"
+    assert (tmp_path / "report.md").read_text() == report
+    assert (tmp_path / "log.txt").read_text().endswith("== d\n42\n")
+    assert gpu_check.main(["c", "d", "--out", str(tmp_path)]) == 0
+
+
+def test_the_manual_lists_every_kernel_file():
+    page = (ROOT / "docs/gpu.md").read_text(encoding="utf-8")
+    assert f"\n\n{gpu_check.kernel_table(page)}\n\n" in page
+
+
+def test_a_card_joins_the_table_for_the_files_that_it_ran():
+    files = {name: {"one": name == "seed", "other": False} for name in source.names()}
+    page = "| `seed.cu` | A (2 of 2 kernels); B (2 of 2 kernels) |"
+    table = gpu_check.kernel_table(page, {"card": "B", "files": files}, ("memcheck",))
+    assert "| `seed.cu` | A (2 of 2 kernels); B (1 of 2 kernels, memcheck) |" in table
+    assert table.count("none yet") == len(files) - 1
+
+
+@pytest.mark.emulator
+def test_a_rehearsal_launches_every_kernel_and_names_no_card(tmp_path):
+    assert gpu_check.main(["checks", "--rehearse", "--out", str(tmp_path)]) == 0
+    checks, report = json.loads((tmp_path / "checks.json").read_text()), (tmp_path / "report.md").read_text()
+    assert [
+        kernel for kernels in checks["files"].values() for kernel, ran in kernels.items() if not ran
+    ] == []
+    assert checks["card"] is None and report.startswith("REHEARSAL")
+    assert gpu_check.kernel_table((ROOT / "docs/gpu.md").read_text(encoding="utf-8")) in report
+
+
+def test_the_benchmarks_load_without_the_packages_that_a_gpu_machine_may_lack():
+    absent = ["pytest", "psutil", "pynvml", "duckdb", "typer", "dask", "distributed", "pandas", "matplotlib"]
+    code = (
+        f"import sys; sys.modules.update(dict.fromkeys({absent})); import bench.__main__, bench.kernel_checks"
+    )
+    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -4,10 +4,10 @@ import subprocess
 import sys
 import tempfile
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
-import duckdb
 import numpy as np
 
 from bench import data
@@ -35,6 +35,7 @@ def _python(*arguments: object) -> str:
 
 def labelled_csv(device: str, n: int, d: int, share: float) -> Contest:
     """The answer is the inertia of the written labels on the standardised rows."""
+    duckdb, _ = map(import_module, ("duckdb", "typer"))  # a bare checkout may lack what the command needs
     X = data.blobs(np, max(int(n * share), 200), d, K).astype(np.float64).round(4)
     folder = tempfile.TemporaryDirectory(prefix="gpuclust-bench-")  # lives as long as `run` does
     with duckdb.connect() as database:

@@ -12,14 +12,20 @@ from bench.harness import OURS, Case, Contest
 
 SHAPES = [(10_000_000, 16, 16), (4_000_000, 32, 64), (1_000_000, 128, 1024), (1_000_000, 768, 1024)]
 ITERATIONS = 25
-_JUDGED_ROWS = 50_000
+_JUDGED_ROWS, _FEWEST_ROWS = 50_000, 160
 _HALF = "FlashLib float16"  # rounds the input, so it solves another problem
 
 
-def _rows(make: Callable[..., Any], n: int, d: int, k: int, share: float, seed: int = 0) -> Any:
+def _rows(make: Callable[..., Any], n: int, d: int, k: int, seed: int = 0) -> Any:
     import cupy
 
-    return make(cupy, max(int(n * share), 2 * k), d, k, seed)
+    return make(cupy, n, d, k, seed)
+
+
+def _at_share(prepare: Callable[..., Contest], n: int, d: int, k: int, share: float) -> Contest:
+    """Where a share leaves under two rows for each centre, there are fewer centres too."""
+    n = max(int(n * share), _FEWEST_ROWS)
+    return prepare(n, d, min(k, n // 2))
 
 
 def _flashlib(X: Any, start: Any, half: bool = False) -> Callable[[], Any] | str:
@@ -51,8 +57,8 @@ def _ours(X: Any, start: Any) -> gpuclust.KMeans:
     return gpuclust.KMeans(len(start), init=start, max_iter=ITERATIONS, tol=0, device="cuda").fit(X)
 
 
-def lloyd(make: Callable[..., Any], n: int, d: int, k: int, share: float) -> Contest:
-    X = _rows(make, n, d, k, share)
+def lloyd(make: Callable[..., Any], n: int, d: int, k: int) -> Contest:
+    X = _rows(make, n, d, k)
     start = X[:k].copy()
     contenders = {
         OURS: lambda: _ours(X, start).cluster_centers_,
@@ -65,8 +71,8 @@ def lloyd(make: Callable[..., Any], n: int, d: int, k: int, share: float) -> Con
     return Contest(contenders, inertia_on(X, _JUDGED_ROWS), **work)
 
 
-def restarts(n: int, d: int, k: int, share: float) -> Contest:
-    X = _rows(data.blobs, n, d, k, share)
+def restarts(n: int, d: int, k: int) -> Contest:
+    X = _rows(data.blobs, n, d, k)
     model = partial(
         gpuclust.KMeans, k, init="random", refine=False, max_iter=ITERATIONS, tol=0, device="cuda"
     )
@@ -82,10 +88,10 @@ def restarts(n: int, d: int, k: int, share: float) -> Contest:
     return Contest(contenders, inertia_on(X, _JUDGED_ROWS))
 
 
-def batch(b: int, n: int, d: int, k: int, share: float) -> Contest:
+def batch(b: int, n: int, d: int, k: int) -> Contest:
     import cupy
 
-    X = cupy.stack([_rows(data.blobs, n, d, k, share, seed) for seed in range(b)])
+    X = cupy.stack([_rows(data.blobs, n, d, k, seed) for seed in range(b)])
     start, judge = X[:, :k].copy(), inertia_on(X[0], _JUDGED_ROWS)
     contenders = {
         OURS: lambda: gpuclust.kmeans_batch(X, k, init=start, max_iter=ITERATIONS, tol=0, device="cuda")[0],
@@ -95,9 +101,9 @@ def batch(b: int, n: int, d: int, k: int, share: float) -> Contest:
     return Contest(contenders, lambda centres: judge(centres[0]))
 
 
-def default_start(n: int, d: int, k: int, share: float) -> Contest:
+def default_start(n: int, d: int, k: int) -> Contest:
     """Sampling, seeding and a single iteration, beside 25 iterations. The answers are not meant to agree."""
-    X = _rows(data.blobs, n, d, k, share)
+    X = _rows(data.blobs, n, d, k)
     model = gpuclust.KMeans(k, refine=False, max_iter=1, random_state=0, device="cuda")
     contenders = {
         OURS: lambda: model.fit(X).cluster_centers_,
@@ -106,8 +112,8 @@ def default_start(n: int, d: int, k: int, share: float) -> Contest:
     return Contest(contenders, inertia_on(X, _JUDGED_ROWS))
 
 
-def default_fit(n: int, d: int, k: int, share: float) -> Contest:
-    X = _rows(data.blobs, n, d, k, share)
+def default_fit(n: int, d: int, k: int) -> Contest:
+    X = _rows(data.blobs, n, d, k)
     model = gpuclust.KMeans(k, random_state=0, device="cuda")
     return Contest({OURS: lambda: model.fit(X).cluster_centers_}, inertia_on(X, _JUDGED_ROWS))
 
@@ -117,7 +123,7 @@ def _case(
 ) -> Case:
     n, d, k = shape
     unranked = (_HALF, "CuPy")  # the targets are set against FlashLib
-    return Case(f"{job}-{short(n)}x{d}-k{k}", "cuda", partial(prepare, n, d, k), target, unranked)
+    return Case(f"{job}-{short(n)}x{d}-k{k}", "cuda", partial(_at_share, prepare, n, d, k), target, unranked)
 
 
 CASES = [

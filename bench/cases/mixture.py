@@ -47,7 +47,7 @@ def _torchgmm(X: Any, given: dict[str, Any]) -> Any:
         len(given["means_init"]),
         covariance_type=given["covariance_type"],
         init_means=torch.from_numpy(given["means_init"]),
-        convergence_tolerance=0,
+        convergence_tolerance=-1e30,  # at 0 it stops once the likelihood ceases to rise
         covariance_regularization=_REG_COVAR,
         trainer_params=trainer,
     )
@@ -80,7 +80,7 @@ def iterations(
     """A fixed number of iterations from the first k rows."""
     xp = np if device == "cpu" else import_module("cupy")
     X = make(xp, max(int(n * share), 8 * k * (d if kind == "full" else 1)), d, k)
-    given = _start(data.host(X[:k]).copy(), kind, ITERATIONS[device])
+    given = _start(data.host(X[:k]).copy(), kind, ITERATIONS[device] if share >= 0.001 else 2)
     contenders: dict[str, Any] = {
         OURS: partial(_means, gpuclust.GaussianMixture(k, device=device, **given), X)
     }

@@ -76,7 +76,11 @@ def gpu_matrix(metric: str, n: int, d: int, share: float) -> Contest:
     def peer() -> Any:
         import torch
 
-        return torch.cdist(*[torch.from_dlpack(X)] * 2, p=1 if metric == "manhattan" else 2)
+        rows = torch.from_dlpack(X)
+        if metric != "manhattan":
+            return torch.cdist(rows, rows)
+        # It launches a block for each pair, and a grid holds under 2**31.
+        return [torch.cdist(part, rows, p=1) for part in rows.chunk(len(X) ** 2 // 2**30 + 1)][-1]
 
     contenders = {
         OURS: partial(gpuclust.pairwise_distances, X, metric=metric, device="cuda"),

@@ -5,6 +5,7 @@ Its arrays do not turn into NumPy arrays or mix with them, and it has only names
 
 import operator
 import sys
+import threading
 from contextlib import nullcontext
 from functools import cache, partial
 from types import ModuleType, SimpleNamespace
@@ -44,6 +45,10 @@ class ndarray:
     def get(self):
         counts.waits += 1
         return self._array.copy()
+
+    def set(self, array, stream):
+        assert array.shape == self.shape and array.dtype == self.dtype and self.flags.c_contiguous
+        stream.queued.append(lambda: np.copyto(self._array, array))
 
     def tolist(self):
         return self.get().tolist()
@@ -167,6 +172,31 @@ class Device:
     mem_info = property(lambda self: (card.free_bytes, 2**34))
 
 
+class Stream:
+    """Kernels run at once, but a copy on a stream lands only when something waits for it."""
+
+    def __init__(self, non_blocking=False):
+        self.queued, self._lock = [], threading.Lock()
+
+    def record(self):
+        earlier = list(self.queued)
+        return SimpleNamespace(synchronize=lambda: self._land(earlier))
+
+    def wait_event(self, event):
+        event.synchronize()
+
+    def synchronize(self):
+        counts.waits += 1
+        self._land(list(self.queued))
+
+    def _land(self, copies):
+        with self._lock:
+            for copy in copies:
+                if copy in self.queued:
+                    copy()
+                    self.queued.remove(copy)
+
+
 class RawKernel:
     max_dynamic_shared_size_bytes = 48 * 1024
 
@@ -262,7 +292,10 @@ module = _Namespace(
     cuda=_Namespace(
         real.cuda,
         Device=Device,
-        get_current_stream=Device,
+        set_allocator=lambda allocator: None,
+        get_current_stream=Stream,
+        Stream=Stream,
+        alloc_pinned_memory=bytearray,
         runtime=_Namespace(real.cuda.runtime, getDeviceCount=lambda: 1, getDeviceProperties=_properties),
     ),
 )

@@ -1,0 +1,5 @@
+"""With this folder and the checkout on PYTHONPATH, every Python process takes the emulator for its GPU."""
+
+from tests.gates import fake_cupy
+
+fake_cupy.install()
