@@ -22,9 +22,8 @@ class Recipe(NamedTuple):
     polish: Callable[[Backend, Array, Array, Array, State], None] | None = None
 
 
-def _minkowski(state: State) -> Measure:
-    folded = {1: Measure(PairFormula.ABSOLUTE), 2: _EUCLIDEAN, math.inf: Measure(PairFormula.MAXIMUM)}
-    return folded.get(state["p"], Measure(PairFormula.POWER, parameter=state["p"]))
+def _scaled(learn: Callable[..., State], *parameters: str) -> Recipe:
+    return Recipe(transforms.power_measure, transforms.scaled, learn, parameters, transforms.polish_scaled)
 
 
 def _great_circle(radius: float, half_turn: float) -> Recipe:
@@ -41,7 +40,8 @@ RECIPES = {
     "sqeuclidean": Recipe(Measure(PairFormula.SQUARES)),
     "manhattan": Recipe(Measure(PairFormula.ABSOLUTE)),
     "chebyshev": Recipe(Measure(PairFormula.MAXIMUM)),
-    "minkowski": Recipe(_minkowski, learn=transforms.learn_power, parameters=("p",)),
+    "minkowski": _scaled(transforms.learn_power, "p", "w"),
+    "seuclidean": _scaled(transforms.learn_variances, "V"),
     "cosine": Recipe(_COSINE, transforms.directions),
     "correlation": Recipe(_COSINE, transforms.centred_directions),
     "mahalanobis": Recipe(
@@ -80,6 +80,7 @@ def resolve(metric: Any, parameters: dict[str, Any] | None = None) -> tuple[str,
             f"metric must be one of {', '.join(map(repr, RECIPES))} or a Gower(), not {metric!r}."
         )
     assert name is not None
+    parameters.pop("ensure_all_finite", None)  # scikit-learn's switch; here the metric decides
     if name == "euclidean" and parameters.pop("squared", False):  # as in scikit-learn
         name = "sqeuclidean"
     for key in parameters.keys() - set(RECIPES[name].parameters):

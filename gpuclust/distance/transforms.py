@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gpuclust.backend.families.pairs import PAIRS, Measure, PairFormula
+from gpuclust.backend.families.pairs import PAIRS, Finish, Measure, PairFormula
 from gpuclust.backend.protocol import Array, Backend, on_host
-from gpuclust.data.arrays import SMALLEST_SCALE, as_floats
+from gpuclust.data.arrays import SMALLEST_SCALE, as_floats, checked_magnitudes
 from gpuclust.data.columns import Table
 
 State: TypeAlias = dict[str, Any]
@@ -39,17 +39,15 @@ class Cells(NamedTuple):
             )
 
 
-def _against(backend: Backend, formula: PairFormula, rows: Array, others: np.ndarray) -> Array:
-    walker, xp = (
-        backend.primitives(PAIRS).walker(Measure(formula), rows, backend.to_device(others)),
-        backend.xp,
-    )
+def _against(backend: Backend, formula: PairFormula | Measure, rows: Array, others: np.ndarray) -> Array:
+    measure, xp = formula if isinstance(formula, Measure) else Measure(formula), backend.xp
+    walker = backend.primitives(PAIRS).walker(measure, rows, backend.to_device(others))
     return walker.matrix(
         xp.arange(len(rows), dtype=np.int32), xp.arange(len(others), dtype=np.int32), np.dtype(float)
     )
 
 
-def _row_totals(backend: Backend, formula: PairFormula, rows: Array) -> Array:
+def _row_totals(backend: Backend, formula: PairFormula | Measure, rows: Array) -> Array:
     """(n, 1): the formula from each row to the origin, or its product with ones."""
     return _against(
         backend, formula, rows, np.full((1, rows.shape[1]), float(formula == PairFormula.PRODUCT))
@@ -65,10 +63,90 @@ def widened(backend: Backend, rows: Array) -> Array:
     return walker.matrix(next(ids), next(ids), np.dtype(float))
 
 
-def learn_power(backend: Backend, tables: list[Cells], p: Any = 2) -> State:
+def learn_power(backend: Backend, tables: list[Cells], p: Any = 2, w: Any = None) -> State:
     if not isinstance(p, Real) or not float(p) > 0:
         raise ValueError(f"p must be a positive number, not {p!r}.")
-    return {"p": float(p)}
+    if w is None:
+        return {"p": float(p)}
+    weights = _by_column("w", w, tables)
+    factors = np.where(weights > 0, weights ** (1 / float(p)), 0)
+    return _scaling(_sorted_columns(backend, tables), float(p), factors)
+
+
+def learn_variances(backend: Backend, tables: list[Cells], V: Any = None) -> State:
+    """A column of variance 0 does not count, as under the pseudo-inverse of a covariance."""
+    columns = _sorted_columns(backend, tables)
+    if V is not None:
+        variances = _by_column("V", V, tables)
+    elif columns.shape[1] < 2:
+        raise ValueError("metric='seuclidean' cannot learn variances from 1 sample. Pass V.")
+    else:
+        gaps = columns - columns[:, columns.shape[1] // 2, None]
+        gaps -= gaps.mean(axis=1, keepdims=True)
+        variances = on_host((gaps * gaps).sum(axis=1)) / (columns.shape[1] - 1)
+        _refuse_slight_columns(variances, gaps.T)
+    return _scaling(columns, 2.0, 1 / np.sqrt(np.where(variances > 0, variances, np.inf)))
+
+
+def _refuse_slight_columns(variances: np.ndarray, gaps: Array) -> None:
+    for column in np.flatnonzero(variances < SMALLEST_SCALE**2).tolist():
+        if gaps[:, column].any():
+            raise ValueError(f"Column {column} varies by too little to be squared. Rescale it.")
+
+
+def _by_column(name: str, given: Any, tables: list[Cells]) -> np.ndarray:
+    values, d = on_host(as_floats(given, name, ndim=1)).astype(np.float64), tables[0].values.shape[1]
+    if values.shape != (d,) or not ((values >= 0) & (values < np.inf)).all():
+        raise ValueError(f"{name} must hold a finite number of at least 0 for each of the {d} columns.")
+    return values
+
+
+def _sorted_columns(backend: Backend, tables: list[Cells]) -> Array:
+    """(d, n) float64. What is learnt from them does not depend on the order of the rows."""
+    for cells in tables:
+        checked_magnitudes(backend, cells.values[None], cells.name, cells.columns)
+    xp = backend.xp
+    rows = xp.concatenate([widened(backend, cells.values) for cells in tables])
+    return xp.sort(xp.ascontiguousarray(rows.T), axis=1)
+
+
+def _scaling(columns: Array, p: float, factors: np.ndarray) -> State:
+    return {"p": p, "centre": on_host(columns[:, columns.shape[1] // 2].copy()), "factors": factors}
+
+
+def power_measure(state: State) -> Measure:
+    folded = {
+        1: Measure(PairFormula.ABSOLUTE),
+        2: Measure(PairFormula.SQUARES, Finish.ROOT),
+        np.inf: Measure(PairFormula.MAXIMUM),
+    }
+    return folded.get(state["p"], Measure(PairFormula.POWER, parameter=state["p"]))
+
+
+def scaled(backend: Backend, cells: Cells, state: State) -> Array:
+    """The rows, less their median and times a factor for each column if the metric has those."""
+    rows, name = cells.values, cells.name
+    if "factors" in state:
+        with np.errstate(over="ignore", invalid="ignore"):
+            rows = (rows - backend.to_device(state["centre"])) * backend.to_device(state["factors"])
+        name = f"{name}, once scaled,"
+    largest = checked_magnitudes(backend, rows[None], name, cells.columns)[0, 0]
+    if state["p"] == 2 and 0 < largest < SMALLEST_SCALE:
+        raise ValueError(f"The values of {name} are at most {largest:g}, too small to square. Rescale them.")
+    return rows
+
+
+def polish_scaled(backend: Backend, matrix: Array, left: Array, right: Array, state: State) -> None:
+    """Scaling's rounding grows with the distance from the centre, so close pairs are scaled as gaps."""
+    if "factors" not in state:
+        return
+
+    def exact(x: Array, y: Array) -> Array:
+        gaps = (x.astype(np.float64) - y) * backend.to_device(state["factors"])
+        return _row_totals(backend, power_measure(state), gaps)[:, 0]
+
+    sizes = exact(left, backend.to_device(state["centre"]))
+    replace_where(backend.xp, matrix, left, right, lambda part, rows: part < 3e-6 * sizes[rows, None], exact)
 
 
 def _unit_length(backend: Backend, rows: Array) -> Array:
@@ -131,9 +209,7 @@ def learn_whitening(backend: Backend, tables: list[Cells], V: Any = None, VI: An
             raise ValueError("metric='mahalanobis' cannot learn a covariance from 1 sample. Pass VI.")
         gaps -= mean
         matrix = on_host(gaps.T @ gaps) / (len(rows) - 1)
-        for column in np.flatnonzero(matrix.diagonal() < SMALLEST_SCALE**2).tolist():
-            if gaps[:, column].any():
-                raise ValueError(f"Column {column} varies by too little to be squared. Rescale it.")
+        _refuse_slight_columns(matrix.diagonal(), gaps)
     else:
         name = "V" if VI is None else "VI"
         matrix = on_host(as_floats(V if VI is None else VI, name)).astype(np.float64)

@@ -38,7 +38,8 @@ def distances(X, Y, metric, **parameters):
         "sqeuclidean": lambda: (gaps**2).sum(axis=2),
         "manhattan": lambda: gaps.sum(axis=2),
         "chebyshev": lambda: gaps.max(axis=2),
-        "minkowski": lambda: (gaps**p).sum(axis=2) ** (1 / p),
+        "minkowski": lambda: (parameters.get("w", 1) * gaps**p).sum(axis=2) ** (1 / p),
+        "seuclidean": lambda: np.sqrt((gaps**2 / parameters["V"]).sum(axis=2)),
         "cosine": lambda: (gaps**2).sum(axis=2) / 2,
         "correlation": lambda: (gaps**2).sum(axis=2) / 2,
         "mahalanobis": lambda: np.sqrt((((x - y) @ parameters["VI"].astype(WIDE)) * (x - y)).sum(axis=2)),
@@ -63,6 +64,7 @@ def rows_for(metric, random, n, d, dtype="f8"):
         X = random.exponential(size=(n, d)) + 0.01
     mixing = random.normal(size=(d, d))
     parameters = {"minkowski": {"p": 2.5}, "mahalanobis": {"VI": mixing @ mixing.T + np.eye(d)}}
+    parameters["seuclidean"] = {"V": 1 + mixing[0] ** 2}
     return X.astype(dtype), parameters.get(metric, {})
 
 
