@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class Clustering(NamedTuple):
 def dbscan(space: Space, eps: float, min_samples: int, weights: Array | None, verbose: bool) -> Clustering:
     xp, search, report = space.backend.xp, search_for(space), reporter(verbose, "DBSCAN step", 3) or int
     reach = search.reach(eps)
-    dense = search.reaches_weight(reach, *_whole_weights(space, weights, min_samples))
+    dense = search.reaches_weight(reach, *whole_weights(xp, space.n, weights, min_samples))
     if weights is not None:
         dense &= weights > 0  # a row that is repeated no times must not bridge two clusters
     report(1)
@@ -46,12 +46,12 @@ def dbscan(space: Space, eps: float, min_samples: int, weights: Array | None, ve
     return Clustering(labels, cores, gaps)
 
 
-def _whole_weights(space: Space, weights: Array | None, min_samples: int) -> tuple[Array | None, int]:
+def whole_weights(xp: Any, n: int, weights: Array | None, min_samples: int) -> tuple[Array | None, int]:
     """Weights and the threshold in fixed point, so that no order of adding changes a sum."""
     if weights is None:
-        return None, min(min_samples, space.n + 1)
+        return None, min(min_samples, n + 1)
     shift = _WEIGHT_BITS - min_samples.bit_length()
-    need, xp = int(math.ldexp(min_samples, shift)), space.backend.xp
+    need = int(math.ldexp(min_samples, shift))
     need -= need >> 52  # so that 0.3 and 0.7 make 1, as they do in floating point
     whole = xp.ceil(xp.minimum(weights * 2.0**shift, 2.0**_WEIGHT_BITS)).astype(np.int64)
     return xp.minimum(whole, need), need  # capped as integers, since a float cannot hold `need`

@@ -1,5 +1,6 @@
 """The DBSCAN estimator."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -8,10 +9,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuclust import parameters
 from gpuclust.backend.protocol import Array, on_host
+from gpuclust.backend.selection import select_backend
 from gpuclust.data.arrays import as_weights, deliver
-from gpuclust.density.core_points import attach, dbscan
+from gpuclust.density import graphs
+from gpuclust.density.core_points import Clustering, attach, dbscan
+from gpuclust.density.estimator import SparseMixin
 from gpuclust.density.fitting import NOISE, accept_switches, positive
-from gpuclust.distance.estimator import MetricMixin
 from gpuclust.distance.index_search import search_for
 from gpuclust.distance.metrics import resolve
 from gpuclust.graph.symmetry import require_symmetric
@@ -19,7 +22,7 @@ from gpuclust.graph.symmetry import require_symmetric
 _KINDS = np.array(["noise", "border", "core"])
 
 
-class DBSCAN(MetricMixin, ClusterMixin, BaseEstimator):
+class DBSCAN(SparseMixin, ClusterMixin, BaseEstimator):
     """Exact DBSCAN in linear memory. The order of the rows does not change the clusters.
 
     Parameters
@@ -29,7 +32,8 @@ class DBSCAN(MetricMixin, ClusterMixin, BaseEstimator):
     min_samples : int
         The rows, or the weight, that a core row has within eps, itself included.
     metric, metric_params, p
-        Any symmetric metric, its parameters, and the power of "minkowski".
+        Any symmetric metric, its parameters, and the power of "minkowski". Under "precomputed", X may be
+        a sparse graph, in which only the stored pairs can be neighbours.
     algorithm, leaf_size
         Accepted for scikit-learn's sake. The search is chosen by the data.
     verbose : bool
@@ -49,6 +53,8 @@ class DBSCAN(MetricMixin, ClusterMixin, BaseEstimator):
         The distance to the nearest core row, over eps: 0 for core rows, and above 1 for noise.
     n_clusters_, device_, n_features_in_, feature_names_in_
     """
+
+    _encoded: np.ndarray | None
 
     def __init__(
         self,
@@ -80,24 +86,40 @@ class DBSCAN(MetricMixin, ClusterMixin, BaseEstimator):
         eps = positive("eps", self.eps, " `suggest_eps` proposes one.")
         min_samples = parameters.whole("min_samples", self.min_samples)
         accept_switches(self.algorithm, self.leaf_size)
-        takes_p = self.p is not None and resolve(self.metric)[0] == "minkowski"
-        space = self._load(X, **({"p": self.p} if takes_p else {}))
+        if (graph := self._load_graph(X)) is not None:
+            weights = as_weights(select_backend("cpu"), sample_weight, (graph.n,))
+            found = graphs.dbscan(graph, eps, min_samples, None if weights is None else weights[0])
+            self._publish(np, found, eps, None)
+            self.components_, self._encoded = X.tocsr()[found.cores], np.empty((0, 0))
+            self._remember_graph(graph)
+            return self
+        space = self._load(X, **self._power())
         with space.backend.active():
             require_symmetric(space, "DBSCAN")
             weights = as_weights(space.backend, sample_weight, (space.n,))
             found = dbscan(
                 space, eps, min_samples, None if weights is None else weights[0], bool(self.verbose)
             )
-            self.labels_ = deliver(found.labels, space.gpu)
-            self.core_sample_indices_ = deliver(found.cores.astype(np.int64), space.gpu)
-            self.outlier_scores_ = deliver(_scores(space.backend.xp, found.gaps, eps), space.gpu)
+            self._publish(space.backend.xp, found, eps, space.gpu)
             self.components_ = deliver(space.cells.take(found.cores, axis=0), space.gpu)
             # Most metrics take the rows as stored, which need no second copy.
             as_stored = space.values is space.cells and not space.metric.precomputed
             self._encoded = None if as_stored else space.keep(found.cores)
-            self.n_clusters_, self._eps = int(found.labels.max()) + 1, eps
         self._remember(space)
         return self
+
+    def _power(self) -> dict[str, float]:
+        if self.p is None or resolve(self.metric)[0] != "minkowski":
+            return {}
+        if "p" in (self.metric_params or {}):
+            warnings.warn(f"metric_params holds p, so p={self.p} is ignored.", SyntaxWarning, stacklevel=3)
+        return {"p": self.p}
+
+    def _publish(self, xp: Any, found: Clustering, eps: float, gpu: int | None) -> None:
+        self.labels_ = deliver(found.labels, gpu)
+        self.core_sample_indices_ = deliver(found.cores.astype(np.int64), gpu)
+        self.outlier_scores_ = deliver(_scores(xp, found.gaps, eps), gpu)
+        self.n_clusters_, self._eps = int(found.labels.max()) + 1, eps
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Fit, and return `labels_`."""
@@ -116,6 +138,11 @@ class DBSCAN(MetricMixin, ClusterMixin, BaseEstimator):
 
     def predict_with_scores(self, X: Any) -> tuple[Array, Array]:
         """`predict(X)`, and scores with the meaning of `outlier_scores_`."""
+        if (graph := self._load_new_graph(X)) is not None:
+            labels, gaps = graphs.attach(
+                graph, on_host(self.core_sample_indices_), on_host(self.labels_), self._eps
+            )
+            return labels, _scores(np, gaps, self._eps)
         space = self._load_new(X)
         backend, xp = space.backend, space.backend.xp
         with backend.active():

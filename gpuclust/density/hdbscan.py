@@ -9,12 +9,14 @@ from sklearn.utils.validation import check_is_fitted
 from gpuclust import parameters
 from gpuclust.backend.protocol import Array, on_host
 from gpuclust.data.arrays import deliver, holding_gpu
-from gpuclust.density import condensing, summaries
+from gpuclust.density import condensing, graphs, summaries
+from gpuclust.density.estimator import SparseMixin
 from gpuclust.density.fitting import NOISE, accept_switches, numbered, positive
-from gpuclust.distance.estimator import MetricMixin
 from gpuclust.distance.index_search import nearest_in_parts, search_for
+from gpuclust.distance.space import Metric
 from gpuclust.graph.merges import contract, linkage_from_edges
-from gpuclust.graph.spanning_tree import reachability_tree
+from gpuclust.graph.spanning_tree import Edges, reachability_tree
+from gpuclust.graph.sparse import Graph
 from gpuclust.graph.symmetry import require_symmetric
 
 _CUT_PARAMETERS = (
@@ -26,7 +28,7 @@ _CUT_PARAMETERS = (
 )
 
 
-class HDBSCAN(MetricMixin, ClusterMixin, BaseEstimator):
+class HDBSCAN(SparseMixin, ClusterMixin, BaseEstimator):
     """Exact HDBSCAN in linear memory. The order of the rows does not change the clusters.
 
     Parameters
@@ -40,7 +42,7 @@ class HDBSCAN(MetricMixin, ClusterMixin, BaseEstimator):
     max_cluster_size : int or None
         The largest cluster that "eom" may select.
     metric, metric_params
-        Any symmetric metric, and its parameters.
+        Any symmetric metric, and its parameters. Under "precomputed", X may be a connected sparse graph.
     alpha : float
         Divides distances, but not core distances.
     cluster_selection_method : "eom" or "leaf"
@@ -117,13 +119,36 @@ class HDBSCAN(MetricMixin, ClusterMixin, BaseEstimator):
         wanted = settings.min_cluster_size if self.min_samples is None else self.min_samples
         min_samples = parameters.whole("min_samples", wanted)
         accept_switches(self.algorithm, self.leaf_size)
+        if (graph := self._load_graph(X)) is None:
+            edges, gpu = self._span_rows(X, min_samples, alpha)
+        else:
+            edges, gpu = self._span_graph(graph, min_samples, alpha), None
+        self.linkage_matrix_ = linkage_from_edges(len(self.core_distances_), *edges)
+        del edges
+        self._min_samples, self._alpha = min_samples, alpha
+        self._publish(settings, gpu)
+        return self
+
+    def _check_size(self, n: int, min_samples: int) -> None:
+        if n == 1:
+            raise ValueError("HDBSCAN needs at least 2 rows, and X has n_samples=1.")
+        if min_samples > n:
+            source = ", which follows min_cluster_size," if self.min_samples is None else ""
+            raise ValueError(f"min_samples{source} is {min_samples}, and X has only {n} rows.")
+
+    def _span_graph(self, graph: Graph, min_samples: int, alpha: float) -> Edges:
+        centres = summaries.wanted(self.store_centers, Metric("precomputed", {}, graph.n))
+        self._check_size(graph.n, min_samples)
+        edges, self.core_distances_ = graphs.reachability_tree(graph, min_samples, alpha)
+        self._rows, self._centres = np.empty((0, 0)), centres
+        self._cells: np.ndarray | None = None
+        self._remember_graph(graph)
+        return edges
+
+    def _span_rows(self, X: Any, min_samples: int, alpha: float) -> tuple[Edges, int | None]:
         space = self._load(X)
         centres = summaries.wanted(self.store_centers, space.metric)
-        if space.n == 1:
-            raise ValueError("HDBSCAN needs at least 2 rows, and X has n_samples=1.")
-        if min_samples > space.n:
-            source = ", which follows min_cluster_size," if self.min_samples is None else ""
-            raise ValueError(f"min_samples{source} is {min_samples}, and X has only {space.n} rows.")
+        self._check_size(space.n, min_samples)
         with space.backend.active():
             require_symmetric(space, "HDBSCAN")
             edges, self.core_distances_ = reachability_tree(space, min_samples, alpha, bool(self.verbose))
@@ -131,12 +156,8 @@ class HDBSCAN(MetricMixin, ClusterMixin, BaseEstimator):
             self._cells = (
                 np.array(on_host(space.cells)) if centres and space.cells is not space.values else None
             )
-        self.linkage_matrix_ = linkage_from_edges(space.n, *edges)
-        del edges
-        self._min_samples, self._alpha = min_samples, alpha
         self._remember(space)
-        self._publish(settings, space.gpu)
-        return self
+        return edges, space.gpu
 
     def fit_predict(self, X: Any, y: Any = None) -> Array:
         """Fit, and return `labels_`."""
@@ -192,26 +213,34 @@ class HDBSCAN(MetricMixin, ClusterMixin, BaseEstimator):
 
     def predict_with_scores(self, X: Any) -> tuple[Array, Array]:
         """`predict(X)`, and scores with the meaning of `outlier_scores_`."""
+        graph, m = self._load_new_graph(X), min(2 * self._min_samples, len(self.core_distances_))
+        if graph is not None:
+            return self._placed(*self._cheapest(np, self.core_distances_, *graph.nearest(m)), None)
         space = self._load_new(X)
         backend, xp = space.backend, space.backend.xp
         with backend.active():
             search, cores = search_for(space, self._rows), backend.to_device(self.core_distances_)
             anchors, heights = xp.empty(space.n, np.int32), xp.empty(space.n)
-            for rows, ids, levels in nearest_in_parts(search, min(2 * self._min_samples, len(cores))):
-                distances = search.distances(levels)
-                costs = xp.maximum(distances / self._alpha, cores[ids])
-                if self._min_samples > 1:  # the new row counts itself
-                    costs = xp.maximum(costs, distances[:, self._min_samples - 2, None])
-                # A copy of a fitted row is that row.
-                costs[:, 0] = xp.where(distances[:, 0] == 0, -1.0, costs[:, 0])
-                best = xp.arange(len(rows)), costs.argmin(axis=1)
-                anchors[rows], heights[rows] = ids[best], costs[best]
-        anchors, heights = on_host(anchors), on_host(heights)
+            for rows, ids, levels in nearest_in_parts(search, m):
+                anchors[rows], heights[rows] = self._cheapest(xp, cores, ids, search.distances(levels))
+        return self._placed(on_host(anchors), on_host(heights), space.gpu)
+
+    def _cheapest(self, xp: Any, cores: Array, ids: Array, distances: Array) -> tuple[Array, Array]:
+        """Which of its nearest fitted rows each new row reaches most cheaply, and at what height."""
+        costs = xp.maximum(distances / self._alpha, cores[ids])
+        if self._min_samples > 1:  # the new row counts itself
+            costs = xp.maximum(costs, distances[:, self._min_samples - 2, None])
+        # A copy of a fitted row is that row.
+        costs[:, 0] = xp.where(distances[:, 0] == 0, -1.0, costs[:, 0])
+        best = xp.arange(len(ids)), costs.argmin(axis=1)
+        return ids[best], costs[best]
+
+    def _placed(self, anchors: np.ndarray, heights: np.ndarray, gpu: int | None) -> tuple[Array, Array]:
         labels = np.where(heights < self._ceilings[anchors], on_host(self.labels_)[anchors], np.int32(NOISE))
         scores = np.maximum(
             1 - condensing.ratio(self._floors[anchors], heights), on_host(self.outlier_scores_)[anchors]
         )
-        return deliver(labels, space.gpu), deliver(scores, space.gpu)
+        return deliver(labels, gpu), deliver(scores, gpu)
 
 
 def _settings(given: dict[str, Any]) -> condensing.Settings:

@@ -1,0 +1,60 @@
+"""DBSCAN and HDBSCAN on a sparse graph of distances. An edge joins its rows whichever way it is stored."""
+
+import numpy as np
+
+from gpuclust.density.core_points import Clustering, whole_weights
+from gpuclust.density.fitting import NOISE, numbered
+from gpuclust.graph.merges import contract
+from gpuclust.graph.spanning_tree import Edges
+from gpuclust.graph.sparse import Graph
+
+_LOW_BITS = 28
+
+
+def dbscan(graph: Graph, eps: float, min_samples: int, weights: np.ndarray | None) -> Clustering:
+    near = graph.where((graph.lengths <= eps) & (graph.starts != graph.ends))
+    dense = _reaches_weight(near, *whole_weights(np, graph.n, weights, min_samples))
+    if weights is not None:
+        dense &= weights > 0
+    cores, links = np.flatnonzero(dense).astype(np.int32), near.where(dense[near.starts] & dense[near.ends])
+    labels = np.full(graph.n, NOISE, np.int32)
+    labels[cores] = numbered(np, contract(graph.n, links.starts, links.ends)[0][cores], graph.n)
+    _, starts, ends, lengths = graph.where(dense[graph.starts] != dense[graph.ends])
+    both_ways = Graph(graph.n, np.append(starts, ends), np.append(ends, starts), np.tile(lengths, 2))
+    attached, gaps = attach(both_ways, cores, labels, eps)
+    return Clustering(np.where(dense, labels, attached), cores, np.where(dense, 0.0, gaps))
+
+
+def _reaches_weight(near: Graph, weights: np.ndarray | None, need: int) -> np.ndarray:
+    """Whether a row and its neighbours weigh `need`. Weights are added in halves, which cannot overflow."""
+    if weights is None:
+        return np.bincount(near.starts, minlength=near.n) + 1 >= need
+    high, low = np.divmod(weights, 1 << _LOW_BITS)
+    for half in high, low:
+        np.add.at(half, near.starts, half[near.ends])
+    return (np.minimum(high, (need >> _LOW_BITS) + 1) << _LOW_BITS) + low >= need
+
+
+def attach(graph: Graph, cores: np.ndarray, labels: np.ndarray, eps: float) -> tuple[np.ndarray, np.ndarray]:
+    """The label of each row's nearest core row if that is within `eps`, and the distance to it."""
+    ids, gaps = (found[:, 0] for found in graph.where(np.isin(graph.ends, cores)).nearest(1))
+    return np.where((gaps <= eps) & (gaps < np.inf), labels[ids], np.int32(NOISE)), gaps
+
+
+def reachability_tree(graph: Graph, min_samples: int, alpha: float) -> tuple[Edges, np.ndarray]:
+    """The tree and the core distances. As in scikit-learn, a row counts itself only if that is stored."""
+    counts = np.bincount(graph.starts, minlength=graph.n)
+    if counts.min() < min_samples:
+        raise ValueError(
+            f"Row {counts.argmin()} of X stores {counts.min()} distances, and min_samples is {min_samples}. "
+            "Store more neighbours, or lower min_samples."
+        )
+    cores = graph.nearest(min_samples)[1][:, -1].copy()
+    reach = np.maximum(graph.lengths / alpha, np.maximum(cores[graph.starts], cores[graph.ends]))
+    edges = graph._replace(lengths=abs(reach)).minimum_forest()
+    if (parts := graph.n - len(edges.low)) > 1:
+        raise ValueError(
+            f"HDBSCAN needs a connected graph, and X has {parts} parts. Store more neighbours, or fit each "
+            "of scipy.sparse.csgraph.connected_components(X) by itself."
+        )
+    return edges, cores
