@@ -14,7 +14,7 @@ from gpuclust.backend.protocol import Array
 from gpuclust.data.arrays import deliver, holding_gpu
 from gpuclust.distance.estimator import MetricMixin
 from gpuclust.distance.space import Space
-from gpuclust.hierarchy import bottom_up, routing, top_down
+from gpuclust.hierarchy import bottom_up, constrained, routing, top_down
 from gpuclust.hierarchy.cutting import scikit_learn_labels
 
 
@@ -28,7 +28,7 @@ class _Hierarchy(ClusterMixin, MetricMixin, BaseEstimator):
         self._check_cut()
         space = self._load(X)
         self._check_cut(space.n)
-        self._matrix = self._build(space)
+        self._matrix, self.n_connected_components_ = self._build(space, X)
         with space.backend.active():
             self._rows = space.keep()
         tree = Tree(self._matrix)
@@ -37,7 +37,7 @@ class _Hierarchy(ClusterMixin, MetricMixin, BaseEstimator):
             deliver(tree.children, space.gpu),
             deliver(tree.heights.copy(), space.gpu),
         )
-        self.n_leaves_, self.n_connected_components_ = space.n, 1
+        self.n_leaves_ = space.n
         self._cut(tree, space.gpu)
         self._remember(space)
         return self
@@ -71,11 +71,10 @@ class _Hierarchy(ClusterMixin, MetricMixin, BaseEstimator):
             )
 
     def _cut(self, tree: Tree, gpu: int | None) -> None:
-        ceilings = tree.ceilings()
         if self.distance_threshold is not None:
-            undone = ceilings >= self.distance_threshold
+            undone = self._undone_from(tree, self.distance_threshold)
         else:
-            undone = tree.undone(self.n_clusters) & (ceilings > 0)
+            undone = tree.undone(self.n_clusters) & (tree.ceilings() > 0)
         self.n_clusters_ = int(undone.sum()) + 1
         if self.n_clusters_ < (self.n_clusters or 0):
             warnings.warn(
@@ -87,13 +86,17 @@ class _Hierarchy(ClusterMixin, MetricMixin, BaseEstimator):
         self._labels = self._label(tree, undone)
         self.labels_ = deliver(self._labels.copy(), gpu)
 
+    def _undone_from(self, tree: Tree, threshold: float) -> np.ndarray:
+        return tree.ceilings() >= threshold
+
     def _route(self, space: Space) -> Array:
         return routing.label_of_nearest(space, self._rows, self._labels)
 
     def _check_parameters(self) -> None:
         raise NotImplementedError
 
-    def _build(self, space: Space) -> np.ndarray:
+    def _build(self, space: Space, X: Any) -> tuple[np.ndarray, int]:
+        """The host linkage matrix, and `n_connected_components_`."""
         raise NotImplementedError
 
     def _label(self, tree: Tree, undone: np.ndarray) -> np.ndarray:
@@ -116,8 +119,8 @@ class AgglomerativeClustering(_Hierarchy):
     metric_params : dict or None, default=None
     distance_threshold : float or None, default=None
         Clusters at this distance or more are not merged.
-    connectivity : None
-        Constraints are not supported.
+    connectivity : matrix, function of X, or None, default=None
+        Only clusters with a non-zero cell between them merge. For "ward", "complete", "average" and "single".
     memory, compute_full_tree, compute_distances
         Accepted for scikit-learn's sake. The whole tree and its distances are always computed.
     verbose : bool, default=False
@@ -166,13 +169,19 @@ class AgglomerativeClustering(_Hierarchy):
     def _check_parameters(self) -> None:
         parameters.one_of("linkage", self.linkage, bottom_up.METHODS)
         if self.connectivity is not None:
-            raise ValueError(
-                "connectivity is not supported: any two clusters may merge. Leave it None, or use "
-                "sklearn.cluster.AgglomerativeClustering for a constrained tree."
-            )
+            parameters.one_of("With connectivity, linkage", self.linkage, constrained.METHODS)
 
-    def _build(self, space: Space) -> np.ndarray:
-        return bottom_up.agglomerate(space, self.linkage, self.n_jobs, bool(self.verbose))
+    def _build(self, space: Space, X: Any) -> tuple[np.ndarray, int]:
+        if self.connectivity is None:
+            return bottom_up.agglomerate(space, self.linkage, self.n_jobs, bool(self.verbose)), 1
+        links = self.connectivity(X) if callable(self.connectivity) else self.connectivity
+        return constrained.agglomerate(space, self.linkage, links, bool(self.verbose))
+
+    def _undone_from(self, tree: Tree, threshold: float) -> np.ndarray:
+        if self.connectivity is None:
+            return super()._undone_from(tree, threshold)
+        # Constraints cause inversions, where scikit-learn counts the high merges and undoes the last so many.
+        return tree.undone(int((tree.heights >= threshold).sum()) + 1)
 
     def _label(self, tree: Tree, undone: np.ndarray) -> np.ndarray:
         return scikit_learn_labels(tree, undone)
@@ -239,14 +248,14 @@ class DivisiveClustering(_Hierarchy):
     def _check_parameters(self) -> None:
         parameters.one_of("method", self.method, top_down.METHODS)
 
-    def _build(self, space: Space) -> np.ndarray:
+    def _build(self, space: Space, X: Any) -> tuple[np.ndarray, int]:
         seed = parameters.seed_from(self.random_state)
         matrix = top_down.divide(space, self.method, seed, self.n_jobs, bool(self.verbose))
         self.divisive_coefficient_, self._by_means = (
             top_down.divisive_coefficient(matrix),
             self.method == "bisecting",
         )
-        return matrix
+        return matrix, 1
 
     def _label(self, tree: Tree, undone: np.ndarray) -> np.ndarray:
         labels = tree.labels(undone)

@@ -107,7 +107,7 @@ def test_recut_equals_a_new_fit_and_leaves_the_original(kind):
 def test_choose_k_builds_one_tree(device, model, monkeypatch):
     builds, build = [], type(model)._build
     monkeypatch.setattr(
-        type(model), "_build", lambda self, space: builds.append(space.keep()) or build(self, space)
+        type(model), "_build", lambda self, space, X: builds.append(space.keep()) or build(self, space, X)
     )
     X = np.random.default_rng(0).normal(size=(80, 4)) + 20 * np.eye(4)[np.arange(80) % 4]
     choice = choose_k(X, range(2, 8), model.set_params(device=device), random_state=0)
@@ -152,7 +152,7 @@ def test_verbose_shows_progress(kind, capsys):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"connectivity": np.ones((3, 3))}, "connectivity is not supported"),
+        ({"connectivity": np.ones((2, 2))}, "connectivity has shape"),
         ({"distance_threshold": 1}, "Exactly one"),
         ({"n_clusters": None}, "Exactly one"),
         ({"n_clusters": 4}, "too few rows"),

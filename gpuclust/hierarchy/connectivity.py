@@ -1,0 +1,66 @@
+"""From a user's connectivity matrix to a connected graph of distances."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from sklearn.utils import check_array
+
+from gpuclust.backend.protocol import on_host
+from gpuclust.data.arrays import as_array
+from gpuclust.distance.space import Space
+from gpuclust.graph.merges import contract
+from gpuclust.graph.sparse import Graph, require_edges
+
+_EDGES_AT_ONCE = 512
+
+
+def connected_pairs(space: Space, connectivity: Any) -> tuple[np.ndarray, np.ndarray, int]:
+    """The int32 low and high rows of each linked pair, in order, and the number of parts that were given."""
+    given = connectivity if scipy.sparse.issparse(connectivity) else on_host(as_array(connectivity))
+    matrix = check_array(given, accept_sparse="csr", input_name="connectivity")
+    if matrix.shape != (space.n, space.n):
+        raise ValueError(f"connectivity has shape {matrix.shape}, and X needs {(space.n, space.n)}.")
+    require_edges(matrix.nnz if scipy.sparse.issparse(matrix) else int(np.count_nonzero(matrix)))
+    a, b = _distinct(*matrix.nonzero())
+    parts = contract(space.n, a, b)[0]
+    if (count := int(parts.max()) + 1) > 1:
+        require_edges(len(a) + count * (count - 1) // 2)
+        warnings.warn(
+            f"connectivity has {count} parts that are not connected. The closest rows of every two parts are "
+            "linked, so that the tree is whole.",
+            stacklevel=4,
+        )
+        a, b = _distinct(*np.hstack([np.stack([a, b]), *_bridges(space, parts, count)]))
+    return a, b, count
+
+
+def _distinct(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    keys = np.unique((np.minimum(a, b).astype(np.int64) << 32 | np.maximum(a, b))[a != b])
+    return (keys >> 32).astype(np.int32), (keys & (2**32 - 1)).astype(np.int32)
+
+
+def _bridges(space: Space, parts: np.ndarray, count: int) -> list[np.ndarray]:
+    """For each part, (2, later parts): the closest pair of rows between it and each of those."""
+    order, walker, found = np.argsort(parts, kind="stable").astype(np.int32), space.walker(), []
+    starts, on_device = np.searchsorted(parts[order], np.arange(count)), space.backend.to_device(order)
+    for part in range(count - 1):
+        start, end = starts[part : part + 2].tolist()
+        places, gaps = (on_host(a)[:, 0] for a in walker.nearest(on_device[end:], on_device[start:end], 1))
+        best = np.lexsort((gaps, parts[order[end:]]))[starts[part + 1 :] - end]
+        found.append(np.stack([order[start + places[best]], order[end + best]]))
+    return found
+
+
+def measured(space: Space, low: np.ndarray, high: np.ndarray) -> Graph:
+    """The pairs with their distances, picked from small matrices."""
+    backend, walker = space.backend, space.walker()
+    lengths = backend.xp.empty(len(low))
+    for start in range(0, len(low), _EDGES_AT_ONCE):
+        some = slice(start, start + _EDGES_AT_ONCE)
+        rows, i, others, j = (
+            backend.to_device(a) for ends in (low, high) for a in np.unique(ends[some], return_inverse=True)
+        )
+        lengths[some] = walker.matrix(rows, others, np.dtype(np.float64))[i, j]
+    return Graph(space.n, low, high, on_host(lengths))

@@ -1,0 +1,134 @@
+"""Agglomeration in which only linked clusters merge, on the host for both devices.
+
+A cluster is named by one of its rows, and keeps a list of its edges. Edge e has the halves 2 e and 2 e + 1,
+one in each end's list. A tournament over the edges holds the shortest, and the lowest of equal ones.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backend.budget import require
+from gpuclust.backend.cpu.jit import helper, kernel
+from gpuclust.backend.protocol import Array, on_host
+from gpuclust.backend.selection import select_backend
+from gpuclust.distance.space import Space
+from gpuclust.graph.merges import linkage_from_edges
+from gpuclust.graph.symmetry import require_symmetric
+from gpuclust.hierarchy.bottom_up import require_euclidean
+from gpuclust.hierarchy.connectivity import connected_pairs, measured
+from gpuclust.progress import reporter
+
+METHODS = "ward", "complete", "average", "single"
+_WORK_AT_ONCE = 1 << 26  # in columns, so that Ctrl-C is answered
+_WORK_AN_EDGE = 64
+
+
+def agglomerate(space: Space, method: str, connectivity: Any, verbose: bool) -> tuple[np.ndarray, int]:
+    """The host linkage matrix, which may have inversions, and the number of parts in `connectivity`."""
+    n, ward = space.n, method == "ward"
+    with space.backend.active():
+        require_symmetric(space, "A hierarchy")
+        if ward:
+            require_euclidean(space, "ward linkage", "'average', 'complete' or 'single' linkage")
+            require(select_backend("cpu"), 16 * space.values.size, "Ward's means", "Use fewer columns.")
+        low, high, parts = connected_pairs(space, connectivity)
+        if ward:
+            rows, values = np.array(on_host(space.values), np.float64), np.empty(len(low))
+        else:
+            graph = measured(space, low, high)
+            if method == "single":
+                return linkage_from_edges(n, *graph.minimum_forest()), parts
+            rows, values = np.empty((n, 0)), graph.lengths
+    owners, heads = np.column_stack([low, high]).ravel(), np.full(n, -1, np.int64)
+    nexts, winners = np.empty((2, len(owners)), np.int64)
+    state = owners, heads, nexts, values, winners, rows, np.zeros(rows.shape), np.ones(n)
+    merged, heights, marks = np.empty((2, n - 1), np.int32), np.empty(n - 1), np.full(n, -1, np.int64)
+    done, report = 0, reporter(verbose, "merge", n - 1) or int
+    _start(*state)
+    while done < n - 1:
+        done = _merge(*state, marks, method == "complete", done, merged, heights)
+        report(done)
+    return linkage_from_edges(n, merged[0], merged[1], heights), parts
+
+
+@helper
+def _ward(rows: Array, offsets: Array, sizes: Array, a: int, b: int) -> float:
+    """A mean is a row plus an offset, which stays precise far from the origin."""
+    total = 0.0
+    for column in range(rows.shape[1]):
+        total += ((rows[a, column] - rows[b, column]) + (offsets[a, column] - offsets[b, column])) ** 2
+    return np.sqrt(2 * sizes[a] * sizes[b] / (sizes[a] + sizes[b]) * total)
+
+
+@helper
+def _play(values: Array, winners: Array, node: int) -> int:
+    a, b = winners[2 * node], winners[2 * node + 1]
+    return a if values[a] < values[b] or (values[a] == values[b] and a < b) else b
+
+
+@helper
+def _set(values: Array, winners: Array, edge: int, value: float) -> None:
+    values[edge], node = value, (len(values) + edge) // 2
+    while node:
+        winner = _play(values, winners, node)
+        if winner == winners[node] and winner != edge:
+            break
+        winners[node], node = winner, node // 2
+
+
+@kernel
+def _start(
+    owners: Array, heads: Array, nexts: Array, values: Array, winners: Array, rows: Array, offsets: Array,
+    sizes: Array,
+) -> None:  # fmt: skip
+    for half in range(len(owners)):
+        nexts[half], heads[owners[half]] = heads[owners[half]], half
+    for edge in range(len(values)):
+        winners[len(values) + edge] = edge
+        if rows.shape[1]:
+            values[edge] = _ward(rows, offsets, sizes, owners[2 * edge], owners[2 * edge + 1])
+    for node in range(len(values) - 1, 0, -1):
+        winners[node] = _play(values, winners, node)
+
+
+@kernel
+def _merge(
+    owners: Array, heads: Array, nexts: Array, values: Array, winners: Array, rows: Array, offsets: Array,
+    sizes: Array, marks: Array, complete: bool, done: int, merged: Array, heights: Array,
+) -> int:  # fmt: skip
+    """Go on from `done` merges, and return how many are done. Rows without columns mean it is not Ward's.
+
+    A spent edge is infinitely long. `marks` holds, for each neighbour of a union, the edge that leads there.
+    """
+    work = 0
+    while done < len(heights) and work < _WORK_AT_ONCE:
+        best = winners[1]
+        a, b = owners[2 * best], owners[2 * best + 1]
+        merged[0, done], merged[1, done], heights[done] = a, b, values[best]
+        _set(values, winners, best, np.inf)
+        share, head = sizes[b] / (sizes[a] + sizes[b]), -1
+        for column in range(rows.shape[1]):
+            gap = (rows[b, column] - rows[a, column]) + (offsets[b, column] - offsets[a, column])
+            offsets[a, column] += share * gap
+        sizes[a] += sizes[b]
+        for cluster in (a, b):
+            following = heads[cluster]
+            while following >= 0:
+                half, following = following, nexts[following]
+                edge, other = half // 2, owners[half ^ 1]
+                if values[edge] == np.inf:
+                    continue
+                if marks[other] < 0:
+                    marks[other], owners[half], nexts[half], head = edge, a, head, half
+                    continue
+                one, two = values[marks[other]], values[edge]
+                _set(values, winners, marks[other], max(one, two) if complete else one + share * (two - one))
+                _set(values, winners, edge, np.inf)
+        heads[a], done = head, done + 1
+        while head >= 0:
+            other = owners[head ^ 1]
+            if rows.shape[1]:
+                _set(values, winners, head // 2, _ward(rows, offsets, sizes, a, other))
+            marks[other], head, work = -1, nexts[head], work + _WORK_AN_EDGE + rows.shape[1]
+    return done
