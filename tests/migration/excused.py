@@ -1,0 +1,66 @@
+"""The tests of scikit-learn's that must fail here, and why."""
+
+from typing import NamedTuple
+
+PRIVATE = None
+
+
+class Excuse(NamedTuple):
+    difference: str | None  # words from docs/migration.md, or PRIVATE for a test of a private API
+    error: str  # a pattern that the failure must contain
+    tests: tuple[str, ...]  # patterns of whole names; without brackets they cover every case
+
+
+EXCUSES = [
+    Excuse(PRIVATE, "no attribute '_single_linkage_tree_'", ("test_labelling_distinct",)),
+    Excuse(
+        "not a Python function",
+        "A Python function cannot run",
+        ("test_dbscan_callable", "test_hdbscan_callable_metric"),
+    ),
+    Excuse(
+        "Values that are not finite are refused",
+        "contains (NaN|infinity)",
+        (
+            "test_outlier_data",
+            "test_dbscan_clustering_outlier_data",
+            "test_hdbscan_sparse",
+            r"test_hdbscan_usable_inputs\[kwargs0-X0\]",
+        ),
+    ),
+    Excuse(
+        "with a zero diagonal",
+        "distance to itself",
+        (
+            r"test_dbscan_input_not_modified\[None-precomputed\]",
+            "test_dbscan_precomputed_metric_with_degenerate_input_arrays",
+            r"test_hdbscan_usable_inputs\[kwargs1-X1\]",
+        ),
+    ),
+    Excuse("A row of weight 0 is never core", r"shapes \(2,\), \(1,\) mismatch", ("test_weighted_dbscan",)),
+    Excuse(
+        "These metrics are missing",
+        "metric must be one of",
+        (r"test_hdbscan_algorithms\[(braycurtis|canberra|dice|rogers\w+|russellrao|sokal\w+)-ball_tree\]",),
+    ),
+    Excuse("refuses latitudes", "takes radians", (r"test_hdbscan_algorithms\[haversine-ball_tree\]",)),
+    Excuse(
+        "have no effect, and suit every metric",
+        "DID NOT (RAISE|WARN)",
+        (
+            r"test_hdbscan_algorithms\[(correlation|cosine|sqeuclidean)-\w+_tree\]",
+            r"test_hdbscan_algorithms\[(hamming|jaccard|mahalanobis|seuclidean)-kd_tree\]",
+            "test_hdbscan_cosine_metric_invalid_algorithm",
+            "test_hdbscan_default_copy_warning",
+        ),
+    ),
+    Excuse(
+        "The tree is always whole",
+        r"hasattr|199 == \(200 - 101\)|DID NOT RAISE",
+        (
+            r"test_agglomerative_clustering_distances\[\w+-False-10-None\]",
+            "test_compute_full_tree",
+            "test_dist_threshold_invalid_parameters",
+        ),
+    ),
+]
