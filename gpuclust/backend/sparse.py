@@ -19,18 +19,13 @@ def _or_dense(method: Callable[..., Any]) -> Any:
     def choose(self: "SparseBackend", rows: Rows, *arguments: Any, **named: Any) -> Any:
         if not isinstance(rows.values, Csr):
             return getattr(self.dense, method.__name__)(rows, *arguments, **named)
-        if any(value is Formula.ABSOLUTE for value in (*arguments, *named.values())):
-            raise ValueError(
-                "Sparse input takes metric='euclidean' or 'cosine'. For 'manhattan', reduce X with "
-                "scikit-learn's TruncatedSVD, or pass X.toarray()."
-            )
         return method(self, rows, *arguments, **named)
 
     return choose
 
 
 class SparseBackend:
-    """A `protocol.Backend` whose rows may be a `Csr`.
+    """A `protocol.Backend` whose rows may be a `Csr`, under `Formula.SQUARES` only.
 
     Nearest centres and sums are those of the dense rows, to the bit. Distances are within 1e-9 of theirs.
     """

@@ -100,7 +100,7 @@ def test_what_cannot_work_says_what_to_do():
         pairwise_distances(X * 1e-130)
     with pytest.raises(MemoryError, match="A matrix of 2,000,000 x 2,000,000"):
         pairwise_distances(csr_array((2_000_000, 3)))
-    with pytest.raises(ValueError, match=r"'manhattan'.*TruncatedSVD"):
+    with pytest.raises(TypeError, match=r"'manhattan'.*toarray"):
         gpuclust.KMeans(2, metric="manhattan").fit(X)
 
 

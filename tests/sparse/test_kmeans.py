@@ -44,7 +44,7 @@ def test_short_documents_get_the_dense_fit(device, metric, dtype, weighted):
 @pytest.mark.parametrize("name", AWKWARD)
 def test_awkward_rows_get_the_dense_fit(device, metric, name):
     X = awkward(name, 40)
-    assert_same_fit(X, X[[1, 2, 4]].toarray(), device, metric=metric, tol=0)
+    assert_same_fit(X, X[np.flatnonzero(np.diff(X.indptr))[:3]].toarray(), device, metric=metric, tol=0)
 
 
 @pytest.mark.parametrize("seed", range(25))

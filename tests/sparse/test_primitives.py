@@ -44,6 +44,22 @@ def test_awkward_rows_meet_rows_and_means(backend, name):
     check_against(backend, X, np.concatenate([values[:12], values.reshape(6, 10, -1).mean(axis=1)]))
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_values_of_every_size_get_the_reference_label(backend, seed):
+    random = np.random.default_rng(seed)
+    sizes = 10.0 ** random.integers(
+        *[(-170, 115), (-165, -130), (-9, 9)][seed % 3], [(50, 1), (1, 25)][seed // 3]
+    )
+    X = scattered(seed, 50, 25, 4, signed=True).toarray() * sizes
+    centres = np.concatenate(
+        [X[:6], X[:6] * (1 + 2e-16 * random.integers(-3, 4, (6, 25))), X[6:12] + X[12:18]]
+    )
+    (sparse, rows), expected = loaded(backend, csr_array(X)), squares(X, centres)
+    labels, distances = sparse.two_nearest(rows, backend.to_device(centres[None]), SQUARES)
+    assert_array_equal(on_host(labels[0, 0]), expected.argmin(axis=1))
+    assert_allclose(on_host(distances[0, 0]), expected.min(axis=1), 1e-9)
+
+
 def test_rounding_decides_ties_as_it_does_for_dense_rows(backend):
     X, _ = documents(0, 150, 2100, 5, 4)
     expected = squares(X, X[:20])
