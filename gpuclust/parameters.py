@@ -1,12 +1,16 @@
 """Checks on parameters, with messages that name the parameter."""
 
 import math
+import re
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
+
+_SIZE = re.compile(r"([0-9]+\.?[0-9]*(?:e[0-9]{1,2})?|\.[0-9]+) *(?:([kmgt])(i)?)?b?")
+_LEAST_BYTES = 1000  # less is surely a size whose unit was left out
 
 
 def whole(name: str, value: Any, least: int = 1) -> int:
@@ -25,6 +29,18 @@ def one_of(name: str, value: Any, choices: Collection[Any]) -> Any:
     if not isinstance(value, str | bool | np.bool_) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
     return value
+
+
+def byte_count(name: str, value: Any) -> int | None:
+    """None, a number of bytes, or a size such as "512MB" or "1.5 GiB"."""
+    if value is None:
+        return None
+    size = value if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    if found := isinstance(value, str) and _SIZE.fullmatch(value.strip().lower()):
+        size = float(found[1]) * (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " ")
+    if not _LEAST_BYTES <= float(size) < math.inf:
+        raise ValueError(f"{name} must be a size of at least 1kB, such as '512MB' or '2GiB', not {value!r}.")
+    return int(float(size))
 
 
 def seed_from(random_state: Any) -> int:

@@ -8,6 +8,12 @@ from pathlib import Path
 import pytest
 
 DEVICES = {"both": ["cpu", "cuda:0"], "cpu": ["cpu"], "emulator": ["cuda:0"], "cuda": ["cuda:0"]}
+ON_LOOPBACK = {
+    "host": "127.0.0.1",
+    "dashboard_address": "127.0.0.1:0",  # with None, a health page listens on every interface
+    "worker_dashboard_address": "127.0.0.1:0",
+    "scheduler_kwargs": {"dashboard": False},
+}
 
 
 def pytest_addoption(parser):
@@ -65,3 +71,19 @@ def data_folder():
     if not folder or not Path(folder).is_dir():
         pytest.skip("GPUCLUST_TEST_DATA does not name a folder")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def dask_cluster():
+    """Two worker processes of one thread, on loopback."""
+    distributed = pytest.importorskip("distributed")
+    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **ON_LOOPBACK) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def dask_client(dask_cluster):
+    """The default client, for one test."""
+    with dask_cluster.get_client() as client:
+        client.wait_for_workers(2)
+        yield client

@@ -5,6 +5,7 @@ Shapes use these letters: `s` sets of `n` rows and `d` columns, and `b` problems
 set; `kmeans_batch` has a set for each problem.
 """
 
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import IntEnum
@@ -92,6 +93,19 @@ class Tracker(Protocol):
         """Bring `labels` and `sums` up to date with `centres`, (b, k, d) float64."""
 
 
+class Conveyor(Protocol):
+    """Brings host tiles to the device while it works on earlier ones."""
+
+    def stage(self, tile: np.ndarray) -> Any:
+        """Make a tile ready to send. Another thread may do this, at most one tile ahead of `deliver`."""
+
+    def deliver(self, staged: Iterator[Any]) -> Iterator[Array]:
+        """The tiles as device arrays that later work may use at once."""
+
+    def close(self) -> None:
+        """Wait for copies that are under way."""
+
+
 @dataclass(frozen=True)
 class Family(Generic[T]):
     """A group of primitives with protocol T, loaded on first use.
@@ -116,6 +130,9 @@ class Backend(Protocol):
     def to_device(self, array: Any) -> Array:
         """A C-contiguous array on this device; `array` itself if it is one."""
 
+    def conveyor(self) -> Conveyor:
+        """A conveyor for one pass over tiles of which none is larger than the first."""
+
     def primitives(self, family: Family[T]) -> T:
         """This device's primitives of one family."""
 
@@ -132,6 +149,9 @@ class Backend(Protocol):
         self, rows: Rows, frame: Frame, grid: Grid | None, b: int, k: int, formula: Formula
     ) -> Tracker:
         """A tracker that has assigned nothing yet. Without a grid it keeps no sums."""
+
+    def tracker_bytes(self, n: int, d: int, k: int, limbs: int) -> int:
+        """The most that a tracker of one problem holds between assignments."""
 
     def recentre(
         self,

@@ -1,15 +1,14 @@
 """Rows made ready for k-means under a metric."""
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuclust.backend.protocol import Array, Backend, Formula, Frame, Grid, Rows, on_host
 from gpuclust.data import survey
-from gpuclust.data.arrays import as_weights, checked_magnitudes
-from gpuclust.data.source import RowSource
+from gpuclust.data.source import ResidentRows, RowSource, Shard
 
 
 class Geometry(NamedTuple):
@@ -42,12 +41,18 @@ class Dataset:
     source: RowSource
     geometry: Geometry
     magnitudes: np.ndarray  # (s, 2) bounds on the largest and smallest non-zero magnitude
-    blank: Array | None = None  # (s, n) rows with no direction, where cosine meets some; they weigh nothing
-    blank_cost: np.ndarray | float = 0.0  # their given weight: they are at distance 1 from every centre
+    # Under cosine, rows with no direction weigh nothing in the fit, and are at distance 1 from every centre.
+    blank_cost: np.ndarray | float = 0.0
 
     @property
     def backend(self) -> Backend:
         return self.source.backend
+
+    @property
+    def rows(self) -> Rows:
+        """All rows, if they are resident."""
+        assert isinstance(self.source, ResidentRows)
+        return self.source.shard.rows
 
     @cached_property
     def frame(self) -> Frame:
@@ -64,8 +69,7 @@ class Dataset:
     @cached_property
     def sorted_columns(self) -> tuple[Array, Array, Array]:
         """The values, order and counts that `Backend.medians` takes."""
-        xp, source = self.backend.xp, self.source
-        (values,) = source.map(lambda rows: rows.values)  # medians do not add up across shards
+        xp, source, (values, weights, _) = self.backend.xp, self.source, self.rows
         order = xp.empty((source.sets, source.d, source.n), np.int32)
         # Sorting needs several times the room of what it sorts, so it takes a small share at a time.
         rows = source.sets * source.n
@@ -73,43 +77,58 @@ class Dataset:
         for j in range(0, source.d, step):
             columns = xp.ascontiguousarray(values[:, :, j : j + step].transpose(0, 2, 1))
             order[:, j : j + step] = xp.argsort(columns, axis=2)
-        if source.weights is None:
+        if weights is None:
             return values, order, xp.ones((source.sets, source.n), np.int64)
         # A power of two keeps whole weights whole, and rounding up keeps every weighted row in play.
         scale = self.grid.scales[:, 1:] / 2
-        return values, order, xp.ceil(source.weights * scale).astype(np.int64)
+        return values, order, xp.ceil(weights * scale).astype(np.int64)
 
-    def subset(self, indices: Array, weights: Array | None) -> "Dataset":
-        """The rows at (s, m) `indices`, with new weights."""
-        rows = self.source.take(indices)._replace(weights=weights)
-        return Dataset(RowSource(self.backend, [rows]), self.geometry, self.magnitudes)
-
-    def weighted(self, values: Array) -> Array:
-        """(s, n) `values` times the rows' weights."""
-        return values if self.source.weights is None else values * self.source.weights
+    def of(self, rows: Rows) -> "Dataset":
+        """Some of the rows, as `source.take` gives them, but perhaps with other weights."""
+        return Dataset(ResidentRows(self.backend, rows), self.geometry, self.magnitudes)
 
 
-def prepare(
-    backend: Backend, X: Array, sample_weight: Any, geometry: Geometry, columns: list[str] | None = None
-) -> Dataset:
-    """Check a float array of shape (n, d) or (s, n, d), and put it on the backend's device."""
-    values = backend.to_device(X).reshape(-1, *X.shape[-2:])
-    magnitudes = checked_magnitudes(backend, values, "X", columns)
-    weights = as_weights(backend, sample_weight, X.shape[:-1])
+def weighted(rows: Rows, values: Array) -> Array:
+    """(s, n) `values` times the rows' weights."""
+    return values if rows.weights is None else values * rows.weights
+
+
+def blank_rows(shard: Shard) -> Array | None:
+    """(s, n) which rows have no direction, where cosine meets some."""
+    factors = shard.rows.factors
+    return None if factors is None or shard.rows.weights is shard.given.weights else factors == 0
+
+
+def prepare(source: RowSource, geometry: Geometry, columns: list[str] | None = None) -> Dataset:
+    """Check the rows, and under cosine give them unit length."""
+    magnitudes = source.checked_magnitudes(columns)
     if not geometry.spherical:
-        return Dataset(RowSource(backend, [Rows(values, weights)]), geometry, magnitudes)
-
-    xp, (sets, n, d) = backend.xp, values.shape
+        return Dataset(source, geometry, magnitudes)
     # Norms are taken at a scale where the largest value is near 2**400, so that small rows do not underflow.
-    lift = backend.to_device(survey.power_of_two(400 - np.frexp(magnitudes[:, :1])[1], 400)) * xp.ones(n)
-    origin, zeros = xp.zeros((sets, 1, d)), xp.zeros((sets, n), np.int32)
-    squares, _ = backend.own_distances(Rows(values, None, lift), origin, zeros, Formula.SQUARES)
+    source.change(partial(_on_the_sphere, survey.power_of_two(400 - np.frexp(magnitudes[:, :1])[1], 400)))
+    blank_cost, blanks = source.total(_blank_weight_and_count)
+    source.has_factors, source.weighted = True, source.weighted or bool(blanks.any())
+    smallest = np.minimum(magnitudes[:, 1] / np.maximum(magnitudes[:, 0], 1e-300) / np.sqrt(source.d) / 2, 1)
+    magnitudes = np.stack([np.full(source.sets, 1.5), np.maximum(smallest, 1e-320)], axis=1)
+    return Dataset(source, geometry, magnitudes, blank_cost)
+
+
+def _on_the_sphere(lifts: np.ndarray, backend: Backend, rows: Rows) -> Rows:
+    xp, (sets, n, d) = backend.xp, rows.values.shape
+    lift, origin, zeros = (
+        backend.to_device(lifts) * xp.ones(n),
+        xp.zeros((sets, 1, d)),
+        xp.zeros((sets, n), np.int32),
+    )
+    squares, _ = backend.own_distances(Rows(rows.values, None, lift), origin, zeros, Formula.SQUARES)
     blank = squares < 1e-290
     factors = xp.where(blank, 0.0, lift / xp.sqrt(xp.where(blank, 1.0, squares)))
-    smallest = np.minimum(magnitudes[:, 1] / np.maximum(magnitudes[:, 0], 1e-300) / np.sqrt(d) / 2, 1)
-    magnitudes = np.stack([np.full(sets, 1.5), np.maximum(smallest, 1e-320)], axis=1)
     if not blank.any():
-        return Dataset(RowSource(backend, [Rows(values, weights, factors)]), geometry, magnitudes)
-    weights = xp.ones((sets, n)) if weights is None else weights
-    source = RowSource(backend, [Rows(values, xp.where(blank, 0.0, weights), factors)])
-    return Dataset(source, geometry, magnitudes, blank, on_host((weights * blank).sum(axis=1)))
+        return rows._replace(factors=factors)
+    return Rows(rows.values, xp.where(blank, 0.0, 1.0 if rows.weights is None else rows.weights), factors)
+
+
+def _blank_weight_and_count(shard: Shard) -> np.ndarray:
+    if (blank := blank_rows(shard)) is None:
+        return np.zeros((2, shard.rows.values.shape[0]))
+    return np.array([on_host(each.sum(axis=1)) for each in (weighted(shard.given, blank), blank)], np.float64)

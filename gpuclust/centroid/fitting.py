@@ -1,6 +1,7 @@
 """A whole k-means fit: starts, restarts, Lloyd's loop and refinement."""
 
 from collections.abc import Callable
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +11,12 @@ from gpuclust.backend.protocol import Array
 from gpuclust.centroid.dataset import Dataset
 from gpuclust.centroid.lloyd import Solution, Stopping, lloyd
 from gpuclust.centroid.refinement import choose, refine
-from gpuclust.centroid.sampling import weighted_sample
+from gpuclust.centroid.sampling import sample_size, weighted_sample
 from gpuclust.centroid.seeding import greedy_rows, random_rows
+from gpuclust.data.checkpoint import Bookmark
+from gpuclust.data.source import WORKING_BYTES_PER_ROW
 
 _MOST_RESTARTS_AT_ONCE = 16
-STATE_BYTES_PER_ROW = 64  # for each problem: labels, bounds, queues and distances
 # The share of one cluster's inertia that a refinement must gain. Small gains on a sample are noise.
 _LEAST_GAIN, _LEAST_GAIN_ON_A_SAMPLE = 0.002, 0.02
 _START, _SAMPLE, _REFINE = range(3)
@@ -27,6 +29,9 @@ class Plan(NamedTuple):
     refine: bool
     stopping: Stopping
     seed: int
+    bookmark: Bookmark = Bookmark()
+    memory_limit: int | None = None
+    sampled: bool = False  # whether the sample is less than all rows; `fit` settles it
 
     def stream(self, purpose: int, number: int = 0) -> np.random.Generator:
         return np.random.default_rng([self.seed, purpose, number])
@@ -35,12 +40,18 @@ class Plan(NamedTuple):
 def fit(data: Dataset, plan: Plan) -> Solution:
     """The best solution found for each set."""
     source, xp = data.source, data.backend.xp
-    sample = data
+    sample = cache(partial(weighted_sample, data, plan.k, plan.stream(_SAMPLE)))
     if plan.refine or not callable(plan.init):
-        sample = weighted_sample(data, plan.k, plan.stream(_SAMPLE))
+        whole = sample_size(data, plan.k) == source.n
+        data = sample() if whole else data  # few rows are gathered, wherever they were
+        plan = plan._replace(sampled=not whole)
 
-    each = source.sets * (source.n * STATE_BYTES_PER_ROW + plan.k * source.d * 64)
-    batch = how_many_fit(data.backend, min(plan.restarts, _MOST_RESTARTS_AT_ONCE), each)
+    batch = 1  # a checkpoint must not depend on the free memory
+    if source.resident and not plan.bookmark:
+        each = source.sets * (source.n * WORKING_BYTES_PER_ROW + plan.k * source.d * 64)
+        batch = how_many_fit(
+            data.backend, min(plan.restarts, _MOST_RESTARTS_AT_ONCE), each, plan.memory_limit
+        )
     best = None
     for first in range(0, plan.restarts, batch):
         found = _best_restart(data, sample, plan, range(first, min(plan.restarts, first + batch)))
@@ -48,27 +59,36 @@ def fit(data: Dataset, plan: Plan) -> Solution:
     assert best is not None
 
     if plan.refine:
-        start = best if sample is data else lloyd(sample, best.centres, plan.stopping._replace(verbose=False))
-        least_gain = _LEAST_GAIN if sample is data else _LEAST_GAIN_ON_A_SAMPLE
-        centres, changed = refine(sample, start, plan.stopping, least_gain, plan.stream(_REFINE))
+        bookmark = plan.bookmark.at("refined")
+        centres, changed = (
+            (best.centres, np.ones(1, bool)) if bookmark.load() else _refined(sample(), best, plan)
+        )
         if changed.any():
-            refined = lloyd(data, centres, plan.stopping, changed)
+            refined = lloyd(data, centres, plan.stopping, changed, bookmark)
             best = choose(xp, refined.inertia < best.inertia, refined, best)
     return best
 
 
-def _best_restart(data: Dataset, sample: Dataset, plan: Plan, restarts: range) -> Solution:
+def _refined(sample: Dataset, best: Solution, plan: Plan) -> tuple[Array, np.ndarray]:
+    start = lloyd(sample, best.centres, plan.stopping._replace(verbose=False)) if plan.sampled else best
+    least_gain = _LEAST_GAIN_ON_A_SAMPLE if plan.sampled else _LEAST_GAIN
+    return refine(sample, start, plan.stopping, least_gain, plan.stream(_REFINE))
+
+
+def _best_restart(data: Dataset, sample: Callable[[], Dataset], plan: Plan, restarts: range) -> Solution:
     """Run `restarts` as one batch, and keep each set's first best."""
-    sets, xp = data.source.sets, data.backend.xp
+    sets, xp, bookmark = data.source.sets, data.backend.xp, plan.bookmark.at(f"start {restarts[0]}")
     if callable(plan.init):
         starts = xp.stack([plan.init() for _ in restarts], axis=1).reshape(-1, plan.k, data.source.d)
+    elif saved := bookmark.load():
+        starts = data.backend.to_device(saved["centres"])
     else:
         streams = [plan.stream(_START, restart) for restart in restarts]
-        rows, pick = (sample, greedy_rows) if plan.init == "k-means++" else (data, random_rows)
+        rows, pick = (sample(), greedy_rows) if plan.init == "k-means++" else (data, random_rows)
         starts = rows.source.points(pick(rows, plan.k, streams)).reshape(-1, plan.k, data.source.d)
-        if sample is not data:
-            starts = lloyd(sample, starts, plan.stopping._replace(verbose=False)).centres
-    found = lloyd(data, starts, plan.stopping)
+        if plan.sampled:
+            starts = lloyd(sample(), starts, plan.stopping._replace(verbose=False)).centres
+    found = lloyd(data, starts, plan.stopping, bookmark=bookmark)
     if len(restarts) == 1:
         return found
     winners = np.arange(sets) * len(restarts) + found.inertia.reshape(sets, -1).argmin(axis=1)

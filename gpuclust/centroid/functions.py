@@ -11,6 +11,7 @@ from gpuclust.backend.selection import select_backend
 from gpuclust.centroid import job
 from gpuclust.centroid.seeding import default_trials, greedy_rows
 from gpuclust.data.arrays import as_floats, column_names, deliver, holding_gpu
+from gpuclust.data.sparse import as_sparse, is_sparse, sparse_gpu
 
 
 class KMeansBatch(NamedTuple):
@@ -47,8 +48,9 @@ def kmeans_batch(
     gpu = holding_gpu(values)
     backend = select_backend(device, n_jobs, gpu)
     with backend.active():
-        centres, *rest = job.run(
-            job.load(backend, values, sample_weight, job.geometry_of(metric)),
+        data = job.load(backend, values, sample_weight, job.geometry_of(metric))
+        plan = job.plan_for(
+            data,
             values,
             n_clusters=n_clusters,
             init=init,
@@ -59,6 +61,7 @@ def kmeans_batch(
             verbose=verbose,
             random_state=random_state,
         )
+        centres, *rest = job.run(data, plan)
         return KMeansBatch(*(deliver(field, gpu) for field in (job.rounded(centres, values.dtype), *rest)))
 
 
@@ -79,8 +82,8 @@ def kmeans_plusplus(
     Each centre is the best of `n_local_trials` candidates, by default `2 + log(n_clusters)`.
     `x_squared_norms` is accepted for scikit-learn's sake, and not needed.
     """
-    values = as_floats(X)
-    gpu = holding_gpu(values)
+    values = as_sparse(X) if is_sparse(X) else as_floats(X)
+    gpu = sparse_gpu(values) if is_sparse(values) else holding_gpu(values)
     backend = select_backend(device, n_jobs, gpu)
     with backend.active():
         data = job.load(backend, values, sample_weight, job.geometry_of(metric), column_names(X))
@@ -90,7 +93,10 @@ def kmeans_plusplus(
             if n_local_trials is None
             else parameters.whole("n_local_trials", n_local_trials)
         )
-        needed = values.nbytes + (len(values) + k) * trials * 8
+        needed = data.rows.values.nbytes + (data.source.n + k) * trials * 8
         require(backend, needed, "Seeding on all rows", "Use fewer rows or trials, or KMeans, which samples.")
         rows = greedy_rows(data, k, [np.random.default_rng(parameters.seed_from(random_state))], trials)
-        return deliver(data.source.take(rows).values[0], gpu), deliver(rows[0].astype(np.int64), gpu)
+        chosen = data.source.take(rows).values
+        return deliver((chosen.dense() if is_sparse(values) else chosen)[0], gpu), deliver(
+            rows[0].astype(np.int64), gpu
+        )

@@ -1,6 +1,5 @@
 """From the arguments that `KMeans` and `kmeans_batch` share to a finished fit."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,19 +7,25 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust import parameters
-from gpuclust.backend.budget import require
+from gpuclust.backend.budget import NoRoomError
 from gpuclust.backend.protocol import Array, Backend, Formula, on_host
+from gpuclust.centroid.assignment import with_blanks_first
 from gpuclust.centroid.dataset import GEOMETRIES, Dataset, Geometry, prepare
-from gpuclust.centroid.fitting import STATE_BYTES_PER_ROW, Plan, fit
+from gpuclust.centroid.fitting import Plan, fit
 from gpuclust.centroid.lloyd import Stopping
-from gpuclust.data.arrays import SMALLEST_SCALE, as_floats, bytes_to_move, checked_magnitudes
+from gpuclust.data.arrays import as_floats, check_scale, checked_magnitudes
+from gpuclust.data.checkpoint import Bookmark, Checkpoint
+from gpuclust.data.inputs import resident
+from gpuclust.data.source import Shard
+from gpuclust.data.sparse import is_sparse
+from gpuclust.warning import warn
 
 _RANDOM_RESTARTS = 10
 
 
 class Fitted(NamedTuple):
     centres: Array  # (s, k, d) float64
-    labels: Array  # (s, n) int32
+    labels: Array  # (s, n) int32; None unless the rows are resident
     inertia: np.ndarray  # (s,) under the metric
     iterations: np.ndarray  # (s,)
 
@@ -29,38 +34,50 @@ def geometry_of(metric: Any) -> Geometry:
     return GEOMETRIES[parameters.one_of("metric", metric, GEOMETRIES)]
 
 
+def sorting_bytes(geometry: Geometry, d: int) -> int:
+    """What medians take for each row."""
+    return 4 * d if geometry.formula == Formula.ABSOLUTE else 0
+
+
 def load(
     backend: Backend, X: Array, sample_weight: Any, geometry: Geometry, columns: list[str] | None = None
 ) -> Dataset:
-    """`prepare`, once it is known that the rows and the state kept for each will fit."""
-    needed = bytes_to_move(backend, X) + X.size // X.shape[-1] * STATE_BYTES_PER_ROW
-    needed += X.size * 4 if geometry.formula == Formula.ABSOLUTE else 0
-    instead = "Use fewer rows or float32" + ("." if backend.name == "cpu" else ", or device='cpu'.")
-    require(backend, needed, f"k-means on an array of shape {X.shape}", instead)
-    return prepare(backend, X, sample_weight, geometry, columns)
+    """A float array, (n, d) or (s, n, d), or a sparse matrix as resident rows."""
+    check_sparse(X, geometry)
+    return prepare(
+        resident(backend, X, sample_weight, sorting_bytes(geometry, X.shape[-1])), geometry, columns
+    )
+
+
+def check_sparse(X: Any, geometry: Geometry) -> None:
+    if geometry.formula == Formula.ABSOLUTE and is_sparse(X):
+        raise TypeError(
+            "Sparse input takes metric='euclidean' or 'cosine'. For 'manhattan', pass X.toarray()."
+        )
 
 
 def check_clusters(data: Dataset, n_clusters: Any) -> int:
     """`n_clusters`, if these rows can be split into so many."""
-    k, weights = parameters.whole("n_clusters", n_clusters), data.source.weights
+    k = parameters.whole("n_clusters", n_clusters)
     if k > data.source.n:
         raise ValueError(f"n_samples={data.source.n} should be >= n_clusters={k}: there are too few rows.")
     for largest in data.magnitudes[:, 0].tolist():
-        if 0 < largest < SMALLEST_SCALE:
-            raise ValueError(
-                f"The largest value of X is {largest:g}, and below {SMALLEST_SCALE:g} distances vanish. "
-                "Rescale X."
-            )
-    if data.blank is not None and weights is not None and not (weights.max(axis=1) > 0).all():
+        check_scale(largest)
+    if data.geometry.spherical and data.source.weighted and not data.source.total(_has_weight).all():
         raise ValueError("Every row of X with a weight is zero, and has no direction for metric='cosine'.")
     return k
 
 
-def run(
-    data: Dataset, X: Array, *, n_clusters: Any, init: Any, n_init: Any, refine: Any, max_iter: Any, tol: Any,
-    verbose: Any, random_state: Any,
-) -> Fitted:  # fmt: skip
-    """Check the parameters and fit `data`, which was loaded from X."""
+def _has_weight(shard: Shard) -> np.ndarray:
+    weights = shard.rows.weights
+    return np.ones(1, bool) if weights is None else on_host(weights.max(axis=1) > 0)
+
+
+def plan_for(
+    data: Dataset, X: Any, *, n_clusters: Any, init: Any, n_init: Any, refine: Any, max_iter: Any, tol: Any,
+    verbose: Any, random_state: Any, checkpoint: Checkpoint | None = None, memory_limit: int | None = None,
+) -> Plan:  # fmt: skip
+    """Check the parameters against `data`, which was loaded from X."""
     k, seed = check_clusters(data, n_clusters), parameters.seed_from(random_state)
     stopping = Stopping(
         min(parameters.whole("max_iter", max_iter), 2**31 - 1),
@@ -68,40 +85,55 @@ def run(
         bool(verbose),
     )
     given = not isinstance(init, str) and not callable(init)
-    start = (
+    if isinstance(init, str):
         parameters.one_of("init", init, ("k-means++", "random"))
-        if isinstance(init, str)
-        else _maker(data, X, init, k, seed)
-    )
     if isinstance(n_init, str):
         parameters.one_of("n_init", n_init, ("auto",))
-        n_init = 1 if start == "k-means++" else _RANDOM_RESTARTS
+        n_init = 1 if given or init == "k-means++" else _RANDOM_RESTARTS
     restarts = parameters.whole("n_init", n_init)
     refine = parameters.one_of("refine", refine, ("auto", True, False))
-    refine = not given if refine == "auto" else bool(refine)
-    best = fit(data, Plan(k, start, 1 if given else restarts, refine, stopping, seed))
-    if (clusters := best.clusters.min()) < k:
-        warnings.warn(
-            f"Number of distinct clusters ({clusters}) found smaller than n_clusters ({k}). "
-            "X has too few distinct rows, or max_iter ended the fit early.",
-            ConvergenceWarning,
-            stacklevel=3,
-        )
-    return Fitted(
-        best.centres, published_labels(data, best.labels), cost(data, best.inertia), best.iterations
+    refine, restarts, bookmark = (
+        not given if refine == "auto" else bool(refine),
+        1 if given else restarts,
+        Bookmark(),
     )
+    if checkpoint is not None:
+        settings = {
+            "n_clusters": k,
+            "metric": next(name for name, geometry in GEOMETRIES.items() if geometry == data.geometry),
+            "init": on_host(start_maker(data, X, init, k, seed)()) if given else init,
+            "n_init": restarts,
+            "refine": refine,
+            "max_iter": stopping.max_iter,
+            "tol": stopping.tol,
+        }
+        bookmark, seed = checkpoint.open(data.source, settings, seed)
+    start = init if isinstance(init, str) else start_maker(data, X, init, k, seed)
+    return Plan(k, start, restarts, refine, stopping, seed, bookmark, memory_limit)
+
+
+def run(data: Dataset, plan: Plan) -> Fitted:
+    if data.geometry.formula == Formula.ABSOLUTE and not data.source.resident:
+        raise NoRoomError(
+            "metric='manhattan' needs medians, and so all rows in one device's memory. "
+            "Use KMedoids(metric='manhattan'), or fewer rows."
+        )
+    best = fit(data, plan)
+    if (clusters := best.clusters.min()) < plan.k:
+        warn(
+            f"Number of distinct clusters ({clusters}) found smaller than n_clusters ({plan.k}). "
+            "Possibly due to duplicate points in X, or max_iter ended the fit early.",
+            ConvergenceWarning,
+        )
+    labels = None
+    if data.source.resident:
+        (labels,) = data.source.map(with_blanks_first, best.labels)
+    return Fitted(best.centres, labels, cost(data, best.inertia), best.iterations)
 
 
 def cost(data: Dataset, inertia: np.ndarray) -> np.ndarray:
     """The formula's weighted sums as the metric's."""
     return inertia * data.geometry.gain + data.blank_cost
-
-
-def published_labels(data: Dataset, labels: Array) -> Array:
-    """A row with no direction ties with every centre, so it goes to the first."""
-    if data.blank is not None:
-        labels[data.blank] = 0
-    return labels
 
 
 def rounded(centres: Array, dtype: np.dtype) -> Array:
@@ -110,7 +142,8 @@ def rounded(centres: Array, dtype: np.dtype) -> Array:
         return centres.astype(dtype)
 
 
-def _maker(data: Dataset, X: Array, init: Any, k: int, seed: int) -> Callable[[], Array]:
+def start_maker(data: Dataset, X: Any, init: Any, k: int, seed: int) -> Callable[[], Array]:
+    """Gives the (s, k, d) starts that an array or a callable `init` stands for."""
     if not callable(init):
         return lambda: as_centres(data, init, (*X.shape[:-2], k, X.shape[-1]), "init")
     state = np.random.RandomState(seed % 2**32)

@@ -1,25 +1,16 @@
 """The k-means estimator."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, Self
 
-import numpy as np
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
-
 from gpuclust import parameters
-from gpuclust.backend.budget import require
-from gpuclust.backend.protocol import Array, Formula, on_host
-from gpuclust.backend.selection import select_backend
 from gpuclust.centroid import job
-from gpuclust.centroid.dataset import Dataset, Geometry
-from gpuclust.centroid.lloyd import nearest
-from gpuclust.data.arrays import as_floats, column_names, deliver, holding_gpu
-from gpuclust.data.estimator import HostPickleMixin
+from gpuclust.centroid.dataset import Dataset
+from gpuclust.centroid.model import CentresModel
+from gpuclust.data.checkpoint import Checkpoint
+from gpuclust.data.inputs import Placement
 
 
-class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, HostPickleMixin, BaseEstimator):
+class KMeans(CentresModel):
     """k-means clustering, with exact nearest centres, on the GPU or the CPU.
 
     Parameters
@@ -45,12 +36,17 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ho
     device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
     n_jobs : int or None, default=None
         The most CPU threads to use.
+    memory_limit : int, str or None, default=None
+        The most memory to work in on the device, such as "512MB". Rows that need more are streamed.
+    checkpoint : path or None, default=None
+        A folder in which the fit keeps its state, and from which the same fit goes on.
 
     Attributes
     ----------
     cluster_centers_ : array of shape (n_clusters, n_features)
         A copy, in the input's dtype, of the float64 centres that the model uses.
     labels_ : int32 array of shape (n_samples,)
+        For a Dask array, a lazy one.
     inertia_ : float
         The weighted sum of squared Euclidean, cosine or Manhattan distances to the nearest centre.
     n_iter_ : int
@@ -77,6 +73,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ho
         algorithm: str = "lloyd",
         device: str = "auto",
         n_jobs: int | None = None,
+        memory_limit: int | str | None = None,
+        checkpoint: Any = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.metric = metric
@@ -91,18 +89,17 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ho
         self.algorithm = algorithm
         self.device = device
         self.n_jobs = n_jobs
+        self.memory_limit = memory_limit
+        self.checkpoint = checkpoint
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the centres. `y` is ignored."""
         parameters.one_of("algorithm", self.algorithm, ("lloyd", "elkan"))
-        values, geometry = as_floats(X), job.geometry_of(self.metric)
-        gpu = holding_gpu(values)
-        backend = select_backend(self.device, self.n_jobs, gpu)
-        with backend.active():
-            data = job.load(backend, values, sample_weight, geometry, column_names(X))
-            fitted = job.run(
+
+        def find(data: Dataset, rows: Any, seed: int) -> job.Fitted:
+            plan = job.plan_for(
                 data,
-                values,
+                rows,
                 n_clusters=self.n_clusters,
                 init=self.init,
                 n_init=self.n_init,
@@ -110,82 +107,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ho
                 max_iter=self.max_iter,
                 tol=self.tol,
                 verbose=self.verbose,
-                random_state=self.random_state,
+                random_state=seed,
+                checkpoint=Checkpoint.of(self),
+                memory_limit=Placement.of(self).memory_limit,
             )
-            validate_data(self, _named(X, values), skip_check_array=True)
-            self._centres, self._geometry = on_host(fitted.centres[0]), geometry
-            self.cluster_centers_ = deliver(job.rounded(self._centres, values.dtype), gpu)
-            self.labels_ = deliver(fitted.labels[0], gpu)
-        self.inertia_, self.n_iter_ = float(fitted.inertia[0]), int(fitted.iterations[0])
-        self.device_ = backend.name
-        return self
+            return job.run(data, plan)
 
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
-        """Fit, and return `labels_`."""
-        return self.fit(X, sample_weight=sample_weight).labels_
-
-    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
-        """Fit, and return `transform(X)`."""
-        return self.fit(X, sample_weight=sample_weight).transform(X)
-
-    def predict(self, X: Any) -> Array:
-        """The number of each row's nearest centre."""
-        with self._against(X) as (data, centres, gpu):
-            return deliver(job.published_labels(data, nearest(data, centres, measure=False)[0])[0], gpu)
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Minus the inertia of X."""
-        with self._against(X, sample_weight) as (data, centres, _):
-            return -float(job.cost(data, nearest(data, centres)[2])[0])
-
-    def transform(self, X: Any) -> Array:
-        """The distance, under the metric, from each row to each centre."""
-        with self._against(X) as (data, centres, gpu):
-            backend, source, (formula, spherical) = data.backend, data.source, data.geometry
-            needed = source.n * centres.shape[1] * source.dtype.itemsize
-            require(
-                backend, needed, "The matrix of distances", "Transform fewer rows at once, or use predict."
-            )
-            root, gain = formula == Formula.SQUARES and not spherical, data.geometry.gain
-            (distances,) = source.map(
-                lambda rows: backend.centre_distances(rows, centres, formula, root, gain)
-            )
-            if data.blank is not None:
-                distances[data.blank[0]] = 1
-            return deliver(distances, gpu)
-
-    @contextmanager
-    def _against(self, X: Any, sample_weight: Any = None) -> Iterator[tuple[Dataset, Array, int | None]]:
-        """New rows and the centres on one device, and the GPU that the rows came from."""
-        check_is_fitted(self, "cluster_centers_")
-        values = as_floats(X)
-        validate_data(self, _named(X, values), reset=False, skip_check_array=True)
-        gpu = holding_gpu(values)
-        backend = select_backend(self.device, self.n_jobs, gpu)
-        geometry: Geometry = getattr(self, "_geometry", None) or job.geometry_of(self.metric)
-        with backend.active():
-            data = job.load(backend, values, sample_weight, geometry, column_names(X))
-            yield data, self._current_centres(data), gpu
-
-    def _current_centres(self, data: Dataset) -> Array:
-        """The float64 centres, unless `cluster_centers_` has been set or edited since the fit."""
-        published = on_host(as_floats(self.cluster_centers_, "cluster_centers_"))
-        if hasattr(self, "_centres") and np.array_equal(
-            published, job.rounded(self._centres, published.dtype)
-        ):
-            return data.backend.to_device(self._centres[None].copy())
-        return job.as_centres(data, published, (len(published), data.source.d), "cluster_centers_")
-
-    @property
-    def _n_features_out(self) -> int:
-        return len(self.cluster_centers_)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
-
-
-def _named(X: Any, values: Array) -> Any:
-    """What scikit-learn's bookkeeping should see: a frame for its names, else just the shape."""
-    return X if column_names(X) is not None else values
+        return self._fit(X, sample_weight, find)

@@ -7,7 +7,7 @@ drop the least useful, converge, and keep the outcome if it is better.
 import numpy as np
 
 from gpuclust.backend.protocol import Array, Formula, Rows, on_host
-from gpuclust.centroid.dataset import Dataset
+from gpuclust.centroid.dataset import Dataset, weighted
 from gpuclust.centroid.lloyd import Solution, Stopping, lloyd
 from gpuclust.data.tally import label_sums
 from gpuclust.progress import reporter
@@ -22,7 +22,7 @@ _GAIN_WORTH_A_SPLIT = 0.05  # of one cluster's share of inertia; with less, the 
 def refine(
     data: Dataset, start: Solution, stopping: Stopping, least_gain: float, stream: np.random.Generator
 ) -> tuple[Array, np.ndarray]:
-    """Better centres for one problem a set, and which problems' centres changed.
+    """Better centres for one problem a set of resident rows, and which problems' centres changed.
 
     A breath counts when it lowers inertia by `least_gain` of one cluster's share. Problems breathe
     together when their depths agree, so each takes the very steps that it would take alone.
@@ -81,8 +81,10 @@ def _at_most(stopping: Stopping, steps: int) -> Stopping:
 def _with_more(data: Dataset, solution: Solution, nudges: np.ndarray) -> Array:
     """The centres, a twin for each of the costliest clusters, and the row that is farthest out."""
     backend, xp = data.backend, data.backend.xp
-    (b, k, _), weights = solution.centres.shape, data.source.weights
-    errors = label_sums(backend, solution.labels, data.weighted(solution.distances), k, solution.inertia)
+    (b, k, _), weights = solution.centres.shape, data.rows.weights
+    errors = label_sums(
+        backend, solution.labels, weighted(data.rows, solution.distances), k, solution.inertia
+    )
     costliest = np.argsort(-errors, axis=1, kind="stable")[:, : nudges.shape[1]]
     radius = solution.inertia / data.mass_and_variance[0]
     radius = np.sqrt(radius) if data.geometry.formula == Formula.SQUARES else radius
@@ -100,8 +102,8 @@ def _with_fewer(data: Dataset, solution: Solution, k: int, wanted: np.ndarray) -
     backend, source, xp, formula = data.backend, data.source, data.backend.xp, data.geometry.formula
     centres = solution.centres
     b, count, _ = centres.shape
-    distances = source.join(source.map(lambda rows: backend.two_nearest(rows, centres, formula)[1]))
-    losses = data.weighted(distances[1] - distances[0])
+    distances = backend.two_nearest(data.rows, centres, formula)[1]
+    losses = weighted(data.rows, distances[1] - distances[0])
     del distances
     utility = label_sums(backend, solution.labels, losses, count, np.where(wanted, solution.inertia, 0))
     edge = float(np.finfo(source.dtype).max)  # an unused twin may have been nudged past it

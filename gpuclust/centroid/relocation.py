@@ -1,40 +1,59 @@
 """Empty clusters take over the rows that were farthest from their centres, as in scikit-learn."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from gpuclust.backend.protocol import Array, Formula, Progress, Stage, on_host
+from gpuclust.centroid.assignment import Assigner
 from gpuclust.centroid.dataset import Dataset
+from gpuclust.data.source import Shard
 
 
-def relocate(
-    data: Dataset, labels: Array, distances: Array, centres: Array, progress: Progress, max_iter: int
-) -> None:
-    """Give each starved problem's empty clusters a row, and go on. `distances` are to `progress.before`."""
-    source, xp, (formula, spherical) = data.source, data.backend.xp, data.geometry
-    for p in np.flatnonzero(on_host(progress.stage) == Stage.STARVED).tolist():
+def relocate(data: Dataset, assigner: Assigner, centres: Array, progress: Progress, max_iter: int) -> None:
+    """Give each starved problem's empty clusters a row, and go on."""
+    backend, source, (formula, spherical) = data.backend, data.source, data.geometry
+    starved = np.flatnonzero(on_host(progress.stage) == Stage.STARVED).tolist()
+    empties = {p: np.flatnonzero(on_host(progress.mass[p]) <= 0) for p in starved}
+    counts = {p: len(empty) for p, empty in empties.items()}
+    by_shard = list(source.map(_far_rows, assigner, progress.before, counts))
+    for (p, empty), parts in zip(empties.items(), zip(*by_shard, strict=True), strict=True):
         s = p // (len(centres) // source.sets)
-        far = distances[p]
-        if formula == Formula.SQUARES:
-            # A mean of copies may miss them by a rounding. Such rows are no place for a centre.
-            noise = progress.before[p] * 2.0**-49
-            far = far * (far > (noise * noise).sum(axis=1)[labels[p]])
-        empty = xp.flatnonzero(progress.mass[p] <= 0)
-        rows = _farthest(xp, far if source.weights is None else far * (source.weights[s] > 0), len(empty))
-        if len(rows):
-            points = source.points(xp.tile(rows, (source.sets, 1)))[s]
+        far, rows, donors, weights = map(np.concatenate, zip(*parts, strict=True))
+        kept = np.unique(-far, return_index=True)[1][: len(empty)]
+        if len(kept):
+            points = source.points(backend.to_device(np.tile(rows[kept], (source.sets, 1))))[s]
             if formula == Formula.SQUARES and not spherical:
                 # A heavier row stands for copies, of which only one leaves.
-                weights = (
-                    xp.ones(len(rows)) if source.weights is None else xp.minimum(source.weights[s][rows], 1.0)
-                )
-                taken = on_host(labels[p][rows]), on_host(points), on_host(weights * data.grid.scales[s, 1])
-                means, mass, before = (
-                    on_host(array[p]) for array in (centres, progress.mass, progress.before)
-                )
-                centres[p] = data.backend.to_device(_without(means, mass, before, *taken))
-            centres[p][empty[: len(rows)]] = points
-        go_on = len(rows) and int(progress.iterations[p]) < max_iter
+                leaving = np.minimum(weights[kept], 1.0) * float(data.grid.scales[s, 1])
+                state = (on_host(array[p]) for array in (centres, progress.mass, progress.before))
+                centres[p] = backend.to_device(_without(state, donors[kept], on_host(points), leaving))
+            centres[p][backend.to_device(empty[: len(kept)])] = points
+        go_on = len(kept) and int(progress.iterations[p]) < max_iter
         progress.stage[p] = (Stage.RUNNING if go_on else Stage.FINAL).value
+
+
+def _far_rows(
+    shard: Shard, assigner: Assigner, centres: Array, counts: dict[int, int]
+) -> list[tuple[np.ndarray, ...]]:
+    """For each problem in `counts`, so many far rows: their distances, numbers, labels and weights."""
+    (values, weights, _), centres, found = shard.rows, shard.backend.to_device(centres), []
+    labels, distances, _ = assigner.measured(shard, centres)
+    for p, count in counts.items():
+        far, own = distances[p], None if weights is None else weights[p // (len(centres) // values.shape[0])]
+        if assigner.formula == Formula.SQUARES:
+            # A mean of copies may miss them by a rounding. Such rows are no place for a centre.
+            noise = centres[p] * 2.0**-49
+            far = far * (far > (noise * noise).sum(axis=1)[labels[p]])
+        rows = _farthest(shard.backend.xp, far if own is None else far * (own > 0), count)
+        fields = (
+            far[rows],
+            rows + shard.start,
+            labels[p][rows],
+            np.ones(len(rows)) if own is None else own[rows],
+        )
+        found.append(tuple(map(on_host, fields)))
+    return found
 
 
 def _farthest(xp: Array, distances: Array, count: int) -> Array:
@@ -53,15 +72,10 @@ def _farthest(xp: Array, distances: Array, count: int) -> Array:
 
 
 def _without(
-    means: np.ndarray,
-    mass: np.ndarray,
-    before: np.ndarray,
-    donors: np.ndarray,
-    points: np.ndarray,
-    weights: np.ndarray,
+    state: Iterable[np.ndarray], donors: np.ndarray, points: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
-    """The clusters' means after `points` leave their `donors`."""
-    means, mass = means.copy(), mass.copy()
+    """The clusters' means after `points` leave their `donors`, from means, masses and last centres."""
+    means, mass, before = map(np.copy, state)
     for donor, point, weight in zip(donors, points, weights, strict=True):
         if mass[donor] > weight * (1 + 1e-9):
             mass[donor] -= weight

@@ -1,59 +1,105 @@
 """A weighted sample that stands in for large data during seeding and refinement."""
 
+import uuid
+from dataclasses import dataclass, field
+from functools import partial
+
 import numpy as np
 
-from gpuclust.backend.protocol import Array
-from gpuclust.centroid.dataset import Dataset
-from gpuclust.centroid.lloyd import nearest
-from gpuclust.centroid.seeding import greedy_rows, weighted_rows
-from gpuclust.data.tally import draw, label_sums
+from gpuclust.backend.budget import NOT_WORTH_ASKING
+from gpuclust.backend.protocol import Array, on_host
+from gpuclust.centroid.assignment import Assigner
+from gpuclust.centroid.dataset import Dataset, weighted
+from gpuclust.centroid.seeding import greedy_rows, rough_mass, weighted_rows
+from gpuclust.data.draws import stratified, with_replacement
+from gpuclust.data.source import WORKING_BYTES_PER_ROW, Shard
+from gpuclust.data.tally import CERTAINTY, label_sums
 
 _FEWEST_ROWS = 4096
-_ROWS_PER_CENTRE = 96
+_ROWS_PER_CENTRE, _FEWEST_PER_CENTRE = 96, 8
 _RINGS = 2048  # one for each float64 exponent
 
 
-def sample_size(n: int, k: int) -> int:
-    """The rows to seed and refine on; n where a sample would save too little."""
-    size = max(_FEWEST_ROWS, _ROWS_PER_CENTRE * k)
-    return size if n > 2 * size else n
+def sample_size(data: Dataset, k: int) -> int:
+    """The rows to seed and refine on; all where a sample would save too little."""
+    source, size = data.source, max(_FEWEST_ROWS, _ROWS_PER_CENTRE * k)
+    size = size if source.n > 2 * size else source.n
+    each = 2 * source.d * source.dtype.itemsize + WORKING_BYTES_PER_ROW
+    return int(min(size, max(max(source.room, NOT_WORTH_ASKING) / each, _FEWEST_PER_CENTRE * k)))
 
 
 def weighted_sample(data: Dataset, k: int, stream: np.random.Generator) -> Dataset:
-    """Rows whose weighted cost estimates the whole data's, for any k centres.
+    """Resident rows whose weighted cost estimates the whole data's, for any k centres.
 
     A uniform sample would miss small far groups. So rough centres are seeded on one, and half of the
     draws are shared equally between their clusters and between rings of doubling distance from them.
     A far group fills a cluster or a ring of its own, however small it is and whatever lies farther out.
     """
-    backend, source, xp = data.backend, data.source, data.backend.xp
-    size = sample_size(source.n, k)
+    source, size = data.source, sample_size(data, k)
     if size == source.n:
-        return data
-    pilot = data.subset(weighted_rows(data, _stratified(stream, size // 4)), None)
-    labels, distances, _ = nearest(data, pilot.source.points(greedy_rows(pilot, k, [stream], trials=2)))
-    rings = distances.view(np.int64) >> 52
-    del distances
-    # Rows nearer than is typical all share one ring.
-    typical = rings.sum(axis=1, keepdims=True) // xp.maximum((rings > 0).sum(axis=1, keepdims=True), 1)
-    rings = xp.maximum(rings, typical, out=rings)
-    chances = _equal_shares(data, labels, k)
-    chances += _equal_shares(data, rings, _RINGS)
-    chances += backend.to_device(2 / data.mass_and_variance[0][:, None])
-    rows, chance = draw(backend, data.weighted(chances), _stratified(stream, size))
-    own = 1.0 if source.weights is None else source.weights[xp.arange(source.sets)[:, None], rows]
-    return data.subset(rows, own / (chance * size))
-
-
-def _stratified(stream: np.random.Generator, count: int) -> np.ndarray:
-    return (np.arange(count) + stream.random(count)) / count
-
-
-def _equal_shares(data: Dataset, groups: Array, count: int) -> Array:
-    """(s, n) chances per unit of weight, such that every occupied group has the same total."""
-    backend, total = data.backend, data.mass_and_variance[0]
-    mass = label_sums(backend, groups, data.source.weights, count, total)
-    shares = np.divide(
-        1 / (mass > 0).sum(axis=1, keepdims=True), mass, out=np.zeros_like(mass), where=mass > 0
+        return data if source.resident else data.of(source.take(data.backend.xp.arange(size)[None]))
+    pilot = data.of(source.take(weighted_rows(data, stratified(stream, size // 4)))._replace(weights=None))
+    groups = _Groups(Assigner.of(data), pilot.source.points(greedy_rows(pilot, k, [stream], trials=2)))
+    heaviest = (
+        2.0**data.grid.bits / on_host(data.grid.scales)[:, 1] if source.weighted else np.ones(source.sets)
     )
-    return backend.xp.take_along_axis(backend.to_device(shares), groups, axis=1)
+    census = source.total(groups.census, heaviest, source.n, exact=True)
+    by_label, by_ring, ring_rows = np.split(census, [k, k + _RINGS], axis=1)
+    tables = _equal_shares(by_label) + 2 / rough_mass(data), _ring_shares(by_ring, ring_rows)
+    indices, chances = with_replacement(source, partial(groups.counts, *tables), stratified(stream, size))
+    source.forget()
+    rows = source.take(indices)
+    return data.of(rows._replace(weights=weighted(rows, 1 / (chances * size))))
+
+
+@dataclass(frozen=True)
+class _Groups:
+    """Each row's nearest rough centre, and its ring around that centre."""
+
+    assigner: Assigner
+    centres: Array
+    key: uuid.UUID = field(default_factory=uuid.uuid4)
+
+    def census(self, shard: Shard, heaviest: np.ndarray, n: int) -> np.ndarray:
+        """Side by side: each cluster's weight, each ring's weight, and each ring's number of rows."""
+        backend, weights, (labels, rings) = shard.backend, shard.rows.weights, self._of(shard)
+        rows = label_sums(backend, rings, None, _RINGS, heaviest)
+        by_ring = rows if weights is None else label_sums(backend, rings, weights, _RINGS, heaviest, n)
+        return np.hstack(
+            [label_sums(backend, labels, weights, self.centres.shape[1], heaviest, n), by_ring, rows]
+        )
+
+    def counts(self, by_label: np.ndarray, by_ring: np.ndarray, shard: Shard) -> Array:
+        """Each row's chance, given the chances for a unit of weight in each cluster and in each ring."""
+        backend, (labels, rings) = shard.backend, self._of(shard)
+        chances = _looked_up(backend.xp, backend.to_device(by_label * CERTAINTY), labels)
+        chances += _looked_up(backend.xp, backend.to_device(by_ring * CERTAINTY), rings)
+        return weighted(shard.rows, chances).astype(np.int64)
+
+    def _of(self, shard: Shard) -> tuple[Array, Array]:
+        def find() -> tuple[Array, Array]:
+            labels, distances, _ = self.assigner.measured(shard, self.centres)
+            return labels, distances.view(np.int16)[:, 3::4] >> 4  # the exponent, as the sign is 0
+
+        return shard.remember(self.key, find, 6 * shard.n)
+
+
+def _looked_up(xp: Array, tables: Array, groups: Array) -> Array:
+    return tables[0].take(groups) if len(tables) == 1 else xp.take_along_axis(tables, groups, axis=1)
+
+
+def _equal_shares(mass: np.ndarray) -> np.ndarray:
+    """(s, groups) chances for a unit of weight, such that every occupied group has the same total."""
+    occupied = mass > 0
+    return np.divide(1 / occupied.sum(axis=1, keepdims=True), mass, out=np.zeros_like(mass), where=occupied)
+
+
+def _ring_shares(mass: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`_equal_shares`, where rows that are nearer than is typical all share one ring."""
+    rings = np.arange(_RINGS)
+    typical = (rows * rings).sum(axis=1, keepdims=True) // np.maximum(
+        rows[:, 1:].sum(axis=1, keepdims=True), 1
+    )
+    inner = np.where(rings <= typical, mass, 0).sum(axis=1, keepdims=True)
+    shares = _equal_shares(np.where(rings > typical, mass, inner * (rings == typical)))
+    return np.take_along_axis(shares, np.maximum(rings, typical.astype(int)), axis=1)

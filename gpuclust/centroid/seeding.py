@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from gpuclust.backend.protocol import Array, on_host
-from gpuclust.centroid.dataset import Dataset
+from gpuclust.centroid.dataset import Dataset, weighted
+from gpuclust.data.draws import with_replacement, without_replacement
+from gpuclust.data.source import Shard
 from gpuclust.data.survey import power_of_two
-from gpuclust.data.tally import draw
+from gpuclust.data.tally import CERTAINTY
 
 _WIDEST_SPAN = 2.0**85
 
@@ -20,7 +23,7 @@ def default_trials(k: int) -> int:
 def greedy_rows(
     data: Dataset, k: int, streams: Sequence[np.random.Generator], trials: int | None = None
 ) -> Array:
-    """(s, restarts * k) rows by greedy k-means++ (Arthur and Vassilvitskii, 2007), a stream a restart."""
+    """(s, restarts * k) resident rows by greedy k-means++ (Arthur and Vassilvitskii, 2007)."""
     backend, source = data.backend, data.source
     first = weighted_rows(data, np.array([stream.random() for stream in streams]))
     draws = np.stack([stream.random((k, trials or default_trials(k))) for stream in streams] * source.sets)
@@ -28,10 +31,8 @@ def greedy_rows(
     scale = backend.to_device(power_of_two(50 - np.frexp(data.magnitudes[:, 0])[1], 100))
     arguments = scale, first.astype(np.int32).ravel(), backend.to_device(draws), data.geometry.formula
     dtype = np.float64 if _dwarfed(data) else source.dtype
-    (chosen,) = source.map(
-        lambda rows: backend.seed(rows._replace(values=rows.values.astype(dtype, copy=False)), *arguments)
-    )
-    return chosen.reshape(source.sets, -1)
+    rows = data.rows._replace(values=data.rows.values.astype(dtype, copy=False))
+    return backend.seed(rows, *arguments).reshape(source.sets, -1)
 
 
 def _dwarfed(data: Dataset) -> bool:
@@ -44,22 +45,24 @@ def _dwarfed(data: Dataset) -> bool:
 def weighted_rows(data: Dataset, uniforms: np.ndarray) -> Array:
     """(s, m) rows, drawn with replacement in proportion to their weights."""
     source = data.source
-    if source.weights is not None:
-        return draw(data.backend, source.weights, uniforms)[0]
+    if source.weighted:
+        return with_replacement(source, partial(_weight_counts, CERTAINTY / rough_mass(data)), uniforms)[0]
     rows = np.minimum((uniforms * source.n).astype(np.int64), source.n - 1)
     return data.backend.to_device(rows[None].repeat(source.sets, axis=0))
 
 
+def rough_mass(data: Dataset) -> np.ndarray:
+    """(s, 1) the total weight, to so few bits that its rounding, which follows the shards, does not show."""
+    fractions, exponents = np.frexp(data.mass_and_variance[0][:, None])
+    return np.ldexp(np.floor(fractions * 64 + 0.618) / 64, exponents)
+
+
+def _weight_counts(units: np.ndarray, shard: Shard) -> Array:
+    backend = shard.backend
+    return weighted(shard.rows, backend.to_device(units) * backend.xp.ones(shard.n)).astype(np.int64)
+
+
 def random_rows(data: Dataset, k: int, streams: Sequence[np.random.Generator]) -> Array:
     """(s, restarts * k) rows, drawn without replacement in proportion to their weights."""
-    source = data.source
-    if source.weights is None:
-        rows = [np.tile(stream.choice(source.n, k, replace=False), (source.sets, 1)) for stream in streams]
-    else:
-        # The first k of exponential clocks that run at the weights' rates.
-        rates = on_host(source.weights)
-        rows = [
-            np.argpartition(-rates / (stream.exponential(size=source.n) + 1e-30), k - 1)[:, :k]
-            for stream in streams
-        ]
+    rows = [without_replacement(data.source, k, stream) for stream in streams]
     return data.backend.to_device(np.concatenate(rows, axis=1))

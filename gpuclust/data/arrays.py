@@ -1,7 +1,9 @@
 """The one conversion from what users pass to what backends take."""
 
+import os
 import sys
 from contextlib import nullcontext
+from itertools import count
 from numbers import Number
 from typing import Any
 
@@ -15,6 +17,7 @@ LARGEST_VALUE = 1e120  # with LARGEST_WEIGHT, keeps every weighted sum of square
 LARGEST_WEIGHT = 1e30
 SMALLEST_SCALE = 1e-120  # the least that the largest value, and the largest weight, may be
 MOST_ROWS = 2**31 - 2**16
+_CELLS_SEARCHED_AT_ONCE = 2**22
 _DLPACK_GPUS = (2, 13)  # kDLCUDA and kDLCUDAManaged
 
 
@@ -62,15 +65,19 @@ def as_floats(X: Any, name: str = "X", ndim: int = 2) -> Array:
         raise ValueError(f"Complex data not supported: {name} has dtype {X.dtype}.")
     if X.dtype.kind in "mM":
         raise ValueError(f"{name} holds dates or durations ({X.dtype}). Convert them to numbers first.")
-    single = X.dtype.kind not in "biuOSUT" and X.dtype.itemsize <= 4
     try:
         with nullcontext() if isinstance(X, np.ndarray) else X.device:  # CuPy converts on the current GPU
-            converted = X.astype(np.float32 if single else np.float64, order="C", copy=False)
+            converted = X.astype(float_dtype(X.dtype), order="C", copy=False)
     except (ValueError, OverflowError) as error:
         raise ValueError(f"{name} must hold numbers only: {error}") from None
     return (
         converted.copy() if isinstance(converted, np.ndarray) and not converted.flags.aligned else converted
     )
+
+
+def float_dtype(dtype: np.dtype) -> np.dtype:
+    """The dtype in which values of `dtype` are worked on."""
+    return np.dtype(np.float32 if dtype.kind not in "biuOSUT" and dtype.itemsize <= 4 else np.float64)
 
 
 def as_array(X: Any, name: str = "X") -> Array:
@@ -81,8 +88,15 @@ def as_array(X: Any, name: str = "X") -> Array:
         if X.ndim == 1 and X.dtype.kind == "O":
             _refuse_ragged(X, name)
         return np.asarray(X)
-    if scipy.sparse.issparse(X):
-        raise TypeError(f"Sparse input is not supported. Pass a dense array: {name}.toarray().")
+    if scipy.sparse.issparse(X) or type(X).__module__.startswith("cupyx.scipy.sparse"):
+        raise TypeError(
+            "Sparse input is not supported here, but only in KMeans, MiniBatchKMeans, pairwise_distances and "
+            f"the silhouette. Reduce {name} with scikit-learn's TruncatedSVD, or pass {name}.toarray()."
+        )
+    if isinstance(X, str | os.PathLike):
+        raise TypeError(
+            f"{name} is a path, and this method needs all rows in memory. Pass read_table({name})."
+        )
     torch = sys.modules.get("torch")
     if torch and isinstance(X, torch.Tensor):
         X = X.detach().float() if X.dtype == torch.bfloat16 else X.detach()
@@ -137,7 +151,7 @@ def _column_values(column: Any, name: str) -> np.ndarray:
 
 
 def checked_magnitudes(
-    backend: Backend, values: Array, name: str, columns: list[str] | None = None
+    backend: Backend, values: Array, name: str, columns: list[str] | None = None, first_row: int = 0
 ) -> np.ndarray:
     """`backend.magnitudes`, after refusing a cell that is not finite or is too large, by row and column."""
     magnitudes = backend.magnitudes(values)
@@ -145,9 +159,13 @@ def checked_magnitudes(
         return magnitudes
     s = int(np.argmax(magnitudes[:, 0] > LARGEST_VALUE))
     limit = min(LARGEST_VALUE, float(np.finfo(values.dtype).max))
-    row, column = divmod(int(backend.xp.argmin(abs(values[s]) <= limit)), values.shape[2])
-    value = float(values[s, row, column])
-    place = f"row {row}, column {repr(columns[column]) if columns else column}"
+    step = _CELLS_SEARCHED_AT_ONCE // values.shape[2] + 1
+    start = next(at for at in count(0, step) if not (abs(values[s, at : at + step]) <= limit).all())
+    row, column = divmod(
+        int(backend.xp.argmin(abs(values[s, start : start + step]) <= limit)), values.shape[2]
+    )
+    value = float(values[s, start + row, column])
+    place = f"row {first_row + start + row}, column {repr(columns[column]) if columns else column}"
     place = f"problem {s}, {place}" if len(values) > 1 else place
     if np.isfinite(value):
         raise ValueError(
@@ -156,6 +174,15 @@ def checked_magnitudes(
     raise ValueError(
         f"{name} contains {'NaN' if np.isnan(value) else 'infinity'} at {place}. Drop or fill it."
     )
+
+
+def check_scale(largest: float, name: str = "X") -> None:
+    """Refuse values whose squares would all vanish."""
+    if 0 < largest < SMALLEST_SCALE:
+        raise ValueError(
+            f"The largest value of {name} is {largest:g}, and below {SMALLEST_SCALE:g} values are too small "
+            f"to square. Rescale {name}."
+        )
 
 
 def as_weights(backend: Backend, weights: Any, shape: tuple[int, ...]) -> Array | None:
@@ -168,21 +195,29 @@ def as_weights(backend: Backend, weights: Any, shape: tuple[int, ...]) -> Array 
     if weights.shape != shape:
         raise ValueError(f"sample_weight has shape {weights.shape}, and the rows need {shape}.")
     weights = backend.to_device(weights).astype(np.float64, copy=False).reshape(-1, shape[-1])
+    check_heaviest(heaviest(backend, weights))
+    return weights
+
+
+def heaviest(backend: Backend, weights: Array, first_row: int = 0) -> float:
+    """The least of the sets' largest weights, after refusing a weight that is out of range."""
     valid = (weights >= 0) & (weights <= LARGEST_WEIGHT)
     if not valid.all():
         at = int(backend.xp.argmin(valid))
         raise ValueError(
             f"sample_weight must be from 0 to {LARGEST_WEIGHT:g}, "
-            f"but row {at % shape[-1]} has {float(weights.ravel()[at]):g}."
+            f"but row {first_row + at % weights.shape[-1]} has {float(weights.ravel()[at]):g}."
         )
-    largest = float(weights.max(axis=1).min())
-    if largest == 0:
+    return float(weights.max(axis=1).min())
+
+
+def check_heaviest(weight: float) -> None:
+    if weight == 0:
         raise ValueError("sample_weight is zero for every row; at least one weight must be positive.")
-    if largest < SMALLEST_SCALE:
+    if weight < SMALLEST_SCALE:
         raise ValueError(
-            f"sample_weight is at most {largest:g}, and must reach {SMALLEST_SCALE:g}. Rescale it."
+            f"sample_weight is at most {weight:g}, and must reach {SMALLEST_SCALE:g}. Rescale it."
         )
-    return weights
 
 
 def deliver(array: Array, gpu: int | None) -> Array:

@@ -3,20 +3,32 @@
 from typing import Any
 
 import numpy as np
+from sklearn.utils.validation import validate_data
 
 from gpuclust.backend.protocol import on_host
-from gpuclust.data.arrays import as_array, holding_gpu
+from gpuclust.data.arrays import as_array, column_names, holding_gpu
+from gpuclust.data.inputs import Input, is_dask
 
 
 class HostPickleMixin:
-    """Pickles hold only NumPy, so that they load without a GPU. It goes left of BaseEstimator."""
+    """Pickles hold only NumPy, so that they load without a GPU or Dask. It goes left of BaseEstimator."""
+
+    _about_fitted_rows: tuple[str, ...] = ()  # attributes that new rows have no use for
+
+    def _takes_plain_rows(self) -> bool:
+        """Whether a frame's or an array's values mean the same to the model as floats."""
+        return True
 
     def __getstate__(self) -> dict[str, Any]:
         state: Any = super().__getstate__()
         return {
-            name: value if holding_gpu(value) is None else on_host(as_array(value))
+            name: on_host(as_array(value)) if is_dask(value) or holding_gpu(value) is not None else value
             for name, value in state.items()
         }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A parameter that is newer than the pickle keeps its default.
+        super().__setstate__(vars(type(self)()) | state)  # type: ignore[misc]
 
 
 def set_features(estimator: Any, count: int, names: list[str] | None) -> None:
@@ -25,3 +37,18 @@ def set_features(estimator: Any, count: int, names: list[str] | None) -> None:
     vars(estimator).pop("feature_names_in_", None)
     if names is not None:
         estimator.feature_names_in_ = np.array(names, object)
+
+
+def match_features(estimator: Any, given: Input, reset: bool = False) -> None:
+    """Compare the input's columns with the fitted ones, or with `reset` record them."""
+    count, fitted = given.rows.shape[1], getattr(estimator, "feature_names_in_", None)
+    if given.columns is None or (not is_dask(given.X) and column_names(given.X) is not None):
+        shown = np.empty((0, count)) if given.columns is None else given.X
+        validate_data(estimator, shown, reset=reset, skip_check_array=True)
+    elif reset:
+        set_features(estimator, count, given.columns)
+    elif fitted is None:
+        validate_data(estimator, np.empty((0, count)), reset=False, skip_check_array=True)
+    elif given.columns != list(fitted):
+        user = type(estimator).__name__
+        raise ValueError(f"The columns of X are {given.columns}, but {user} is expecting {list(fitted)}.")

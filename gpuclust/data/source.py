@@ -1,58 +1,175 @@
-"""How iterative algorithms see rows: as shards to map over, whose statistics add in shard order."""
+"""How iterative algorithms see rows: as shards to map over, whose statistics add in shard order.
 
+A mapped function is called as `function(shard, *arguments)`, perhaps in another process, and perhaps twice.
+So it must pickle, and what it gives must depend on the shard's rows and the arguments alone. Shards
+may be cut differently from one pass to the next.
+"""
+
+import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any, TypeVar
 
 import numpy as np
 
-from gpuclust.backend.protocol import Array, Backend, Rows
+from gpuclust.backend.families.sparse import Csr
+from gpuclust.backend.protocol import Array, Backend, Rows, on_host
+from gpuclust.data.arrays import checked_magnitudes
 
 T = TypeVar("T")
+Change = Callable[[Backend, Rows], Rows]
+"""Gives rows other weights or factors, each by its own values alone."""
+
+WORKING_BYTES_PER_ROW = 64
+"""What a pass may take for each row of a shard and each problem: labels, bounds, queues and distances."""
 
 
-class RowSource:
-    """`s` sets of `n` rows, cut into shards of consecutive rows that one backend holds."""
+@dataclass
+class Allowance:
+    """The bytes that some shards may still spend on what they remember."""
 
-    def __init__(self, backend: Backend, shards: Sequence[Rows]) -> None:
-        self.backend, self._shards = backend, shards
-        self._ends = np.cumsum([shard.values.shape[1] for shard in shards])
-        self.sets, _, self.d = shards[0].values.shape
-        self.n, self.dtype = int(self._ends[-1]), shards[0].values.dtype
-        self.has_factors = shards[0].factors is not None
-        self.weights = None if shards[0].weights is None else self.join(shard.weights for shard in shards)
+    spare: float
 
-    def map(self, function: Callable[..., T], *per_shard: Iterable[Any]) -> list[T]:
-        """`function(rows, *items)` for each shard, with one item from each of `per_shard`."""
-        return list(map(function, self._shards, *per_shard))
 
-    def total(self, function: Callable[..., T], *per_shard: Iterable[Any]) -> T:
-        """The sum of what `map` gives."""
-        return reduce(operator.add, map(function, self._shards, *per_shard))
+class Shard:
+    """Consecutive rows on a device. `given` are the rows before the source's change."""
 
-    def join(self, parts: Iterable[Array]) -> Array:
-        """Per-shard arrays, with rows on the last axis, as one."""
-        first, *rest = parts
-        return self.backend.xp.concatenate([first, *rest], axis=-1) if rest else first
+    def __init__(
+        self, backend: Backend, given: Rows, start: int, change: Change | None, allowance: Allowance
+    ) -> None:
+        self.backend, self.given, self.start, self._allowance = backend, given, start, allowance
+        self.rows, self.n = change(backend, given) if change else given, given.values.shape[1]
+        self._memory: tuple[Hashable, Any, float] = None, None, 0
+
+    def recall(self, key: Hashable) -> Any:
+        """What is remembered under `key`, or None."""
+        return self._memory[1] if self._memory[0] == key else None
+
+    def remember(self, key: Hashable, make: Callable[[], T], size: float) -> T:
+        """`make()`, which saves later passes work if its `size` bytes can stay. One thing stays at a time."""
+        if self._memory[0] == key:
+            return self._memory[1]
+        self.forget()
+        value = make()
+        if size <= self._allowance.spare:
+            self._allowance.spare -= size
+            self._memory = key, value, size
+        return value
+
+    def forget(self) -> None:
+        self._allowance.spare += self._memory[2]
+        self._memory = None, None, 0
+
+    def changed(self, change: Change) -> "Shard":
+        self.forget()
+        return Shard(self.backend, self.given, self.start, change, self._allowance)
+
+
+class RowSource(ABC):
+    """`sets` sets of `n` rows. Only resident rows have more than one set.
+
+    Arguments and results are arrays of `backend`. A mapped function puts its arguments on `shard.backend`.
+    """
+
+    sets, resident, has_factors = 1, False, False
+    room: float = math.inf  # the bytes that a sample of the rows may take
+
+    def __init__(self, backend: Backend, n: int, d: int, dtype: np.dtype, weighted: bool) -> None:
+        self.backend, self.n, self.d, self.dtype, self.weighted = backend, n, d, dtype, weighted
+        self.device = backend.name  # where the shards are worked on
+
+    @abstractmethod
+    def map(self, function: Callable[..., T], *arguments: Any) -> Iterable[T]:
+        """One pass: the function's result for each shard, in order."""
+
+    @abstractmethod
+    def change(self, change: Change) -> None:
+        """Apply `change` to the given rows from now on."""
+
+    def total(self, function: Callable[..., T], *arguments: Any, exact: bool = False) -> T:
+        """The sum of what `map` gives. If it is `exact`, the order of adding is free."""
+        return reduce(operator.add, self.map(function, *arguments))
+
+    def collect(self, function: Callable[..., Array], *arguments: Any) -> Array:
+        """Results with a line for each row, as one array. It is on the host unless the rows are resident."""
+        out, at = None, 0
+        for part in self.map(function, *arguments):
+            out = np.empty((self.n, *part.shape[1:]), part.dtype) if out is None else out
+            out[at : at + len(part)] = on_host(part)
+            at += len(part)
+        return out
 
     def take(self, indices: Array) -> Rows:
-        """The rows at device `indices`, (s, m), without weights."""
-        xp = self.backend.xp
-        sets = xp.arange(self.sets)[:, None]
-        if len(self._shards) == 1:
-            values, _, factors = self._shards[0]
-            return Rows(values[sets, indices], None, None if factors is None else factors[sets, indices])
-        values, factors = xp.empty((*indices.shape, self.d), self.dtype), xp.empty(indices.shape)
-        for shard, end in zip(self._shards, self._ends.tolist(), strict=True):
-            local = indices - (end - shard.values.shape[1])
-            here = xp.nonzero((local >= 0) & (indices < end))
-            values[here] = shard.values[here[0], local[here]]
-            if shard.factors is not None:
-                factors[here] = shard.factors[here[0], local[here]]
-        return Rows(values, None, factors if self.has_factors else None)
+        """The rows at device `indices`, (s, m)."""
+        parts = [part for part in self.map(_own_rows, indices[0]) if part]
+        order = self.backend.xp.argsort(self.backend.xp.concatenate([places for places, _ in parts]))
+        fields = zip(*(rows for _, rows in parts), strict=True)
+        values, weights, factors = (self.backend.xp.concatenate(field)[order][None] for field in fields)
+        return Rows(values, weights if self.weighted else None, factors if self.has_factors else None)
 
     def points(self, indices: Array) -> Array:
         """The (s, m, d) float64 points that the rows at `indices` stand for."""
         values, _, factors = self.take(indices)
+        values = values.dense() if isinstance(values, Csr) else values
         return values.astype(np.float64, order="C") if factors is None else values * factors[:, :, None]
+
+    def checked_magnitudes(self, columns: list[str] | None) -> np.ndarray:
+        """(s, 2) largest and smallest non-zero magnitudes, after refusing a bad cell by row and column."""
+        return widest(self.map(_checked_magnitudes, columns))
+
+    def forget(self) -> None:  # noqa: B027
+        """Nobody will ask for what the shards remember."""
+
+
+class ResidentRows(RowSource):
+    """Rows that one device holds whole, as one shard."""
+
+    resident = True
+
+    def __init__(self, backend: Backend, rows: Rows, magnitudes: np.ndarray | None = None) -> None:
+        self.sets, n, d = rows.values.shape
+        super().__init__(backend, n, d, rows.values.dtype, rows.weights is not None)
+        self.shard, self._magnitudes = Shard(backend, rows, 0, None, Allowance(math.inf)), magnitudes
+        self.has_factors = rows.factors is not None
+
+    def map(self, function: Callable[..., T], *arguments: Any) -> list[T]:
+        return [function(self.shard, *arguments)]
+
+    def change(self, change: Change) -> None:
+        self.shard = self.shard.changed(change)
+
+    def collect(self, function: Callable[..., Array], *arguments: Any) -> Array:
+        return function(self.shard, *arguments)
+
+    def take(self, indices: Array) -> Rows:
+        (values, *rest), at = self.shard.rows, (self.backend.xp.arange(self.sets)[:, None], indices)
+        values = values.take(indices[0]) if isinstance(values, Csr) else values[at]
+        return Rows(values, *(None if field is None else field[at] for field in rest))
+
+    def checked_magnitudes(self, columns: list[str] | None) -> np.ndarray:
+        return super().checked_magnitudes(columns) if self._magnitudes is None else self._magnitudes
+
+    def forget(self) -> None:
+        self.shard.forget()
+
+
+def widest(magnitudes: Iterable[np.ndarray]) -> np.ndarray:
+    """(s, 2) magnitudes that cover those of each part."""
+    return reduce(lambda a, b: np.where([True, False], np.maximum(a, b), np.minimum(a, b)), magnitudes)
+
+
+def _checked_magnitudes(shard: Shard, columns: list[str] | None) -> np.ndarray:
+    return checked_magnitudes(shard.backend, shard.rows.values, "X", columns, shard.start)
+
+
+def _own_rows(shard: Shard, indices: Array) -> tuple[Array, tuple[Array, ...]] | None:
+    """Which of `indices` are in the shard, and those rows, with ones for absent weights and factors."""
+    xp, local = shard.backend.xp, shard.backend.to_device(indices) - shard.start
+    places = xp.flatnonzero((local >= 0) & (local < shard.n))
+    if not len(places):
+        return None
+    rows = local[places]
+    return places, tuple(xp.ones(len(rows)) if field is None else field[0][rows] for field in shard.rows)

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from gpuclust.backend.protocol import Frame, Grid, on_host
-from gpuclust.data.source import RowSource
+from gpuclust.backend.protocol import Array, Frame, Grid, on_host
+from gpuclust.data.source import RowSource, Shard, widest
 
 _FRAME_ROWS = 63
 _TYPICAL_NORM = 5  # as a power of two; float16 then has room for rows a thousand times as far out
@@ -30,15 +30,13 @@ def typical_frame(source: RowSource) -> Frame:
 
 def exact_grid(source: RowSource, magnitudes: np.ndarray) -> Grid:
     """The grid on which any weighted sum of these rows is exact, given (s, 2) bounds on their magnitudes."""
-    weights = np.ones_like(magnitudes)
-    if source.weights is not None:
-        weights = source.backend.magnitudes(source.weights[:, :, None])
+    weights = widest(source.map(_weight_magnitudes)) if source.weighted else np.ones_like(magnitudes)
     (top, bottom), (weight_top, weight_bottom) = (
         np.frexp(np.fmin(m, m[:, :1]))[1].T for m in (magnitudes, weights)
     )
     top, weight_top = np.maximum(top, -900), np.maximum(weight_top, -900)
     bits = min(52, 62 - source.n.bit_length())
-    plain = source.dtype == np.float32 and source.weights is None and not source.has_factors
+    plain = source.dtype == np.float32 and not source.weighted and not source.has_factors
     span = int((top - bottom + weight_top - weight_bottom).max()) + 2 + (24 if plain else 53)
     scales = np.ldexp(1.0, np.stack([-top, bits - weight_top], axis=1))
     return Grid(source.backend.to_device(scales), bits, math.ceil(min(span, 1200) / bits))
@@ -46,6 +44,15 @@ def exact_grid(source: RowSource, magnitudes: np.ndarray) -> Grid:
 
 def mass_and_variance(source: RowSource, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
     """Each set's total weight, and the mean of its columns' weighted variances."""
-    sums = source.total(lambda rows: source.backend.moments(rows, frame.origin))
+    sums = source.total(_moments, frame.origin)
     means = sums[:, :-1] / sums[:, -1:]
     return sums[:, -1], np.maximum(means[:, -1] - np.square(means[:, :-1]).sum(axis=1), 0) / source.d
+
+
+def _weight_magnitudes(shard: Shard) -> np.ndarray:
+    weights = shard.rows.weights
+    return np.ones((1, 2)) if weights is None else shard.backend.magnitudes(weights[:, :, None])
+
+
+def _moments(shard: Shard, origin: Array) -> np.ndarray:
+    return shard.backend.moments(shard.rows, shard.backend.to_device(origin))

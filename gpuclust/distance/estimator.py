@@ -6,7 +6,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.data.estimator import HostPickleMixin, set_features
 from gpuclust.distance.gower import Gower
+from gpuclust.distance.metrics import RECIPES, resolve
 from gpuclust.distance.space import Metric, Space, load, load_new
+
+CELL_BYTES = 16
+"""What a metric may take for each cell of its input: a transformed copy, and one on the way to that."""
 
 
 class MetricMixin(HostPickleMixin):
@@ -31,6 +35,13 @@ class MetricMixin(HostPickleMixin):
         """New rows under the metric as it was learnt at fit."""
         check_is_fitted(self, "device_")
         return load_new(X, self._metric, device=self.device, n_jobs=self.n_jobs, user=type(self).__name__)
+
+    def _cell_bytes(self) -> int:
+        name = resolve(self.metric)[0]
+        return CELL_BYTES if RECIPES[name].encode else 0
+
+    def _takes_plain_rows(self) -> bool:
+        return not isinstance(self.metric, Gower) and self.metric not in ("gower", "hamming")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()  # type: ignore[misc]

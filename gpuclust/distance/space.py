@@ -20,7 +20,7 @@ from gpuclust.data.arrays import (
     holding_gpu,
 )
 from gpuclust.data.columns import Schema, Table, check_finite, conform, names_of, position, read_columns
-from gpuclust.data.source import RowSource
+from gpuclust.data.source import ResidentRows
 from gpuclust.distance import gower
 from gpuclust.distance.metrics import RECIPES, resolve
 from gpuclust.distance.transforms import Cells, State, widened
@@ -96,7 +96,7 @@ class Space:
             scale *= scale >= 1 and smallest.min() * min(scale, 1 if squared else 2.0**61) >= 2.0**-39
         # Unit vectors may be NaN, and need no frame but for their mean direction.
         rows = backend.xp.nan_to_num(both[-1][:: len(both[-1]) // 256 + 1]) if directions else both[-1]
-        return Leeway(single, survey.typical_frame(RowSource(backend, [Rows(rows[None])])), float(scale))
+        return Leeway(single, survey.typical_frame(ResidentRows(backend, Rows(rows[None]))), float(scale))
 
     def keep(self, rows: Array | None = None) -> np.ndarray:
         """A host copy of the chosen `values`, to be the `others` of a later `walker`."""

@@ -16,7 +16,7 @@ from gpuclust.backend.selection import select_backend
 from gpuclust.data import survey
 from gpuclust.data.arrays import as_array, as_floats, deliver, holding_gpu
 from gpuclust.data.columns import names_of
-from gpuclust.data.source import RowSource
+from gpuclust.data.source import ResidentRows
 from gpuclust.distance.space import Space, load
 from gpuclust.distance.transforms import widened
 from gpuclust.graph.merges import linkage_from_edges
@@ -30,11 +30,12 @@ _MEANS_BYTES_A_CELL, _MEANS_BYTES_A_ROW = 40, 160
 
 
 def linkage(
-    X: Any,
+    X: Any = None,
     method: str = "single",
     metric: Any = "euclidean",
     optimal_ordering: bool = False,
     *,
+    y: Any = None,
     device: str = "auto",
     n_jobs: int | None = None,
     verbose: bool = False,
@@ -45,8 +46,11 @@ def linkage(
     X holds rows, or condensed distances (1D), or a square matrix under `metric="precomputed"`. `method` is
     "single", "complete", "average", "weighted", "ward", "centroid" or "median". The last three need Euclidean
     distances. Row i of the (n - 1, 4) float64 result holds the two clusters that become cluster n + i, their
-    distance, and the number of rows in the union.
+    distance, and the number of rows in the union. `y` is SciPy's name for X.
     """
+    if (X is None) == (y is None):
+        raise TypeError("linkage takes its rows or distances once: as X, or as y.")
+    X = y if X is None else X
     parameters.one_of("method", method, METHODS)
     if optimal_ordering:
         raise ValueError(
@@ -117,7 +121,7 @@ def _means(space: Space, distinct: inputs.Distinct, rule: Rule) -> tuple[Backend
     require(backend, needed, f"Linkage of the means of {m:,} rows", "Use fewer rows or columns.")
     values = space.values[backend.to_device(distinct.rows)]
     order = backend.primitives(NEIGHBOURS).kd_order(values)
-    origin, scale = survey.typical_frame(RowSource(backend, [Rows(values[None])]))
+    origin, scale = survey.typical_frame(ResidentRows(backend, Rows(values[None])))
     anchors, sizes = widened(backend, values[order]), backend.to_device(distinct.sizes)[order]
     means = Means(anchors, backend.xp.zeros((m, d)), sizes, origin[0], float(scale[0]))
     return backend, backend.primitives(LINKAGE).means(means, rule), distinct.rows[on_host(order)]

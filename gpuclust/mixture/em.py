@@ -1,16 +1,17 @@
 """Expectation-maximisation (Dempster, Laird and Rubin, 1977), with one pass over the rows an iteration."""
 
 import math
+from dataclasses import fields
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.families.mixture import Request
-from gpuclust.backend.protocol import Array
+from gpuclust.backend.families.mixture import Components, Request
 from gpuclust.centroid.lloyd import Stopping
+from gpuclust.data.checkpoint import Bookmark, State
 from gpuclust.mixture.maximisation import LEAST_WEIGHT, Estimate, Repairs, Rules, maximise, spread_of
 from gpuclust.mixture.model import Mixture, diagonals, within_single_range
-from gpuclust.mixture.observations import Observations
+from gpuclust.mixture.observations import Labeller, Observations
 from gpuclust.progress import reporter
 
 _MOST_PASSES = 4
@@ -38,30 +39,44 @@ class Run(NamedTuple):
     def bound(self) -> float:
         return self.bounds[-1] if self.bounds else -math.inf
 
+    def state(self) -> State:
+        mixture, repairs, _ = self.estimate
+        arrays = {field.name: getattr(mixture, field.name) for field in fields(mixture)}
+        arrays |= {name: np.array(sorted(members), int) for name, members in repairs._asdict().items()}
+        return arrays | {"bounds": np.array(self.bounds), "converged": np.array(self.converged)}
 
-def iterate(data: Observations, estimate: Estimate, rules: Rules, stopping: Stopping, last: float) -> Run:
-    """Iterate until the mean log-likelihood, which was `last`, changes by less than the tolerance."""
-    bounds: list[float] = []
+    @classmethod
+    def from_state(cls, state: State) -> "Run":
+        mixture = Mixture(*(state[field.name] for field in fields(Mixture)))
+        repairs = Repairs(*(frozenset(state[name].tolist()) for name in Repairs._fields))
+        return cls(Estimate(mixture, repairs), state["bounds"].tolist(), bool(state["converged"]))
+
+
+def iterate(
+    data: Observations, run: Run, rules: Rules, stopping: Stopping, last: float, bookmark: Bookmark
+) -> Run:
+    """Go on until the mean log-likelihood, which was `last` before the run, changes by less than `tol`."""
     report = reporter(stopping.verbose, "EM iteration", stopping.max_iter)
-    while len(bounds) < stopping.max_iter:
-        estimate, bound = step(data, estimate.mixture, estimate.mixture.means, rules, estimate.repairs)
-        bounds.append(bound)
+    while not run.converged and len(run.bounds) < stopping.max_iter:
+        mixture, last = run.estimate.mixture, run.bound if run.bounds else last
+        estimate, bound = step(data, mixture, mixture.means, rules, run.estimate.repairs)
+        run = Run(estimate, [*run.bounds, bound], abs(bound - last) < stopping.tol and not estimate.restarted)
+        if bookmark.due or (bookmark and (run.converged or len(run.bounds) == stopping.max_iter)):
+            bookmark.save(**run.state())
         if report:
-            report(len(bounds))
-        if abs(bound - last) < stopping.tol and not estimate.restarted:
-            return Run(estimate, bounds, True)
-        last = bound
-    return Run(estimate, bounds, False)
+            report(len(run.bounds))
+    return run
 
 
 def step(
-    data: Observations, owners: Mixture | Array, about: np.ndarray, rules: Rules, repairs: Repairs
+    data: Observations, owners: Mixture | Labeller, about: np.ndarray, rules: Rules, repairs: Repairs
 ) -> tuple[Estimate, float]:
-    """The next estimate from a mixture or from (n,) labels, and that mixture's mean log-likelihood.
+    """The next estimate from a mixture or from labels, and that mixture's mean log-likelihood.
 
     Moments are taken `about` points that should be near the new means. The pass is made again, in
     float64, if it shows that they were not, that a floor starved a component, or that float32 is too coarse.
     """
+    given: Components | Labeller
     if isinstance(owners, Mixture):
         single, level, given = data.suits_single(owners), owners.level, owners.components
         expected = np.maximum(owners.weights, LEAST_WEIGHT)

@@ -1,18 +1,18 @@
 """A whole mixture fit: checks, restarts, and what the user should hear about the result."""
 
 import math
-import warnings
 
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust.backend.budget import require
 from gpuclust.backend.selection import select_backend
 from gpuclust.centroid.lloyd import Stopping
-from gpuclust.data.arrays import SMALLEST_SCALE
+from gpuclust.data.arrays import check_scale
 from gpuclust.mixture.em import Run, iterate
 from gpuclust.mixture.maximisation import Repairs, Rules
 from gpuclust.mixture.observations import Observations
 from gpuclust.mixture.starts import Plan, start
+from gpuclust.warning import warn
 
 _COPIES_OF_THE_PARAMETERS = 16  # partial sums, moments, covariances, roots and the best run's
 _MOST_NAMED = 8
@@ -25,10 +25,7 @@ def check_rows(data: Observations, k: int, rules: Rules) -> None:
         raise ValueError(
             f"n_samples={n} should be at least 2 and >= n_components={k}: there are too few rows."
         )
-    if 0 < data.largest < SMALLEST_SCALE:
-        raise ValueError(
-            f"X is at most {data.largest:g}, and variances vanish below {SMALLEST_SCALE:g}. Rescale it."
-        )
+    check_scale(data.largest)
     needed = _COPIES_OF_THE_PARAMETERS * 8 * k * d * (d if rules.full else 2)
     for backend in (data.backend, select_backend("cpu")):
         what = f"A mixture of {k} {rules.kind} covariances of {d} columns"
@@ -40,13 +37,19 @@ def fit(
 ) -> Run:
     """The first best of `restarts` runs. `last` is the bound that a warm start had reached."""
     restarts = 1 if "means" in plan.given else restarts  # nothing else is drawn at random
-    runs = (iterate(data, start(data, plan, rules, i), rules, stopping, last) for i in range(restarts))
-    best = max(runs, key=lambda run: run.bound)
+
+    def run(restart: int) -> Run:
+        bookmark = plan.bookmark.at(f"start {restart}")
+        saved = bookmark.load()
+        begun = Run.from_state(saved) if saved else Run(start(data, plan, rules, restart), [], False)
+        return iterate(data, begun, rules, stopping, last, bookmark)
+
+    best = max(map(run, range(restarts)), key=lambda run: run.bound)
     notes = _describe(best.estimate.repairs, rules)
     if stopping.max_iter and not best.converged:
         notes.append(f"EM did not converge in {stopping.max_iter} iterations. Raise max_iter or tol.")
     if notes:
-        warnings.warn(" ".join(notes), ConvergenceWarning, stacklevel=3)
+        warn(" ".join(notes), ConvergenceWarning)
     return best
 
 

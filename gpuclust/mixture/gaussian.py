@@ -1,13 +1,12 @@
 """The Gaussian mixture estimator."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, DensityMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from gpuclust import parameters
 from gpuclust.backend.budget import require
@@ -16,12 +15,16 @@ from gpuclust.backend.protocol import Array, on_host
 from gpuclust.backend.selection import select_backend
 from gpuclust.centroid.job import rounded
 from gpuclust.centroid.lloyd import Stopping
-from gpuclust.data.arrays import as_array, as_floats, column_names, deliver, holding_gpu
-from gpuclust.data.estimator import HostPickleMixin
+from gpuclust.data.arrays import as_array, deliver, holding_gpu
+from gpuclust.data.checkpoint import Checkpoint
+from gpuclust.data.estimator import HostPickleMixin, match_features
+from gpuclust.data.inputs import Input, Placement, is_dask, on_rows, open_input
+from gpuclust.data.source import RowSource, T
+from gpuclust.data.tiling import tiled
 from gpuclust.mixture import fitting, forms
 from gpuclust.mixture.maximisation import Rules
 from gpuclust.mixture.model import Mixture
-from gpuclust.mixture.observations import Observations, load
+from gpuclust.mixture.observations import Observations
 from gpuclust.mixture.starts import METHODS, Plan
 
 
@@ -55,6 +58,10 @@ class GaussianMixture(HostPickleMixin, DensityMixin, BaseEstimator):
     device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
     n_jobs : int or None, default=None
         The most CPU threads to use.
+    memory_limit : int, str or None, default=None
+        The most memory to work in on the device, such as "512MB". Rows that need more are streamed.
+    checkpoint : path or None, default=None
+        A folder in which the fit keeps its state, and from which the same fit goes on.
 
     Attributes
     ----------
@@ -64,7 +71,7 @@ class GaussianMixture(HostPickleMixin, DensityMixin, BaseEstimator):
         Of shape (k, d, d) if full, (d, d) if tied, (k, d) if diagonal and (k,) if spherical. All five are
         copies, in the input's dtype, of the float64 parameters that the model uses.
     labels_ : int32 array of shape (n_samples,)
-        Each row's most probable component.
+        Each row's most probable component. For a Dask array, a lazy one.
     converged_ : bool
     n_iter_ : int
     lower_bound_ : float
@@ -81,6 +88,7 @@ class GaussianMixture(HostPickleMixin, DensityMixin, BaseEstimator):
     covariances_: Array
     precisions_cholesky_: Array
     lower_bound_: float
+    _about_fitted_rows = ("labels_",)
 
     def __init__(
         self,
@@ -101,6 +109,8 @@ class GaussianMixture(HostPickleMixin, DensityMixin, BaseEstimator):
         verbose_interval: int = 10,
         device: str = "auto",
         n_jobs: int | None = None,
+        memory_limit: int | str | None = None,
+        checkpoint: Any = None,
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -118,6 +128,8 @@ class GaussianMixture(HostPickleMixin, DensityMixin, BaseEstimator):
         self.verbose_interval = verbose_interval
         self.device = device
         self.n_jobs = n_jobs
+        self.memory_limit = memory_limit
+        self.checkpoint = checkpoint
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Estimate the parameters. `y` is ignored."""
@@ -128,40 +140,57 @@ class GaussianMixture(HostPickleMixin, DensityMixin, BaseEstimator):
         method, rules = parameters.one_of("init_params", self.init_params, METHODS), self._rules()
         most, tol = parameters.whole("max_iter", self.max_iter, 0), parameters.non_negative("tol", self.tol)
         warm = parameters.one_of("warm_start", self.warm_start, (True, False)) and hasattr(self, "converged_")
-        with self._loaded(X, sample_weight, compare=warm) as (data, gpu):
+        given, stopping, checkpoint = (
+            open_input(X),
+            Stopping(most, tol, bool(self.verbose)),
+            Checkpoint.of(self),
+        )
+        if warm:
+            self._compare(given)
+        fixed = self._resumed(k, rules.kind) if warm else self._given(k, given.rows.shape[1], rules.kind)
+        seed, last = parameters.seed_from(self.random_state), self.lower_bound_ if warm else -math.inf
+
+        def work(source: RowSource) -> None:
+            data, plan = Observations(source, given.columns), Plan(k, method, fixed, seed)
             fitting.check_rows(data, k, rules)
-            given = self._resumed(k, rules.kind) if warm else self._given(k, data.source.d, rules.kind)
-            plan = Plan(k, method, given, parameters.seed_from(self.random_state))
-            last = self.lower_bound_ if warm else -math.inf
-            run = fitting.fit(data, plan, rules, Stopping(most, tol, bool(self.verbose)), restarts, last)
-            self.labels_ = deliver(data.labels(run.estimate.mixture), gpu)
-            self._publish(run.estimate.mixture, rules.kind, data.source.dtype, gpu)
-        self.converged_, self.n_iter_ = run.converged, len(run.bounds)
-        self.lower_bound_, self.lower_bounds_, self.device_ = run.bound, run.bounds, data.backend.name
+            if checkpoint:
+                settings = {"n_components": k, "covariance_type": rules.kind, "reg_covar": rules.reg_covar}
+                settings |= {"init_params": method, "n_init": restarts, "max_iter": most, "tol": tol}
+                settings |= {f"initial {name}": fixed.get(name) for name in ("weights", "means", "roots")}
+                bookmark, kept = checkpoint.open(source, settings, seed)
+                plan = plan._replace(seed=kept, bookmark=bookmark)
+            run = fitting.fit(data, plan, rules, stopping, restarts, last)
+            self.labels_ = None if is_dask(X) else deliver(data.labels(run.estimate.mixture), given.gpu)
+            self._publish(run.estimate.mixture, rules.kind, source.dtype, given.gpu)
+            self.converged_, self.n_iter_ = run.converged, len(run.bounds)
+            self.lower_bound_, self.lower_bounds_, self.device_ = run.bound, run.bounds, source.device
+
+        on_rows(given, sample_weight, Placement.of(self), work)
+        match_features(self, given, reset=True)
+        if is_dask(X):
+            self.labels_ = self.predict(X)
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Fit, and return `labels_`."""
         return self.fit(X, sample_weight=sample_weight).labels_
 
+    @tiled(np.int32)
     def predict(self, X: Any) -> Array:
         """Each row's most probable component."""
-        mixture = self._mixture()
-        with self._loaded(X) as (data, gpu):
-            return deliver(data.labels(mixture), gpu)
+        return self._against(X, None, lambda data, mixture, gpu: deliver(data.labels(mixture), gpu))
 
+    @tiled(width=lambda model: len(model.means_))
     def predict_proba(self, X: Any) -> Array:
         """The probability that each row came from each component."""
-        mixture = self._mixture()
-        with self._loaded(X) as (data, gpu):
-            return deliver(data.responsibilities(mixture, for_host=gpu is None), gpu)
+        return self._against(
+            X, None, lambda data, mixture, gpu: deliver(data.responsibilities(mixture, gpu is None), gpu)
+        )
 
+    @tiled()
     def score_samples(self, X: Any) -> Array:
         """The log of the density at each row. The lower it is, the more anomalous the row."""
-        mixture = self._mixture()
-        with self._loaded(X) as (data, gpu):
-            dtype, logs = data.source.dtype, data.log_densities(mixture)
-            return deliver(data.backend.xp.maximum(logs, float(np.finfo(dtype).min)).astype(dtype), gpu)
+        return self._against(X, None, lambda data, mixture, gpu: deliver(data.log_densities(mixture), gpu))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log-likelihood of X."""
@@ -187,35 +216,29 @@ class GaussianMixture(HostPickleMixin, DensityMixin, BaseEstimator):
 
     def _likelihood(self, X: Any, sample_weight: Any) -> tuple[float, float]:
         """The mean log-likelihood, and the rows' total weight."""
-        mixture = self._mixture()
-        with self._loaded(X, sample_weight) as (data, _):
-            logs, weights = data.log_densities(mixture), data.source.weights
-            return float(
-                (logs if weights is None else logs * weights).sum()
-            ) / data.mass, data.mass * data.unit
+        return self._against(
+            X, sample_weight, lambda data, mixture, _: (data.likelihood(mixture), data.mass * data.unit)
+        )
 
     def _n_parameters(self) -> int:
         return forms.parameter_count(self._fitted_kind(), *np.shape(self.means_))
 
-    @contextmanager
-    def _loaded(
-        self, X: Any, sample_weight: Any = None, compare: bool = True
-    ) -> Iterator[tuple[Observations, int | None]]:
-        """Rows on the chosen device, and the GPU that they came from.
+    def _against(
+        self, X: Any, sample_weight: Any, work: Callable[[Observations, Mixture, int | None], T]
+    ) -> T:
+        """`work` on new rows, the parameters, and the GPU that the rows came from."""
+        mixture, given = self._mixture(), open_input(X)
+        self._compare(given)
 
-        Their columns are compared with the fitted ones, or else recorded once the work has succeeded.
-        """
-        values, columns = as_floats(X), column_names(X)
-        named, gpu = values if columns is None else X, holding_gpu(values)
-        if compare:
-            validate_data(self, named, reset=False, skip_check_array=True)
-            if values.shape[1] != (d := np.shape(self.means_)[1]):
-                raise ValueError(f"X has {values.shape[1]} features, but means_ has {d}.")
-        backend = select_backend(self.device, self.n_jobs, gpu)
-        with backend.active():
-            yield load(backend, values, sample_weight, columns), gpu
-        if not compare:
-            validate_data(self, named, skip_check_array=True)
+        def on_source(source: RowSource) -> T:
+            return work(Observations(source, given.columns), mixture, given.gpu)
+
+        return on_rows(given, sample_weight, Placement.of(self), on_source)
+
+    def _compare(self, given: Input) -> None:
+        match_features(self, given)
+        if given.rows.shape[1] != (d := np.shape(self.means_)[1]):
+            raise ValueError(f"X has {given.rows.shape[1]} features, but means_ has {d}.")
 
     def _rules(self) -> Rules:
         kind = parameters.one_of("covariance_type", self.covariance_type, forms.KINDS)

@@ -13,6 +13,7 @@ from gpuclust.backend.protocol import Backend, on_host
 from gpuclust.centroid import job
 from gpuclust.centroid.kmeans import KMeans
 from gpuclust.data.arrays import as_floats, column_names
+from gpuclust.data.sparse import as_sparse, is_sparse
 from gpuclust.selection.labels import encode_labels
 from gpuclust.selection.scatter import scatter
 
@@ -104,17 +105,20 @@ class _KMeansFitter(Fitter):
 
     def __init__(self, estimator: KMeans, X: Any, backend: Backend) -> None:
         super().__init__(estimator, X, backend)
-        self._given, geometry = as_floats(X), job.geometry_of(estimator.metric)
+        self._given, geometry = (
+            as_sparse(X) if is_sparse(X) else as_floats(X),
+            job.geometry_of(estimator.metric),
+        )
         with backend.active():
             self._data = job.load(backend, self._given, None, geometry, column_names(X))
 
     @property
     def rows(self) -> Any:
-        return self._data.source.map(lambda rows: rows.values[0])[0]
+        return self._given if is_sparse(self._given) else self._data.rows.values[0]
 
     def _fit(self, k: int) -> Fit:
         settings = {name: getattr(self.estimator, name) for name in _KMEANS_SETTINGS}
-        fitted = job.run(self._data, self._given, n_clusters=k, **settings)
+        fitted = job.run(self._data, job.plan_for(self._data, self._given, n_clusters=k, **settings))
         labels, inertia = on_host(fitted.labels[0]), float(fitted.inertia[0])
         explained = 0.0 if k == 1 else _share_removed(inertia, self.single.inertia)
         return Fit(encode_labels(labels, len(labels)), partial(self._fitted, k), inertia, explained)

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from gpuclust.backend.protocol import Formula, Rows, Stage, on_host
-from gpuclust.centroid.dataset import GEOMETRIES, prepare
+from gpuclust.centroid.dataset import GEOMETRIES
+from gpuclust.centroid.job import load
 from tests import reference
 
 
@@ -37,8 +38,8 @@ def follow(backend, X, k, restarts=1, metric="euclidean", steps=4, seed=0):
     random, (sets, n, d) = np.random.default_rng(seed), X.shape
     backend = copy.copy(backend)
     backend.least_screened_work = 0
-    data, b = prepare(backend, X, None, GEOMETRIES[metric]), sets * restarts
-    formula, (rows,) = data.geometry.formula, data.source.map(lambda rows: rows)
+    data, b = load(backend, X, None, GEOMETRIES[metric]), sets * restarts
+    formula, rows = data.geometry.formula, data.rows
     points = X.astype(float) * (1 if rows.factors is None else on_host(rows.factors)[:, :, None])
     tracker, stage = (
         backend.tracker(rows, data.frame, data.grid, b, k, formula),
@@ -112,7 +113,7 @@ def test_restarts_on_several_sets_stay_apart(backend, d, metric):
 
 def test_a_finished_problem_is_left_alone(backend):
     X = ordinary(np.random.default_rng(3), 100, 4)
-    data = prepare(backend, X, None, GEOMETRIES["euclidean"])
+    data = load(backend, X, None, GEOMETRIES["euclidean"])
     tracker = backend.tracker(Rows(backend.to_device(X[None])), data.frame, data.grid, 2, 5, Formula.SQUARES)
     tracker.assign(backend.to_device(np.stack([X[:5]] * 2)), backend.xp.zeros(2, np.int32))
     tracker.assign(backend.to_device(np.stack([X[5:10]] * 2)), backend.to_device(np.int32([Stage.DONE, 0])))

@@ -61,9 +61,9 @@ def test_values_whose_squares_vanish_are_refused(device, metric):
         fit(device, X * 1e-170, 2, metric=metric)
 
 
-def test_sparse_input_is_told_what_to_do():
+def test_sparse_input_under_manhattan_is_told_what_to_do():
     with pytest.raises(TypeError, match="toarray"):
-        fit("cpu", scipy.sparse.csr_array(X), 2)
+        fit("cpu", scipy.sparse.csr_array(X), 2, metric="manhattan")
 
 
 def test_cosine_needs_a_row_with_a_direction(device):
@@ -141,7 +141,7 @@ def test_a_failed_fit_leaves_the_earlier_model_whole():
 def test_what_cannot_fit_is_refused_with_the_bytes_needed_and_free(monkeypatch):
     model, rows = fit("cpu", X, 20), np.zeros((300_000, 3))
     monkeypatch.setattr(CpuBackend, "free_bytes", lambda self: 1000)
-    with pytest.raises(MemoryError, match=r"needs [\d,]+ bytes on cpu, and 1,000 are free"):
+    with pytest.raises(MemoryError, match=r"needs [\d,]+ bytes, and 875 are free"):
         fit("cpu", rows, 2)
     with pytest.raises(MemoryError, match="use predict"):
         model.transform(rows[:200_000])

@@ -21,7 +21,9 @@ X = blobs(120, 3, 3)
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("metric", METRICS)
 def test_scikit_learns_estimator_checks_pass(metric):
-    excused = {"check_sample_weight_equivalence_on_dense_data": "the start is drawn at random"}
+    excused = {
+        f"check_sample_weight_equivalence_on_{kind}_data": "a random start" for kind in ("dense", "sparse")
+    }
     results = check_estimator(
         KMeans(metric=metric, device="cpu"), expected_failed_checks=excused, on_skip=None, on_fail=None
     )

@@ -10,13 +10,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils.estimator_checks import check_estimator
 
 from gpuclust import GaussianMixture
-from gpuclust.backend.protocol import Rows, on_host
-from gpuclust.centroid.lloyd import Stopping
-from gpuclust.data.source import RowSource
-from gpuclust.mixture import fitting
-from gpuclust.mixture.maximisation import Rules
-from gpuclust.mixture.observations import Observations
-from gpuclust.mixture.starts import Plan
+from gpuclust.backend.protocol import on_host
 from tests.mixture.support import KINDS, PARAMETERS, UNCONVERGED, assert_same_bits, fit, overlapping, start_at
 
 X = overlapping(150, 3, 2)
@@ -147,18 +141,16 @@ def test_a_second_fit_gives_the_same_bits(device):
     assert_same_bits(fit(device, rows, 3), fit(device, rows, 3))
 
 
-def test_shards_and_widened_pieces_give_the_fit_of_the_whole(backend, device, monkeypatch):
+def test_widened_pieces_give_the_fit_of_the_whole(device, monkeypatch):
     rows = (X * 1e20).astype(np.float32)  # too large for float32 arithmetic
     whole = fit(device, rows, 2, means_init=rows[:2])
+    shares, logs = whole.predict_proba(rows), whole.score_samples(rows)
     monkeypatch.setattr("gpuclust.mixture.observations._CELLS_WIDENED_AT_ONCE", 120)
-    source = RowSource(backend, [Rows(backend.to_device(part[None])) for part in np.split(rows, [61])])
-    data = Observations(source, backend.magnitudes(backend.to_device(rows[None])))
-    plan = Plan(2, "kmeans", {"means": rows[:2].astype(float)}, 0)
-    mixture = fitting.fit(data, plan, Rules("full", None), Stopping(100, 1e-3), 1).estimate.mixture
-    assert_allclose(mixture.covariances, whole._covariances, rtol=1e-10)
-    assert_array_equal(on_host(data.labels(mixture)), whole.labels_)
-    assert_allclose(on_host(data.responsibilities(mixture)), whole.predict_proba(rows), atol=1e-6)
-    assert_allclose(on_host(data.log_densities(mixture)), whole.score_samples(rows), rtol=1e-6)
+    pieces = fit(device, rows, 2, means_init=rows[:2])
+    assert_allclose(pieces._covariances, whole._covariances, rtol=1e-10)
+    assert_array_equal(pieces.labels_, whole.labels_)
+    assert_allclose(pieces.predict_proba(rows), shares, atol=1e-6)
+    assert_allclose(pieces.score_samples(rows), logs, rtol=1e-6)
 
 
 @pytest.mark.filterwarnings(UNCONVERGED)
@@ -191,5 +183,5 @@ def test_probabilities_must_fit_the_host_that_receives_them(device, monkeypatch)
     model.weights_, model.means_ = np.full(40, 1 / 40), np.arange(40.0)[:, None]
     model.precisions_cholesky_ = np.ones((40, 1))
     monkeypatch.setattr("gpuclust.backend.cpu.backend.available_bytes", lambda: 2**26)
-    with pytest.raises(MemoryError, match="matrix of probabilities"):
+    with pytest.raises(MemoryError, match="result of predict_proba"):
         model.predict_proba(np.zeros((900_000, 1)))

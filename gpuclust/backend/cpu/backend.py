@@ -1,5 +1,6 @@
 """The CPU backend: NumPy arrays and Numba kernels."""
 
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from importlib import import_module
@@ -10,7 +11,20 @@ import numpy as np
 from gpuclust.backend.cpu import exact, medians, seeding, sums, survey
 from gpuclust.backend.cpu.memory import available_bytes
 from gpuclust.backend.cpu.tracker import CpuTracker
-from gpuclust.backend.protocol import Array, Family, T, on_host
+from gpuclust.backend.protocol import Array, Conveyor, Family, T, on_host
+
+
+class _NoConveyor:
+    """Host tiles are where they are needed."""
+
+    def stage(self, tile: np.ndarray) -> np.ndarray:
+        return tile
+
+    def deliver(self, staged: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+        return staged
+
+    def close(self) -> None:
+        pass
 
 
 class CpuBackend:
@@ -38,6 +52,12 @@ class CpuBackend:
 
     def to_device(self, array: Any) -> Array:
         return np.ascontiguousarray(on_host(array))
+
+    def conveyor(self) -> Conveyor:
+        return _NoConveyor()
+
+    def tracker_bytes(self, n: int, d: int, k: int, limbs: int) -> int:
+        return 16 * n + k * d * (12 + 16 * limbs)
 
     def primitives(self, family: Family[T]) -> T:
         return import_module(f"gpuclust.backend.cpu.{family.name}").Primitives(self.threads)

@@ -12,10 +12,12 @@ import numpy as np
 
 from gpuclust.backend.cuda.launch import THREADS, TILE_ROWS, WARPS, Gpu, blocks, c_type, row_arguments
 from gpuclust.backend.cuda.tracker import DirectTracker, ScreenedTracker, sums_arguments
+from gpuclust.backend.cuda.transfer import PinnedConveyor
 from gpuclust.backend.notices import DeviceWarning
 from gpuclust.backend.protocol import (
     SEED_TIE,
     Array,
+    Conveyor,
     Family,
     Formula,
     Frame,
@@ -55,6 +57,12 @@ class CudaBackend:
         if isinstance(array, cupy.ndarray) and array.device.id != self._gpu.index:
             array = array.get()
         return cupy.asarray(array, order="C")
+
+    def conveyor(self) -> Conveyor:
+        return PinnedConveyor(self._gpu.index)
+
+    def tracker_bytes(self, n: int, d: int, k: int, limbs: int) -> int:
+        return n * (2 * d + 148) + k * d * 14 + 8 * limbs * max(k * d, 2**16)
 
     def primitives(self, family: Family[T]) -> T:
         return import_module(f"gpuclust.backend.cuda.{family.name}").Primitives(self._gpu)

@@ -1,26 +1,36 @@
 """The k-medoids estimator."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import repeat
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
 
 from gpuclust import parameters
-from gpuclust.backend.budget import require
+from gpuclust.backend.budget import NoRoomError, require
 from gpuclust.backend.families.pairs import Walker
 from gpuclust.backend.protocol import Array, on_host
 from gpuclust.centroid.medoids.copies import without_copies
 from gpuclust.centroid.medoids.fitting import METHODS, Plan, find_medoids
 from gpuclust.centroid.medoids.pool import Pool
+from gpuclust.centroid.medoids.samples import BYTES_PER_ROW, Nearest, fit_samples, named_rows, sample_size
 from gpuclust.centroid.medoids.starts import INITS, given_rows
 from gpuclust.data.arrays import as_weights, deliver
-from gpuclust.data.columns import Kind, conform
-from gpuclust.distance.estimator import MetricMixin
-from gpuclust.distance.space import Space
+from gpuclust.data.columns import Column, Kind, Table, conform
+from gpuclust.data.estimator import match_features, set_features
+from gpuclust.data.inputs import Input, Placement, is_dask, on_rows
+from gpuclust.data.scans import ArrayScan
+from gpuclust.data.source import RowSource
+from gpuclust.data.tiling import rows_numbered, tiled, too_large
+from gpuclust.distance.estimator import CELL_BYTES, MetricMixin
+from gpuclust.distance.space import Space, load
+from gpuclust.warning import warn
 
 
 class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, MetricMixin, BaseEstimator):
@@ -50,6 +60,9 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
     device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
     n_jobs : int or None, default=None
         The most CPU threads to use.
+    memory_limit : int, str or None, default=None
+        The most memory to work in on the device, such as "512MB". Rows that need more are streamed, and
+        "clara" searches a weighted sample of them.
 
     Attributes
     ----------
@@ -69,6 +82,8 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         As in scikit-learn.
     """
 
+    _about_fitted_rows = ("labels_",)
+
     def __init__(
         self,
         n_clusters: int = 8,
@@ -84,6 +99,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         verbose: bool | int = False,
         device: str = "auto",
         n_jobs: int | None = None,
+        memory_limit: int | str | None = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.metric = metric
@@ -97,14 +113,59 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         self.verbose = verbose
         self.device = device
         self.n_jobs = n_jobs
+        self.memory_limit = memory_limit
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the medoids. `y` is ignored, and a row of weight 0 is never a medoid."""
-        plan, space = self._plan(), self._load(X)
+        plan, cell_bytes = self._plan(), self._cell_bytes()
+        given = too_large(self, X, BYTES_PER_ROW, cell_bytes)
+        if self.metric == "precomputed" and isinstance(given, Input) and isinstance(given.rows, ArrayScan):
+            given = given.rows.array  # a sample of its rows is no square matrix
+        if not isinstance(given, Input):
+            return self._fit_in_memory(given, sample_weight, plan, self.init, self.device)
+        on_rows(
+            given,
+            sample_weight,
+            Placement.of(self),
+            partial(self._fit_streamed, given, plan, cell_bytes),
+            BYTES_PER_ROW,
+        )
+        if is_dask(X):
+            self.labels_ = self.predict(X)
+        return self
+
+    def _fit_streamed(self, given: Input, plan: Plan, cell_bytes: int, source: RowSource) -> None:
+        """Fit samples that stand for the rows, and then label all rows."""
+        size = sample_size(source, plan, cell_bytes)
+        if size < source.n and (plan.method not in ("auto", "clara") or self.metric == "precomputed"):
+            raise NoRoomError(
+                f"{source.n:,} rows do not fit in memory, and only method='clara' streams them, "
+                "under any metric but 'precomputed'."
+            )
+        named = named_rows(self.init, plan.k, source.n)
+
+        def fit(rows: np.ndarray, weights: Array | None) -> Nearest:
+            values = on_host(source.take(source.backend.to_device(rows[None])).values[0])
+            if given.columns and not self._takes_plain_rows():  # the metric's parameters may name columns
+                values = Table(tuple(map(Column, given.columns, repeat(Kind.NUMERIC), values.T)))
+            init = self.init if named is None else np.searchsorted(rows, named)
+            with rows_numbered(rows):
+                self._fit_in_memory(values, weights, plan, init, source.backend.name)
+            self.medoid_indices_ = rows[self.medoid_indices_]
+            return Nearest(self._metric, self._values, self.n_jobs)
+
+        nearest = fit_samples(source, size, plan, named, fit)
+        self._metric = replace(self._metric, names=given.columns)
+        set_features(self, source.d, given.columns)
+        self.inertia_, self.device_ = source.total(nearest.cost), source.device
+        self.labels_ = None if is_dask(given.X) else on_host(source.collect(nearest.labels))
+
+    def _fit_in_memory(self, X: Any, sample_weight: Any, plan: Plan, init: Any, device: str) -> Self:
+        space = load(X, self.metric, device=device, n_jobs=self.n_jobs, **self.metric_params or {})
         with space.backend.active():
             weights = _weights(space, sample_weight)
-            pool, given = _pool(space, weights, plan.k), not isinstance(self.init, str)
-            pool, start = without_copies(pool, plan.k, given_rows(pool, self.init, plan.k) if given else None)
+            pool, given = _pool(space, weights, plan.k), not isinstance(init, str)
+            pool, start = without_copies(pool, plan.k, given_rows(pool, init, plan.k) if given else None)
             method, outcome = find_medoids(pool, plan._replace(init=start) if given else plan)
             found = pool.host_rows[outcome.medoids]
             self._medoids = found if given else np.sort(found)
@@ -119,12 +180,10 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         self._remember(space)
         if filled < plan.k:
             message = f"Number of distinct clusters ({filled}) found smaller than n_clusters ({plan.k})."
-            warnings.warn(
-                f"{message} X has too few distinct rows, or the start was poor.", ConvergenceWarning, 2
-            )
+            warn(f"{message} X has too few distinct rows, or the start was poor.", ConvergenceWarning)
         elif plan.max_iter and not outcome.converged:
             message = f"The medoids may still improve after max_iter={plan.max_iter} iterations. Raise it."
-            warnings.warn(message, ConvergenceWarning, 2)
+            warn(message, ConvergenceWarning)
         return self
 
     def _plan(self) -> Plan:
@@ -151,6 +210,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         """Fit, and return `labels_`."""
         return self.fit(X, sample_weight=sample_weight).labels_
 
+    @tiled(np.int32, cell_bytes=CELL_BYTES)
     def predict(self, X: Any) -> Array:
         """The number of each row's nearest medoid. A precomputed X has a column for each fitted row."""
         with self._against(X) as (space, walker, medoids):
@@ -158,9 +218,23 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of X."""
-        with self._against(X) as (space, walker, medoids):
+        given = too_large(self, X, BYTES_PER_ROW, CELL_BYTES)
+        if isinstance(given, Input) and self.metric != "precomputed":
+            check_is_fitted(self)
+            if given.columns is not None:
+                match_features(self, given)
+            cost = Nearest(self._metric, self._values, self.n_jobs).cost
+            return -on_rows(
+                given,
+                sample_weight,
+                Placement.of(self),
+                lambda source: source.total(cost),
+                CELL_BYTES * given.rows.shape[1],
+            )
+        with self._against(X if isinstance(given, Input) else given) as (space, walker, medoids):
             return -_total(walker.nearest(space.everyone, medoids, 1)[1], _weights(space, sample_weight))
 
+    @tiled(width=lambda model: len(model._medoids), cell_bytes=CELL_BYTES)
     def transform(self, X: Any) -> Array:
         """The distance from each row to each medoid."""
         with self._against(X) as (space, walker, medoids):

@@ -43,7 +43,7 @@ def _spread_out(pool: Pool, uniforms: np.ndarray) -> np.ndarray:
     for slot in range(k):
         shares = near * free
         shares = xp.where(shares.any(axis=1, keepdims=True), shares, free)  # at first, and among copies
-        drawn = draw(pool.backend, shares, uniforms[slot])[0][:, 0]
+        drawn = draw(pool.backend, shares, uniforms[slot])[:, 0]
         chosen[:, slot], free[problems, drawn] = drawn, 0
         near = xp.minimum(pool.distances_to(drawn).T, near if slot else pool.cap)
     return on_host(chosen)

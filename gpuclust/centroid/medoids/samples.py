@@ -1,0 +1,119 @@
+"""k-medoids on rows that are streamed or on Dask workers: weighted samples stand in for them."""
+
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backend.budget import NOT_WORTH_ASKING
+from gpuclust.backend.protocol import Array, on_host
+from gpuclust.centroid.dataset import weighted
+from gpuclust.centroid.medoids.clara import default_sample_size
+from gpuclust.centroid.medoids.fitting import Plan
+from gpuclust.data.arrays import as_array
+from gpuclust.data.draws import stratified, with_replacement
+from gpuclust.data.source import RowSource, Shard
+from gpuclust.data.tally import CERTAINTY
+from gpuclust.data.tiling import rows_numbered
+from gpuclust.distance.space import Metric, load_new
+
+BYTES_PER_ROW = 128
+"""What a search keeps for each row: weights, priorities, orders, labels and distances."""
+
+_MOST_ROWS = 2**20  # more would improve the medoids by less than the search's own noise
+
+
+@dataclass(frozen=True, eq=False)
+class Nearest:
+    """Passes that compare shards with medoids."""
+
+    metric: Metric
+    medoids: np.ndarray  # as `Space.keep` gives them
+    n_jobs: int | None
+    key: uuid.UUID = field(default_factory=uuid.uuid4)
+
+    def labels(self, shard: Shard) -> Array:
+        return self._of(shard)[0]
+
+    def costs(self, shard: Shard) -> Array:
+        """(1, n) weighted distances. Even an infinite one counts for nothing at weight 0."""
+        near, weights = self._of(shard)[1][None], shard.rows.weights
+        return near if weights is None else shard.backend.xp.where(weights > 0, near, 0) * weights
+
+    def cost(self, shard: Shard) -> float:
+        return float(self.costs(shard).sum())
+
+    def _of(self, shard: Shard) -> tuple[Array, Array]:
+        def find() -> tuple[Array, Array]:
+            backend, threads = shard.backend, getattr(shard.backend, "threads", self.n_jobs)
+            with rows_numbered(range(shard.start, shard.start + shard.n)):
+                space = load_new(shard.rows.values[0], self.metric, device=backend.name, n_jobs=threads)
+            numbers = backend.xp.arange(len(self.medoids), dtype=np.int32)
+            labels, distances = space.walker(self.medoids).nearest(space.everyone, numbers, 1)
+            return labels[:, 0], distances[:, 0]
+
+        return shard.remember(self.key, find, 12 * shard.n)
+
+
+def sample_size(source: RowSource, plan: Plan, cell_bytes: int) -> int:
+    """The rows to search on: all, if they fit."""
+    each = source.d * (2 * source.dtype.itemsize + cell_bytes) + BYTES_PER_ROW
+    fewest = 2 * (plan.sample_size or default_sample_size(plan.k))
+    most = max(fewest, min(_MOST_ROWS, max(source.room, NOT_WORTH_ASKING) / each))
+    return source.n if source.resident else int(min(source.n, most))
+
+
+def named_rows(init: Any, k: int, n: int) -> np.ndarray | None:
+    """The row numbers in `init`, if that is what it holds."""
+    rows = None if isinstance(init, str) or np.shape(init) != (k,) else on_host(as_array(init, "init"))
+    if rows is None or rows.dtype.kind not in "iu":
+        return None
+    for row in rows[(rows < 0) | (rows >= n)][:1]:
+        raise ValueError(f"init names row {row}, which is not among the {n:,} rows.")
+    return rows.astype(np.int64)
+
+
+def fit_samples(
+    source: RowSource, size: int, plan: Plan, named: np.ndarray | None,
+    fit: Callable[[np.ndarray, np.ndarray | None], Nearest],
+) -> Nearest:  # fmt: skip
+    """The last of `fit(rising rows, their weights)`, where the rows include any that are `named`.
+
+    The first sample goes by weight. Half of the second goes by the cost under the first's medoids, so
+    that a small far group is not missed.
+    """
+    if size == source.n:
+        return fit(np.arange(size), on_host(source.collect(_weights)) if source.weighted else None)
+    stream = np.random.default_rng(np.random.SeedSequence(plan.seed, spawn_key=(1,)))
+    mass = source.total(_mass) if source.weighted else source.n
+
+    def fitted(count: int, nearest: Nearest | None) -> Nearest:
+        cost = source.total(nearest.cost) if nearest else 0.0
+        counts = partial(_counts, mass, nearest if 0 < cost < np.inf else None, cost)
+        drawn, chances = (
+            on_host(field)[0] for field in with_replacement(source, counts, stratified(stream, count))
+        )
+        rows = np.union1d(drawn, [] if named is None else named).astype(np.int64)
+        # A named row that was not drawn stands for next to nothing.
+        shares = np.bincount(np.searchsorted(rows, drawn), 1 / (chances * count), len(rows)) + 1e-9
+        if not source.weighted:
+            return fit(rows, shares)
+        return fit(rows, shares * on_host(source.take(source.backend.to_device(rows[None])).weights)[0])
+
+    return fitted(size, fitted(min(size, 2 * default_sample_size(plan.k)), None))
+
+
+def _weights(shard: Shard) -> Array:
+    return weighted(shard.rows, shard.backend.xp.ones((1, shard.n)))[0]
+
+
+def _mass(shard: Shard) -> float:
+    return float(_weights(shard).sum())
+
+
+def _counts(mass: float, nearest: Nearest | None, cost: float, shard: Shard) -> Array:
+    chances = _weights(shard)[None] / mass + (nearest.costs(shard) / cost if nearest else 0)
+    return (chances * CERTAINTY).astype(np.int64)

@@ -1,0 +1,138 @@
+"""What estimators that find k centres share: loading rows, publishing a fit, and using it."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from gpuclust import parameters
+from gpuclust.backend.budget import require
+from gpuclust.backend.protocol import Array, Formula, on_host
+from gpuclust.centroid import job
+from gpuclust.centroid.assignment import Assigner
+from gpuclust.centroid.dataset import Dataset, Geometry, blank_rows, prepare
+from gpuclust.data.arrays import as_floats, deliver
+from gpuclust.data.estimator import HostPickleMixin, match_features
+from gpuclust.data.inputs import Input, Placement, is_dask, on_rows, open_input
+from gpuclust.data.scans import ArrayScan
+from gpuclust.data.source import RowSource, Shard, T
+from gpuclust.data.tiling import tiled
+
+
+class CentresModel(
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, HostPickleMixin, BaseEstimator
+):
+    metric: str
+    random_state: Any
+    _about_fitted_rows = ("labels_",)
+
+    def _fit(self, X: Any, sample_weight: Any, find: Callable[[Dataset, Any, int], job.Fitted]) -> Self:
+        """Publish `find(data, X as a callable init should see it, seed)`."""
+        given, geometry = open_input(X, sparse=True), job.geometry_of(self.metric)
+        job.check_sparse(given.rows, geometry)
+        rows = given.rows.array if isinstance(given.rows, ArrayScan) else given.rows
+        seed = parameters.seed_from(self.random_state)  # once, as rows that turn out not to fit start over
+
+        def work(source: RowSource) -> None:
+            data = prepare(source, geometry, given.columns)
+            fitted, labels = find(data, rows, seed), None
+            if fitted.labels is not None:
+                labels = deliver(fitted.labels[0], given.gpu)
+            elif not is_dask(rows):
+                labels = deliver(source.collect(Assigner.of(data).published, fitted.centres), given.gpu)
+            match_features(self, given, reset=True)
+            self._centres, self._geometry, self.labels_ = on_host(fitted.centres[0]), geometry, labels
+            self.cluster_centers_ = deliver(job.rounded(self._centres, source.dtype), given.gpu)
+            self.inertia_, self.n_iter_ = float(fitted.inertia[0]), int(fitted.iterations[0])
+            self.device_ = source.device
+
+        on_rows(given, sample_weight, Placement.of(self), work, job.sorting_bytes(geometry, rows.shape[1]))
+        if is_dask(rows):
+            self.labels_ = self.predict(X)
+        return self
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Fit, and return `labels_`."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Fit, and return `transform(X)`."""
+        return self.fit(X, sample_weight=sample_weight).transform(X)
+
+    @tiled(np.int32)
+    def predict(self, X: Any) -> Array:
+        """The number of each row's nearest centre."""
+
+        def labels(given: Input, data: Dataset, centres: Array) -> Array:
+            return deliver(data.source.collect(Assigner.of(data).published, centres), given.gpu)
+
+        return self._against(X, None, labels)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the inertia of X."""
+
+        def cost(given: Input, data: Dataset, centres: Array) -> float:
+            return float(job.cost(data, data.source.total(Assigner.of(data).inertia, centres))[0])
+
+        return -self._against(X, sample_weight, cost)
+
+    @tiled(width=lambda model: len(model.cluster_centers_))
+    def transform(self, X: Any) -> Array:
+        """The distance, under the metric, from each row to each centre."""
+
+        def distances(given: Input, data: Dataset, centres: Array) -> Array:
+            needed = data.source.n * centres.shape[1] * data.source.dtype.itemsize
+            require(
+                data.backend,
+                needed,
+                "The matrix of distances",
+                "Transform fewer rows at once, or use predict.",
+            )
+            return deliver(data.source.collect(_distances, centres, data.geometry), given.gpu)
+
+        return self._against(X, None, distances)
+
+    def _against(self, X: Any, sample_weight: Any, work: Callable[[Input, Dataset, Array], T]) -> T:
+        """`work` on new rows and the centres."""
+        check_is_fitted(self, "cluster_centers_")
+        given, geometry = open_input(X, sparse=True), self._fitted_geometry()
+        job.check_sparse(given.rows, geometry)
+        match_features(self, given)
+
+        def on_source(source: RowSource) -> T:
+            data = prepare(source, geometry, given.columns)
+            return work(given, data, self._current_centres(data))
+
+        return on_rows(given, sample_weight, Placement.of(self), on_source)
+
+    def _fitted_geometry(self) -> Geometry:
+        return getattr(self, "_geometry", None) or job.geometry_of(self.metric)
+
+    def _current_centres(self, data: Dataset) -> Array:
+        """The float64 centres, unless `cluster_centers_` has been set or edited since the fit."""
+        published = on_host(as_floats(self.cluster_centers_, "cluster_centers_"))
+        if hasattr(self, "_centres") and np.array_equal(
+            published, job.rounded(self._centres, published.dtype)
+        ):
+            return data.backend.to_device(self._centres[None].copy())
+        return job.as_centres(data, published, (len(published), data.source.d), "cluster_centers_")
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.cluster_centers_)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        tags.input_tags.sparse = self.metric in ("euclidean", "l2", "cosine")
+        return tags
+
+
+def _distances(shard: Shard, centres: Array, geometry: Geometry) -> Array:
+    root = geometry.formula == Formula.SQUARES and not geometry.spherical
+    distances = shard.backend.centre_distances(shard.rows, centres, geometry.formula, root, geometry.gain)
+    if (blank := blank_rows(shard)) is not None:
+        distances[blank[0]] = 1
+    return distances

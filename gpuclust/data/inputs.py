@@ -1,0 +1,127 @@
+"""What a user passes as X, and the row source that suits it: resident, streamed or on Dask workers."""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuclust import parameters
+from gpuclust.backend.budget import NOT_WORTH_ASKING, NoRoomError, require
+from gpuclust.backend.protocol import Array, Backend, Rows
+from gpuclust.backend.selection import select_backend
+from gpuclust.data.arrays import MOST_ROWS, as_floats, as_weights, bytes_to_move, column_names, holding_gpu
+from gpuclust.data.scans import ArrayScan, NpyScan, Scan
+from gpuclust.data.source import WORKING_BYTES_PER_ROW, ResidentRows, RowSource, T
+from gpuclust.data.sparse import as_sparse, is_sparse, load_sparse, sparse_gpu
+from gpuclust.data.streaming import StreamedRows, copied_bytes
+
+
+class Input(NamedTuple):
+    X: Any  # as it was passed
+    rows: Any  # a Scan, a device array, a sparse matrix or a Dask array
+    columns: list[str] | None
+    gpu: int | None = None  # the GPU that holds it
+
+
+class Placement(NamedTuple):
+    """An estimator's parameters that say where work is done."""
+
+    device: str
+    n_jobs: int | None
+    memory_limit: int | None
+
+    @classmethod
+    def of(cls, estimator: Any) -> "Placement":
+        limit = getattr(estimator, "memory_limit", None)  # older pickles have none
+        return cls(estimator.device, estimator.n_jobs, parameters.byte_count("memory_limit", limit))
+
+    def budget(self, backend: Backend) -> int:
+        """The bytes that work may take. Some of what is free is left for others and for the pool's waste."""
+        free = backend.free_bytes() * 7 // 8
+        return free if self.memory_limit is None else min(self.memory_limit, free)
+
+    def allows(self, backend: Backend, needed: int) -> bool:
+        return (self.memory_limit is None and needed < NOT_WORTH_ASKING) or needed <= self.budget(backend)
+
+
+def is_dask(X: Any) -> bool:
+    return "dask" in sys.modules and hasattr(type(X), "__dask_graph__")
+
+
+def as_scan(X: Any) -> Scan | None:
+    """X as a scan, if it is one, a path, a list of paths or a host matrix of numbers."""
+    if isinstance(X, np.ndarray):
+        plain = X.ndim == 2 and X.size and X.dtype.kind in "biuf" and not isinstance(X, np.ma.MaskedArray)
+        return ArrayScan(np.asarray(X)) if plain else None
+    if isinstance(X, str | os.PathLike) and Path(X).suffix.lower() == ".npy":
+        return NpyScan(Path(X))
+    if isinstance(X, str | os.PathLike) or (isinstance(X, list) and X and isinstance(X[0], os.PathLike)):
+        from gpuclust.data.parquet import scan_parquet
+
+        return scan_parquet(X)
+    return X if isinstance(X, Scan) else None
+
+
+def open_input(X: Any, sparse: bool = False) -> Input:
+    """Check X's kind and shape. Rows that may be streamed are neither read nor converted yet."""
+    if (scan := as_scan(X)) is not None:
+        return Input(X, scan, scan.columns)
+    if is_dask(X):
+        from gpuclust.data.dask_rows import checked_array
+
+        return Input(X, *checked_array(X))
+    if sparse and is_sparse(X):
+        return Input(X, as_sparse(X), None, sparse_gpu(X))
+    values, columns = as_floats(X), column_names(X)
+    gpu = holding_gpu(values)
+    return Input(X, ArrayScan(values, columns) if gpu is None else values, columns, gpu)
+
+
+def resident(backend: Backend, X: Array, sample_weight: Any, extra_bytes_per_row: int = 0) -> ResidentRows:
+    """A float array, (n, d) or (s, n, d), or a sparse matrix, on the device, if it and its state will fit."""
+    shape, magnitudes = X.shape[:-1], None
+    needed = int(np.prod(shape)) * (WORKING_BYTES_PER_ROW + extra_bytes_per_row)
+    instead = "Use fewer rows or float32" + ("." if backend.name == "cpu" else ", or device='cpu'.")
+    what = f"Clustering an array of shape {X.shape}"
+    if is_sparse(X):
+        require(backend, needed, what, instead)
+        backend, values, magnitudes = load_sparse(backend, X)
+    else:
+        require(backend, needed + bytes_to_move(backend, X), what, instead)
+        values = backend.to_device(X).reshape(-1, *X.shape[-2:])
+    return ResidentRows(backend, Rows(values, as_weights(backend, sample_weight, shape)), magnitudes)
+
+
+def on_rows(
+    given: Input, sample_weight: Any, placement: Placement, work: Callable[[RowSource], T],
+    extra_bytes_per_row: int = 0,
+) -> T:  # fmt: skip
+    """`work(source)`, with the source's device current. Rows are streamed if they turn out not to fit."""
+    rows = given.rows
+    if is_dask(rows):
+        from gpuclust.data import dask_rows
+
+        if client := dask_rows.current_client():
+            return work(dask_rows.DaskRows(client, rows, sample_weight, placement))
+        rows = dask_rows.DaskScan(rows)
+    backend = select_backend(placement.device, placement.n_jobs, given.gpu)
+    with backend.active():
+        if not isinstance(rows, Scan):
+            return work(resident(backend, rows, sample_weight, extra_bytes_per_row))
+        each = copied_bytes(backend, rows) + WORKING_BYTES_PER_ROW + extra_bytes_per_row
+        if len(rows) <= MOST_ROWS and placement.allows(backend, len(rows) * each):
+            try:
+                return work(resident(backend, rows.load(backend), sample_weight))
+            except NoRoomError:
+                raise
+            except MemoryError:  # such as when another process took the memory first
+                pass
+        host = select_backend("cpu")
+        require(host, 4 * len(rows), f"A label for each of {len(rows):,} rows", "Use a Dask array.")
+        weights = as_weights(host, sample_weight, (len(rows),))
+        return work(
+            StreamedRows(backend, rows, None if weights is None else weights[0], placement.budget(backend))
+        )

@@ -1,0 +1,111 @@
+"""Rows on the host or on disk that are read a stretch at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backend.protocol import Array, Backend
+from gpuclust.data.arrays import as_floats, float_dtype
+
+_BYTES_READ_AT_ONCE = 2**26
+
+
+class Scan(ABC):
+    """`read` may be called from another thread, one call at a time."""
+
+    shape: tuple[int, int]
+    dtype: np.dtype  # float32 or float64
+    columns: list[str] | None = None
+    lends = False  # whether `read` gives views, which cost no memory
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> np.ndarray:
+        """These rows, C-contiguous and in `dtype`."""
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def row_bytes(self) -> int:
+        return self.shape[1] * self.dtype.itemsize
+
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        """The rows at `indices`. Stretches that hold none of them are not read."""
+        out, order = np.empty((len(indices), self.shape[1]), self.dtype), np.argsort(indices)
+        rising, step, done = indices[order], self._rows_at_once, 0
+        while done < len(rising):
+            first, end = int(rising[done]), int(np.searchsorted(rising, rising[done] + step))
+            out[order[done:end]] = self.read(first, int(rising[end - 1]) + 1)[rising[done:end] - first]
+            done = end
+        return out
+
+    def load(self, backend: Backend) -> Array:
+        """All rows, on the device."""
+        out = backend.xp.empty(self.shape, self.dtype)
+        with closing(self.tiles(backend, 0, self._rows_at_once)) as tiles:
+            for start, tile in tiles:
+                out[start : start + len(tile)] = tile
+        return out
+
+    def tiles(self, backend: Backend, first: int, step: int) -> Any:
+        """A generator of (start, device array) from row `first` on. Reading and copying run ahead of it."""
+        starts = range(first, len(self), step)
+        with closing(backend.conveyor()) as conveyor, ThreadPoolExecutor(1) as reader:
+
+            def fetch(start: int) -> Any:
+                return conveyor.stage(self.read(start, min(len(self), start + step)))
+
+            def staged() -> Iterator[Any]:
+                coming = reader.submit(fetch, first)
+                for start in starts[1:]:
+                    ready, coming = coming.result(), reader.submit(fetch, start)
+                    yield ready
+                yield coming.result()
+
+            free = self.lends and backend.name == "cpu"
+            yield from zip(starts, conveyor.deliver(map(fetch, starts) if free else staged()), strict=False)
+
+    @property
+    def _rows_at_once(self) -> int:
+        return max(1, _BYTES_READ_AT_ONCE // self.row_bytes)
+
+
+class ArrayScan(Scan):
+    """A host array or memmap of numbers, in any dtype and layout."""
+
+    def __init__(self, array: np.ndarray, columns: list[str] | None = None) -> None:
+        self.array, self.shape, self.columns = array, array.shape, columns
+        self.dtype = float_dtype(array.dtype)
+        self.lends = array.dtype == self.dtype and array.flags.c_contiguous and array.flags.aligned
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return as_floats(self.array[start:stop])
+
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        return as_floats(self.array[indices])
+
+    def load(self, backend: Backend) -> Array:
+        whole = self.lends or backend.name == "cpu" or len(self) <= self._rows_at_once
+        return backend.to_device(as_floats(self.array)) if whole else super().load(backend)
+
+
+class NpyScan(ArrayScan):
+    """A .npy file. It pickles as its path."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            array = np.asarray(np.lib.format.open_memmap(path, "r"))  # which checks the size that it claims
+        except (ValueError, EOFError) as error:
+            raise ValueError(f"{path.name} cannot be read as an array of numbers: {error}") from None
+        array = array[:, None] if array.ndim == 1 else array
+        as_floats(array[:1] if array.ndim == 2 else array, path.name)
+        super().__init__(array)
+        self.path = path.absolute()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NpyScan, (self.path,)
