@@ -9,6 +9,7 @@ class Excuse(NamedTuple):
     difference: str | None  # words from docs/migration.md, or PRIVATE for a test of a private API
     error: str  # a pattern that the failure must contain
     tests: tuple[str, ...]  # patterns of whole names; without brackets they cover every case
+    always: bool = True
 
 
 EXCUSES = [
@@ -54,6 +55,8 @@ EXCUSES = [
             "test_hdbscan_default_copy_warning",
         ),
     ),
+    # It takes whichever metric comes first in a set, which may be one that is missing here.
+    Excuse("suit every metric", "DID NOT RAISE", ("test_hdbscan_tree_invalid_metric",), always=False),
     Excuse(
         "The tree is always whole",
         r"hasattr|199 == \(200 - 101\)|DID NOT RAISE",

@@ -43,12 +43,12 @@ def surprises(outcomes, excuses):
     """An excuse for a test that this release lacks is no surprise, so no release needs to be skipped."""
     for test, result in outcomes.items():
         name = test.partition("::")[2]
-        errors = [e.error for e in excuses if re.fullmatch(rf"({'|'.join(e.tests)})(\[.*\])?", name)]
+        own = [e for e in excuses if re.fullmatch(rf"({'|'.join(e.tests)})(\[.*\])?", name)]
         if result["theirs"]:
             yield f"{test} fitted scikit-learn's own {result['theirs']}"
-        elif result["outcome"] == "passed" and errors:
+        elif result["outcome"] == "passed" and any(e.always for e in own):
             yield f"{test} passes, and needs no excuse"
-        elif result["outcome"] == "failed" and not any(re.search(e, result["error"]) for e in errors):
+        elif result["outcome"] == "failed" and not any(re.search(e.error, result["error"]) for e in own):
             yield f"{test} fails: {result['error'][:200]}"
 
 
