@@ -45,12 +45,12 @@ def main(argv: list[str] | None = None) -> None:
             results.append(
                 harness.run(case, options.share, options.repeats, machine.waiter(options.device), ceilings)
             )
-        except ModuleNotFoundError as error:
-            print(f"{case.name} is left out, as it needs {error.name}.", flush=True)
-            continue
-        except Exception:  # time on a GPU is scarce, so the other cases still run
-            traceback.print_exc()
-            failed.append(case.name)
+        except Exception as error:  # time on a GPU is scarce, so the other cases still run
+            if isinstance(error, ModuleNotFoundError) and "." not in str(error.name):
+                print(f"{case.name} is left out, as it needs {error.name}.", flush=True)
+            else:
+                traceback.print_exc()
+                failed.append(case.name)
             continue
         finally:
             machine.release(options.device)

@@ -128,7 +128,7 @@ def main(argv: list[str] | None = None) -> int:
     options = parser.parse_args(argv)
     if unknown := set(options.steps) - set(names):
         parser.error(f"unknown steps: {', '.join(unknown)}")
-    rehearse, outcomes = options.rehearse, {}
+    rehearse, label, outcomes = options.rehearse, " (REHEARSAL)" * options.rehearse, {}
     out = (options.out or Path("bench-results", "rehearsal" if rehearse else "")).resolve()
     deadline = time.monotonic() + (options.seconds or (math.inf if rehearse else 540))
     chosen = [step for step in steps(out, rehearse) if step.name in (options.steps or names)]
@@ -137,11 +137,11 @@ def main(argv: list[str] | None = None) -> int:
     with (out / "log.txt").open("w") as log, (out / "log.txt").open(errors="replace") as written:
         for step in chosen:
             (out / f"{step.name}.json").unlink(missing_ok=True)
-            print(f"== {step.name}", *[REHEARSAL] * rehearse, sep="\n", file=log, flush=True)
+            print(f"== {step.name}{label}", file=log, flush=True)
             share = math.inf if rehearse or step is chosen[-1] else step.seconds
             outcomes[step.name] = _run(step, min(share, deadline - time.monotonic()), log, rehearse)
             lines = written.read().splitlines()[1:][-40:]
-            print(f"== {step.name}: {outcomes[step.name]}", *lines, sep="\n", flush=True)
+            print(f"== {step.name}{label}: {outcomes[step.name]}", *lines, sep="\n", flush=True)
             (out / "report.md").write_text(report := _report(out, outcomes, rehearse))
     print(f"\n{report}", end="")
     return int(any(outcomes[step.name] != "passed" for step in chosen if not step.lacking))
