@@ -29,12 +29,32 @@ DONE = int(Stage.DONE)
 BEST_UPPER, BEST_LOWER, SECOND_LOWER, MARGIN = range(4)
 
 
+@helper
+def _rank(move: Array, order: Array) -> None:
+    """Sort `order` by falling move. Merging is stable, so ties keep their places."""
+    k, run = len(move), 1
+    left = np.empty(k, np.int32)
+    while run < k:
+        for start in range(0, k - run, 2 * run):
+            for i in range(run):
+                left[i] = order[start + i]
+            i, j, stop = 0, start + run, min(k, start + 2 * run)
+            while i < run:
+                if j < stop and move[order[j]] > move[left[i]]:
+                    order[i + j - run] = order[j]
+                    j += 1
+                else:
+                    order[i + j - run] = left[i]
+                    i += 1
+        run *= 2
+
+
 @kernel
 def prepare(
     first: int, last: int, centres: Array, stage: Array, origin: Array, scale: Array, formula: int,
-    previous: Array, moves: Array, order: Array, packed: Array, bias: Array, radius: Array,
+    ranked: bool, previous: Array, moves: Array, order: Array, packed: Array, bias: Array, radius: Array,
 ) -> None:  # fmt: skip
-    """Bound how far each centre has moved, and pack the centres with the fastest first."""
+    """Bound how far each centre has moved, and pack the centres, with the fastest first if `ranked`."""
     b, k, d = centres.shape
     for problem in range(first, last):
         if stage[problem] >= DONE:
@@ -48,13 +68,12 @@ def prepare(
                 total += gap * gap if formula == SQUARES else abs(gap)
                 before[c, j] = now[c, j]
             move[c] = (np.sqrt(total) if formula == SQUARES else total) * UP + TINY
+            order[problem, c] = c
+        if ranked:
+            _rank(move, order[problem])
         radius[problem] = 0
-        for c in range(k):
-            place = 0
-            for other in range(k):
-                place += (move[other] > move[c]) | ((move[other] == move[c]) & (other < c))
-            order[problem, place] = c
-            line, total = packed[problem, place], 0.0
+        for place in range(k):
+            c, line, total = order[problem, place], packed[problem, place], 0.0
             for j in range(d):
                 value = np.float64(np.float32((now[c, j] - origin[s, j]) * scale[s]))
                 total += value * value if formula == SQUARES else abs(value)

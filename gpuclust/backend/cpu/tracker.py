@@ -176,6 +176,7 @@ class CpuTracker:
             np.empty(b, np.float32),  # radius
         )
         self._bounds = np.zeros((b, n), np.float32), np.zeros((b, n), np.float32)
+        self._bounded = False  # until then every row meets every centre, in any order
         per_row = 12 + d / 2 + k * (d + 5) / 32
         longest = min(8192, int(1e8 / per_row), b * n // (4 * threads) if b * n * per_row > 1e6 else n)
         self._block_rows = (min(n, max(longest, 64)) + 63) // 64 * 64
@@ -184,8 +185,9 @@ class CpuTracker:
     def assign(self, centres: Array, stage: Array) -> None:
         spread(
             self._threads, len(stage), 4 * centres.size, screening.prepare,
-            centres, stage, *self._frame, self._formula, self._previous, *self._packed,
+            centres, stage, *self._frame, self._formula, self._bounded, self._previous, *self._packed,
         )  # fmt: skip
+        self._bounded = True
         spread(
             self._threads, self._items, self._cycles, _assign,
             self._block_rows, *self._rows, *self._frame, centres, stage, self._formula, self._tiers,
