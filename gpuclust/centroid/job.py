@@ -119,16 +119,20 @@ def run(data: Dataset, plan: Plan) -> Fitted:
             "Use KMedoids(metric='manhattan'), or fewer rows."
         )
     best = fit(data, plan)
-    if (clusters := best.clusters.min()) < plan.k:
-        warn(
-            f"Number of distinct clusters ({clusters}) found smaller than n_clusters ({plan.k}). "
-            "Possibly due to duplicate points in X, or max_iter ended the fit early.",
-            ConvergenceWarning,
-        )
+    warn_if_fewer(best.clusters.min(), plan.k)
     labels = None
     if data.source.resident:
         (labels,) = data.source.map(with_blanks_first, best.labels)
     return Fitted(best.centres, labels, cost(data, best.inertia), best.iterations)
+
+
+def warn_if_fewer(clusters: int, k: int) -> None:
+    if clusters < k:
+        warn(
+            f"Number of distinct clusters ({clusters}) found smaller than n_clusters ({k}). "
+            "Possibly due to duplicate points in X, or max_iter ended the fit early.",
+            ConvergenceWarning,
+        )
 
 
 def cost(data: Dataset, inertia: np.ndarray) -> np.ndarray:

@@ -28,10 +28,18 @@ class CentresModel(
     random_state: Any
     _about_fitted_rows = ("labels_",)
 
-    def _fit(self, X: Any, sample_weight: Any, find: Callable[[Dataset, Any, int], job.Fitted]) -> Self:
-        """Publish `find(data, X as a callable init should see it, seed)`."""
+    def _fit(
+        self, X: Any, sample_weight: Any, find: Callable[[Dataset, Any, int], job.Fitted],
+        labelled: bool = True, continued: bool = False,
+    ) -> Self:  # fmt: skip
+        """Publish `find(data, X as a callable init should see it, seed)`.
+
+        A `continued` fit must have the columns of the one before.
+        """
         given, geometry = open_input(X, sparse=True), job.geometry_of(self.metric)
         job.check_sparse(given.rows, geometry)
+        if continued:
+            match_features(self, given)
         rows = given.rows.array if isinstance(given.rows, ArrayScan) else given.rows
         seed = parameters.seed_from(self.random_state)  # once, as rows that turn out not to fit start over
 
@@ -40,16 +48,19 @@ class CentresModel(
             fitted, labels = find(data, rows, seed), None
             if fitted.labels is not None:
                 labels = deliver(fitted.labels[0], given.gpu)
-            elif not is_dask(rows):
+            elif labelled and not is_dask(rows):
                 labels = deliver(source.collect(Assigner.of(data).published, fitted.centres), given.gpu)
-            match_features(self, given, reset=True)
+            if not continued:
+                match_features(self, given, reset=True)
             self._centres, self._geometry, self.labels_ = on_host(fitted.centres[0]), geometry, labels
             self.cluster_centers_ = deliver(job.rounded(self._centres, source.dtype), given.gpu)
             self.inertia_, self.n_iter_ = float(fitted.inertia[0]), int(fitted.iterations[0])
             self.device_ = source.device
 
         on_rows(given, sample_weight, Placement.of(self), work, job.sorting_bytes(geometry, rows.shape[1]))
-        if is_dask(rows):
+        if not labelled:
+            del self.labels_
+        elif is_dask(rows):
             self.labels_ = self.predict(X)
         return self
 
