@@ -15,6 +15,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from bench.kernel_checks import ALL_PASSED
 from bench.machine import REHEARSAL
 from gpuclust.backend.cuda import source
 
@@ -30,6 +31,7 @@ class Step(NamedTuple):
     seconds: float  # the most that it may take from the steps after it
     command: list[str]
     lacking: str = ""  # what it needs and this machine does not have
+    proof: str = ""  # what it must print, as a sanitizer may exit with 0 after its program has died
 
 
 def steps(out: Path, rehearse: bool) -> list[Step]:
@@ -51,7 +53,8 @@ def steps(out: Path, rehearse: bool) -> list[Step]:
     def sanitised(tool: str, options: list[str]) -> Step:
         options = ["--tool", tool, "--error-exitcode", "1", "--print-limit", "20", *options]
         options += ["--require-cuda-init", "no"] if rehearse else []
-        return Step(tool, 70, [str(sanitizer), *options, *checks], "" if sanitizer else "compute-sanitizer")
+        lacking = "" if sanitizer else "compute-sanitizer"
+        return Step(tool, 70, [str(sanitizer), *options, *checks], lacking, ALL_PASSED)
 
     def timed(name: str, seconds: float, *arguments: str) -> Step:
         return Step(name, seconds, [*bench, *arguments, "--json", str(out / f"{name}.json")])
@@ -139,8 +142,10 @@ def main(argv: list[str] | None = None) -> int:
             (out / f"{step.name}.json").unlink(missing_ok=True)
             print(f"== {step.name}{label}", file=log, flush=True)
             share = math.inf if rehearse or step is chosen[-1] else step.seconds
-            outcomes[step.name] = _run(step, min(share, deadline - time.monotonic()), log, rehearse)
-            lines = written.read().splitlines()[1:][-40:]
+            outcome = _run(step, min(share, deadline - time.monotonic()), log, rehearse)
+            printed = written.read()
+            outcomes[step.name] = "failed" if outcome == "passed" and step.proof not in printed else outcome
+            lines = printed.splitlines()[1:][-40:]
             print(f"== {step.name}{label}: {outcomes[step.name]}", *lines, sep="\n", flush=True)
             (out / "report.md").write_text(report := _report(out, outcomes, rehearse))
     print(f"\n{report}", end="")

@@ -20,6 +20,8 @@ from gpuclust.backend.families.pairs import PAIRS, Measure, PairFormula
 from gpuclust.backend.selection import select_backend
 from gpuclust.backend.selfcheck import all_checks
 
+ALL_PASSED = "Every check passed."
+
 
 def _squared_distances(X: np.ndarray) -> np.ndarray:
     return np.cumsum(np.square(X[:, None] - X), axis=2)[:, :, -1]
@@ -115,6 +117,7 @@ def main(argv: list[str] | None = None) -> int:
         options.json.write_text(
             json.dumps({"card": machine.card(), "faults": faults, "files": files}, indent=1)
         )
+    print(f"Failed: {', '.join(faults)}" if faults else ALL_PASSED)
     return int(bool(faults))
 
 

@@ -35,7 +35,8 @@ def describe(device: str) -> dict[str, Any]:
 
 def emulated() -> bool:
     """Whether the tests' emulator stands in for the GPU, so that times mean nothing."""
-    return "tests.gates.fake_cupy" in sys.modules
+    stand_in = sys.modules.get("tests.gates.fake_cupy")
+    return stand_in is not None and stand_in.module is sys.modules["cupy"]
 
 
 def card() -> str | None:

@@ -7,6 +7,7 @@ import pytest
 
 from bench import __main__ as bench
 from bench import gpu_check, harness, machine
+from bench.kernel_checks import ALL_PASSED
 from gpuclust.backend.cuda import source
 
 ROOT = Path(__file__).parents[1]
@@ -51,6 +52,14 @@ def test_the_gpu_check_goes_on_past_a_step_that_fails_hangs_or_cannot_run(tmp_pa
     assert (tmp_path / "report.md").read_text() == report
     assert (tmp_path / "log.txt").read_text().endswith("== d\n42\n")
     assert gpu_check.main(["c", "d", "--out", str(tmp_path)]) == 0
+
+
+@pytest.mark.parametrize(("script", "status"), [("exit 0", 1), (f"echo {ALL_PASSED}", 0)])
+def test_a_sanitizer_passes_only_if_the_checks_did(tmp_path, monkeypatch, script, status):
+    (tool := tmp_path / "compute-sanitizer").write_text(f"#!/bin/sh\n{script}\n")
+    tool.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert gpu_check.main(["memcheck", "racecheck", "--out", str(tmp_path)]) == status
 
 
 def test_the_manual_lists_every_kernel_file():

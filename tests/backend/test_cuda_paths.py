@@ -137,7 +137,7 @@ def test_a_fit_that_cannot_fit_is_refused_with_the_bytes(cupy, monkeypatch):
     with pytest.raises(
         MemoryError, match=r"needs [\d,]+ bytes on cuda:0, and 950,000 are free.*device='cpu'"
     ):
-        KMeans(2, device="cuda").fit(cupy.zeros((10**6, 2), "f4"))
+        KMeans(2, device="cuda").fit(cupy.module.zeros((10**6, 2), "f4"))
 
 
 @pytest.mark.emulator
