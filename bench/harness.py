@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +18,8 @@ class Contest:
     judge: Callable[[Any], float]  # a figure of an answer, which contenders should share
     bytes_moved: float = 0  # the least that the job must read and write
     matrix_flops: float = 0  # what it would take with no skipping
+    note: Callable[[], str] | None = None  # one more measure of our run, taken after the timings
+    cleanup: ExitStack = field(default_factory=ExitStack)
 
 
 @dataclass(frozen=True)
@@ -31,8 +34,15 @@ class Case:
 def run(
     case: Case, share: float, repeats: int, wait: Callable[[], None], ceilings: dict[str, float]
 ) -> dict[str, Any]:
-    """Warm each contender, then time them in turn, so that drift in the machine falls on all alike."""
     contest = case.prepare(share)
+    with contest.cleanup:
+        return _compare(case, contest, repeats, wait, ceilings) | {"note": contest.note and contest.note()}
+
+
+def _compare(
+    case: Case, contest: Contest, repeats: int, wait: Callable[[], None], ceilings: dict[str, float]
+) -> dict[str, Any]:
+    """Warm each contender, then time them in turn, so that drift in the machine falls on all alike."""
     calls, figures, absent = {}, {}, {}
     for name, call in contest.contenders.items():
         if isinstance(call, str):
@@ -89,7 +99,7 @@ def line(result: dict[str, Any]) -> str:
     seconds, ratio, target = result["seconds"], result["ratio"], result["target"]
     peers = [f"{name} {_duration(value)}" for name, value in seconds.items() if name != OURS]
     peers += [f"{name} absent" for name in result["absent"]]
-    ours = _duration(seconds[OURS])
+    ours = ", ".join(filter(None, [_duration(seconds[OURS]), result.get("note")]))
     for key, label in (("share_of_bandwidth", "copy bandwidth"), ("share_of_matrix_rate", "matrix rate")):
         ours += f", {result[key]:.0%} of {label}" if key in result else ""
     aim = f"{target:g}x{' MISSED' if ratio and ratio < target else ''}" if target else ""

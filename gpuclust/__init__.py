@@ -11,8 +11,11 @@ if TYPE_CHECKING:
     from gpuclust.centroid.functions import kmeans_plusplus as kmeans_plusplus
     from gpuclust.centroid.kmeans import KMeans as KMeans
     from gpuclust.centroid.medoids.estimator import KMedoids as KMedoids
+    from gpuclust.centroid.minibatch.estimator import MiniBatchKMeans as MiniBatchKMeans
+    from gpuclust.data.dask_rows import as_dask as as_dask
     from gpuclust.data.encoding import TableEncoder as TableEncoder
     from gpuclust.data.parquet import scan_parquet as scan_parquet
+    from gpuclust.data.scans import Scan as Scan
     from gpuclust.density.dbscan import DBSCAN as DBSCAN
     from gpuclust.density.functions import dbscan as dbscan
     from gpuclust.density.hdbscan import HDBSCAN as HDBSCAN
@@ -55,6 +58,9 @@ _HOMES = {
     "silhouette_score": "selection.silhouette",
     "KMeans": "centroid.kmeans",
     "KMedoids": "centroid.medoids.estimator",
+    "MiniBatchKMeans": "centroid.minibatch.estimator",
+    "Scan": "data.scans",
+    "as_dask": "data.dask_rows",
     "TableEncoder": "data.encoding",
     "scan_parquet": "data.parquet",
     "calinski_harabasz_score": "selection.scores",
@@ -79,7 +85,10 @@ def __getattr__(name: str) -> Any:
         return import_module("gpuclust.plot")
     if name not in _HOMES:
         raise AttributeError(f"module 'gpuclust' has no attribute {name!r}")
-    return getattr(import_module(f"gpuclust.{_HOMES[name]}"), name)
+    from gpuclust.backend.forks import no_fork
+
+    with no_fork:  # also, scikit-learn fails to import from two threads at once
+        return getattr(import_module(f"gpuclust.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

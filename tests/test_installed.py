@@ -6,7 +6,9 @@ import shutil
 import subprocess
 import sys
 import textwrap
+import threading
 import tomllib
+import warnings
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,6 +16,7 @@ import pytest
 
 import gpuclust
 from gpuclust.backend import gpus
+from gpuclust.backend.notices import muted
 
 ROOT = Path(__file__).parents[1]
 CONDA_NAMES = {
@@ -119,6 +122,47 @@ def test_every_family_gives_in_threads_what_it_gives_alone():
     assert python(code).stdout.split() == ["True"] * 16
 
 
+def test_threads_take_turns_to_load_the_public_names():
+    code = """
+        import time
+        from concurrent.futures import ThreadPoolExecutor
+        import gpuclust
+        inside, load = [], gpuclust.import_module
+
+        def slowly(name):
+            inside.append(name)
+            time.sleep(0.05)
+            assert inside == [name]
+            return load(name), inside.clear()
+
+        gpuclust.import_module = lambda name: slowly(name)[0]
+        with ThreadPoolExecutor(3) as pool:
+            print(*(c.__name__ for c in pool.map(gpuclust.__getattr__, ["KMeans", "DBSCAN", "Gower"])))
+    """
+    assert python(code).stdout.split() == ["KMeans", "DBSCAN", "Gower"]
+
+
+def test_a_muted_warning_is_still_heard_in_other_threads_and_afterwards():
+    with warnings.catch_warnings(record=True, action="always") as heard:
+        before = list(warnings.filters)
+        with muted("few", UserWarning):
+            warnings.warn("few here", stacklevel=1)
+            other = threading.Thread(target=warnings.warn, args=["few there"])
+            other.start()
+            other.join()
+        assert warnings.filters == before
+    assert [str(each.message) for each in heard] == ["few there"]
+
+
+def test_a_workbook_without_its_reader_names_the_command(tmp_path, monkeypatch):
+    pytest.importorskip("duckdb")
+    monkeypatch.setitem(sys.modules, "python_calamine", None)
+    monkeypatch.delitem(sys.modules, "gpuclust.table.workbook", raising=False)
+    (tmp_path / "t.xlsx").write_bytes(b"PK")
+    with pytest.raises(ValueError, match=r"pip install .python-calamine"):
+        gpuclust.read_table(tmp_path / "t.xlsx")
+
+
 FORKING = """
     import multiprocessing, threading, time
     import numpy as np
@@ -159,6 +203,20 @@ HAZARDS = {
         frame = Dataset.frame.func
         Dataset.frame.func = lambda data: (reached.is_set() or linger(), frame(data))[1]
         fork_during(inertia, inertia)
+    """,
+    "importing kernels": """
+        import sys
+        from gpuclust import DBSCAN
+
+        def clusters():
+            return DBSCAN(0.5).fit(X[:500, :2]).labels_.max()
+
+        def slow_import(name, details):
+            if name == "exec" and getattr(details[0], "co_filename", "").endswith("cpu/neighbours.py"):
+                linger()
+
+        sys.addaudithook(slow_import)
+        fork_during(clusters, clusters)
     """,
     "opening a GPU": """
         import importlib.machinery, os, sys

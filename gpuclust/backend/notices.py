@@ -1,7 +1,13 @@
 """Messages for the person waiting."""
 
 import logging
+import re
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
+from typing import Any
 
 
 class DeviceWarning(UserWarning):
@@ -17,3 +23,29 @@ def announce_compiling(kind: str, cached: bool = True) -> None:
         else "every run will, until NUMBA_CACHE_DIR names a folder that can be written"
     )
     logging.getLogger("gpuclust").warning("gpuclust: compiling %s kernels; %s.", kind, later)
+
+
+class _InThisThread:
+    """Stands for a filter's compiled pattern, and matches only in the thread that made it."""
+
+    def __init__(self, pattern: str) -> None:
+        self.pattern = pattern
+        self.thread: int | None = threading.get_ident()
+
+    def match(self, text: str) -> bool:
+        return threading.get_ident() == self.thread and bool(re.match(self.pattern, text))
+
+
+@contextmanager
+def muted(pattern: str, category: type[Warning]) -> Iterator[None]:
+    """Ignore some warnings in this thread. `catch_warnings` in two threads leaves its filters behind."""
+    message = _InThisThread(pattern)
+    filters: Any = warnings.filters
+    entry = ("ignore", message, category, None, 0)
+    filters.insert(0, entry)
+    try:
+        yield
+    finally:
+        message.thread = None  # another thread may have copied the list
+        with suppress(ValueError):  # or emptied it
+            filters.remove(entry)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.budget import how_many_fit
+from gpuclust.backend.budget import how_many_fit, require
+from gpuclust.backend.families.sparse import Csr
 from gpuclust.backend.protocol import Array
 from gpuclust.centroid.dataset import Dataset
 from gpuclust.centroid.lloyd import Solution, Stopping, lloyd
@@ -17,6 +18,7 @@ from gpuclust.data.checkpoint import Bookmark
 from gpuclust.data.source import WORKING_BYTES_PER_ROW
 
 _MOST_RESTARTS_AT_ONCE = 16
+_BYTES_PER_CENTRE_CELL = 96  # sums, screens, and the centres of now, before and the best run
 # The share of one cluster's inertia that a refinement must gain. Small gains on a sample are noise.
 _LEAST_GAIN, _LEAST_GAIN_ON_A_SAMPLE = 0.002, 0.02
 _START, _SAMPLE, _REFINE = range(3)
@@ -46,12 +48,13 @@ def fit(data: Dataset, plan: Plan) -> Solution:
         data = sample() if whole else data  # few rows are gathered, wherever they were
         plan = plan._replace(sampled=not whole)
 
+    for_centres = source.sets * plan.k * source.d * _BYTES_PER_CENTRE_CELL
+    what = f"Fitting {plan.k:,} centres of {source.d:,} columns"
+    require(data.backend, for_centres, what, "Use fewer clusters or columns.")
     batch = 1  # a checkpoint must not depend on the free memory
     if source.resident and not plan.bookmark:
-        each = source.sets * (source.n * WORKING_BYTES_PER_ROW + plan.k * source.d * 64)
-        batch = how_many_fit(
-            data.backend, min(plan.restarts, _MOST_RESTARTS_AT_ONCE), each, plan.memory_limit
-        )
+        each, wanted = source.sets * source.n * WORKING_BYTES_PER_ROW + for_centres, plan.restarts
+        batch = how_many_fit(data.backend, min(wanted, _MOST_RESTARTS_AT_ONCE), each, plan.memory_limit)
     best = None
     for first in range(0, plan.restarts, batch):
         found = _best_restart(data, sample, plan, range(first, min(plan.restarts, first + batch)))
@@ -86,7 +89,8 @@ def _best_restart(data: Dataset, sample: Callable[[], Dataset], plan: Plan, rest
         streams = [plan.stream(_START, restart) for restart in restarts]
         rows, pick = (sample(), greedy_rows) if plan.init == "k-means++" else (data, random_rows)
         starts = rows.source.points(pick(rows, plan.k, streams)).reshape(-1, plan.k, data.source.d)
-        if plan.sampled:
+        # A sample of sparse rows has fewer values than the centres do, which would learn it by heart.
+        if plan.sampled and not isinstance(sample().rows.values, Csr):
             starts = lloyd(sample(), starts, plan.stopping._replace(verbose=False)).centres
     found = lloyd(data, starts, plan.stopping, bookmark=bookmark)
     if len(restarts) == 1:

@@ -101,9 +101,10 @@ def _iterate(
     while True:
         for _ in range(min(ahead if source.resident else 1, max(1, stopping.max_iter + 1 - steps))):
             sums = source.total(assigner.sums, centres, stage, exact=True)
-            medians = columns and backend.medians(
-                *columns, *source.map(assigner.labels, centres), stage, centres.shape[1]
-            )
+            medians = None
+            if columns:
+                (labels,) = source.map(assigner.labels, centres)
+                medians = backend.medians(*columns, labels, stage, centres.shape[1])
             backend.recentre(sums, grid, medians, spherical, stopping.max_iter, centres, progress)
             steps += 1
         stages = on_host(stage).tolist()

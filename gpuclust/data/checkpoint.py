@@ -50,7 +50,7 @@ class Bookmark(NamedTuple):
         return Bookmark(self.store, f"{self.name}/{name}")
 
     def load(self) -> State | None:
-        return self.store and self.store.states.get(self.name)
+        return self.store.states.get(self.name) if self.store else None
 
     @property
     def due(self) -> bool:
@@ -130,7 +130,7 @@ def _plain(value: Any) -> Any:
     """A setting as JSON would give it back."""
     if isinstance(value, np.ndarray):
         return (
-            f"an array with digest {hashlib.sha256(np.ascontiguousarray(value, np.float64)).hexdigest()[:16]}"
+            f"an array with digest {hashlib.sha256(value.astype(np.float64).tobytes()).hexdigest()[:16]}"
         )
     return getattr(value, "__qualname__", type(value).__qualname__) if callable(value) else value
 

@@ -12,14 +12,12 @@ from functools import partial, reduce
 from numbers import Number
 from typing import Any, NamedTuple
 
-import dask
-import dask.array
 import numpy as np
 
 from gpuclust.backend.protocol import Array, Backend, Rows, on_host
 from gpuclust.backend.selection import parse_device, select_backend, thread_count
 from gpuclust.data.arrays import as_array, as_floats, check_heaviest, float_dtype, heaviest, holding_gpu
-from gpuclust.data.inputs import Placement, is_dask
+from gpuclust.data.inputs import Placement, as_scan, is_dask
 from gpuclust.data.scans import Scan
 from gpuclust.data.source import Allowance, Change, RowSource, Shard, T
 from gpuclust.data.streaming import TILE_STEP
@@ -30,13 +28,17 @@ _CHUNK_BYTES, _CHUNKS_PER_WORKER = 2**27, 4
 def current_client() -> Any:
     """The `distributed.Client` in use, or None."""
     try:
-        return "distributed" in sys.modules and sys.modules["distributed"].default_client()
+        return "distributed" in sys.modules and sys.modules["distributed"].Client.current()
     except ValueError:
         return None
 
 
-def as_dask(scan: Scan) -> Any:
-    """A Dask array whose chunks the workers read themselves."""
+def as_dask(rows: Any) -> Any:
+    """A `Scan`, or the path of .npy or Parquet data, as a Dask array that the workers read themselves."""
+    import dask.array
+
+    if (scan := as_scan(rows)) is None:
+        raise TypeError(f"as_dask takes a path or a Scan, not a {type(rows).__name__}.")
     (n, d), client = scan.shape, current_client()
     shares = _CHUNKS_PER_WORKER * max(1, len(client.nthreads()) if client else 1)
     step = max(TILE_STEP, min(_CHUNK_BYTES // scan.row_bytes, n // shares) // TILE_STEP * TILE_STEP)
@@ -90,7 +92,8 @@ class _Chunk:
     """Rows in a worker's memory. Their copy on the worker's device stays behind if they move or spill."""
 
     def __init__(self, start: int, shape: tuple[int, int], values: Any, weights: Any = None) -> None:
-        self.start, self.values, self.held, self.heaviest = start, as_floats(values), None, 0.0
+        self.start, self.values, self.heaviest = start, as_floats(values), 0.0
+        self.held: tuple[Shard, Change | None] | None = None
         if self.values.shape != shape:
             raise ValueError(f"A chunk of X has shape {self.values.shape}, and X says that it has {shape}.")
         self.weights = None if weights is None else on_host(as_floats(weights, "sample_weight", 1))[None]
@@ -107,7 +110,7 @@ class _Chunk:
     def shard(self, backend: Backend, change: Change | None, allowance: Allowance) -> Shard:
         """The chunk on the device, where it stays if `allowance` covers it."""
         copied = self.values.nbytes * ((holding_gpu(self.values) is None) != (backend.name == "cpu"))
-        size = copied + backend.tracker_bytes(*self.values.shape, 0, 0)
+        size = copied + backend.tracker_bytes(len(self.values), self.values.shape[1], 0, 0)
         if self.held is not None:
             allowance.spare -= size
             if change and self.held[1] is None:
@@ -169,9 +172,11 @@ class DaskRows(RowSource):
     """The caller's own share of the work is small, and is done on its CPU."""
 
     def __init__(self, client: Any, X: Any, sample_weight: Any, placement: Placement) -> None:
+        import dask
+
         parse_device(placement.device)
         backend = select_backend("cpu", placement.n_jobs)
-        super().__init__(backend, *X.shape, float_dtype(X.dtype), sample_weight is not None)
+        super().__init__(backend, len(X), X.shape[1], float_dtype(X.dtype), sample_weight is not None)
         self._client, self._placement, self._sizes = client, placement, X.chunks[0]
         self._change: Change | None = None
         self.room = backend.free_bytes() / 4
@@ -242,6 +247,8 @@ class DaskRows(RowSource):
 
 
 def _weights_like(X: Any, weights: Any) -> Array:
+    import dask.array
+
     if isinstance(weights, Number):
         return dask.array.full(len(X), weights, chunks=X.chunks[:1])
     weights = _sized(weights) if is_dask(weights) else on_host(as_array(weights, "sample_weight"))

@@ -7,7 +7,7 @@ import numpy as np
 from gpuclust.backend.protocol import Array, Frame, Grid, on_host
 from gpuclust.data.source import RowSource, Shard, widest
 
-_FRAME_ROWS = 63
+_FRAME_ROWS, _WIDE = 63, 2**13  # wider rows are usually sparse, and each would be made dense
 _TYPICAL_NORM = 5  # as a power of two; float16 then has room for rows a thousand times as far out
 
 
@@ -17,7 +17,7 @@ def power_of_two(exponents: np.ndarray, limit: int) -> np.ndarray:
 
 def typical_frame(source: RowSource) -> Frame:
     """A frame that suits most rows. It comes from medians, so outliers do not spoil it."""
-    backend, m = source.backend, min(source.n, _FRAME_ROWS)
+    backend, m = source.backend, min(source.n, _FRAME_ROWS if source.d < _WIDE else 3)
     # Steps of the golden ratio spread the rows evenly and fall in step with no period in the data.
     spots = np.arange(m) if m == source.n else (np.arange(m) * 0.6180339887498949 % 1 * source.n).astype(int)
     points = on_host(source.points(backend.to_device(np.tile(spots, (source.sets, 1)))))

@@ -63,7 +63,7 @@ def tiled(
 
 
 def too_large(model: Any, X: Any, row_bytes: int, cell_bytes: int) -> Any:
-    """An `Input` if X is lazy, or if work that takes so many bytes would not fit. Else X, as it is in memory."""
+    """An `Input` if X is lazy, or if work of so many bytes would not fit. Else X, as it is in memory."""
     placement, scan = Placement.of(model), as_scan(X)
     if is_dask(X):
         return open_input(X)

@@ -1,12 +1,12 @@
 """A sample of rows, and two dimensions in which to show it."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
+from gpuclust.backend.notices import muted
 from gpuclust.backend.protocol import on_host
 from gpuclust.data.arrays import as_floats
 from gpuclust.data.columns import Table, read_columns
@@ -111,7 +111,7 @@ def _principal_coordinates(X: Table, metric: Any) -> View:
     Gower distances stand for squares, as their roots are Euclidean (Gower, 1971).
     """
     landmarks = np.sort(np.random.default_rng(0).permutation(len(X))[:_LANDMARKS])
-    with warnings.catch_warnings(action="ignore"):  # rows that share no column were reported by the fit
+    with muted(".*no column in common", UserWarning):  # the fit has reported such rows
         squares = pairwise_distances(X, X.take(landmarks), metric, device="cpu").astype(np.float64)
     squares = np.nan_to_num(squares, nan=1.0)
     squares -= squares[landmarks].mean(axis=0)

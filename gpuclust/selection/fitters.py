@@ -1,6 +1,5 @@
 """One estimator, fitted to the same rows at one k after another."""
 
-import warnings
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
+from gpuclust.backend.notices import muted
 from gpuclust.backend.protocol import Backend, on_host
 from gpuclust.centroid import job
 from gpuclust.centroid.kmeans import KMeans
@@ -59,9 +59,8 @@ class Fitter:
         return self.fit(1)
 
     def fit(self, k: int) -> Fit:
-        with warnings.catch_warnings(), self.backend.active():
-            # The sweep sees for itself when k is more than the rows allow.
-            warnings.filterwarnings("ignore", ".*distinct", ConvergenceWarning)
+        # The sweep sees for itself when k is more than the rows allow.
+        with muted(".*distinct", ConvergenceWarning), self.backend.active():
             return self._fit(k)
 
     def _fitted(self, k: int) -> Any:

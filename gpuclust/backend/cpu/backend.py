@@ -11,6 +11,7 @@ import numpy as np
 from gpuclust.backend.cpu import exact, medians, seeding, sums, survey
 from gpuclust.backend.cpu.memory import available_bytes
 from gpuclust.backend.cpu.tracker import CpuTracker
+from gpuclust.backend.forks import no_fork
 from gpuclust.backend.protocol import Array, Conveyor, Family, T, on_host
 
 
@@ -60,7 +61,9 @@ class CpuBackend:
         return 16 * n + k * d * (12 + 16 * limbs)
 
     def primitives(self, family: Family[T]) -> T:
-        return import_module(f"gpuclust.backend.cpu.{family.name}").Primitives(self.threads)
+        with no_fork:
+            module = import_module(f"gpuclust.backend.cpu.{family.name}")
+        return module.Primitives(self.threads)
 
     def free_bytes(self) -> int:
         return available_bytes()

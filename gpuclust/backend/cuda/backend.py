@@ -13,6 +13,7 @@ import numpy as np
 from gpuclust.backend.cuda.launch import THREADS, TILE_ROWS, WARPS, Gpu, blocks, c_type, row_arguments
 from gpuclust.backend.cuda.tracker import DirectTracker, ScreenedTracker, sums_arguments
 from gpuclust.backend.cuda.transfer import PinnedConveyor
+from gpuclust.backend.forks import no_fork
 from gpuclust.backend.notices import DeviceWarning
 from gpuclust.backend.protocol import (
     SEED_TIE,
@@ -65,7 +66,9 @@ class CudaBackend:
         return n * (2 * d + 148) + k * d * 14 + 8 * limbs * max(k * d, 2**16)
 
     def primitives(self, family: Family[T]) -> T:
-        return import_module(f"gpuclust.backend.cuda.{family.name}").Primitives(self._gpu)
+        with no_fork:
+            module = import_module(f"gpuclust.backend.cuda.{family.name}")
+        return module.Primitives(self._gpu)
 
     def free_bytes(self) -> int:
         return self._gpu.free_bytes()

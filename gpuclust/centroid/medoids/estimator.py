@@ -82,6 +82,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         As in scikit-learn.
     """
 
+    medoid_indices_: Array
     _about_fitted_rows = ("labels_",)
 
     def __init__(
@@ -145,7 +146,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         named = named_rows(self.init, plan.k, source.n)
 
         def fit(rows: np.ndarray, weights: Array | None) -> Nearest:
-            values = on_host(source.take(source.backend.to_device(rows[None])).values[0])
+            values: Any = on_host(source.take(source.backend.to_device(rows[None])).values[0])
             if given.columns and not self._takes_plain_rows():  # the metric's parameters may name columns
                 values = Table(tuple(map(Column, given.columns, repeat(Kind.NUMERIC), values.T)))
             init = self.init if named is None else np.searchsorted(rows, named)
@@ -164,7 +165,10 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         space = load(X, self.metric, device=device, n_jobs=self.n_jobs, **self.metric_params or {})
         with space.backend.active():
             weights = _weights(space, sample_weight)
-            pool, given = _pool(space, weights, plan.k), not isinstance(init, str)
+            pool, given = (
+                _pool(space, weights, plan.k, Placement.of(self).memory_limit),
+                not isinstance(init, str),
+            )
             pool, start = without_copies(pool, plan.k, given_rows(pool, init, plan.k) if given else None)
             method, outcome = find_medoids(pool, plan._replace(init=start) if given else plan)
             found = pool.host_rows[outcome.medoids]
@@ -266,12 +270,12 @@ def _weights(space: Space, sample_weight: Any) -> np.ndarray:
     return np.ones(space.n) if weights is None else on_host(weights[0])
 
 
-def _pool(space: Space, weights: np.ndarray, k: int) -> Pool:
+def _pool(space: Space, weights: np.ndarray, k: int, memory_limit: int | None) -> Pool:
     rows = np.flatnonzero(weights)
     if len(rows) < k:
         which = "" if len(rows) == space.n else " of positive weight"
         raise ValueError(f"n_samples={len(rows)}{which} should be >= n_clusters={k}.")
-    return Pool(space, rows, weights[rows])
+    return Pool(space, rows, weights[rows], None, memory_limit)
 
 
 def _total(distances: Array, weights: np.ndarray) -> float:

@@ -35,8 +35,10 @@ class Pool:
     """
 
     def __init__(
-        self, space: Space, rows: np.ndarray, weights: np.ndarray, shortlist: int | None = None
-    ) -> None:
+        self, space: Space, rows: np.ndarray, weights: np.ndarray, shortlist: int | None = None,
+        memory_limit: int | None = None,
+    ) -> None:  # fmt: skip
+        self._limit = memory_limit
         self.space, self.backend, self.walker = space, space.backend, space.walker()
         self.host_rows, self.host_weights = rows.astype(np.int32), weights
         self.rows, self.weights = self.to_device(rows), self.backend.to_device(weights.copy())
@@ -52,7 +54,7 @@ class Pool:
         return self.backend.to_device(places.astype(np.int32))
 
     def subset(self, places: np.ndarray, weights: np.ndarray, shortlist: int | None = None) -> "Pool":
-        return Pool(self.space, self.host_rows[places], weights, shortlist)
+        return Pool(self.space, self.host_rows[places], weights, shortlist, self._limit)
 
     def distances_to(self, places: Array) -> Array:
         """(n, len(places)) float64."""
@@ -93,7 +95,10 @@ class Pool:
             if self.space.metric.precomputed and np.array_equal(self.host_rows, np.arange(self.space.n)):
                 return self.space.values
             needed = self.n**2 * FLOAT64.itemsize
-            if needed < _ALWAYS_KEPT_BYTES or needed <= self.backend.free_bytes() // 3:
+            if (
+                needed < _ALWAYS_KEPT_BYTES
+                or needed <= min(self.backend.free_bytes(), self._limit or math.inf) / 3
+            ):
                 return self.walker.matrix(self.rows, self.rows, FLOAT64)
         what = f"Scoring swaps on {self.n:,} rows"
         require(self.backend, self.n * self.batch * FLOAT64.itemsize, what, "Use method='clara'.")
