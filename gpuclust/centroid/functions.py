@@ -9,6 +9,7 @@ from gpuclust.backend.budget import require
 from gpuclust.backend.protocol import Array
 from gpuclust.backend.selection import select_backend
 from gpuclust.centroid import job
+from gpuclust.centroid.kmeans import KMeans
 from gpuclust.centroid.seeding import default_trials, greedy_rows
 from gpuclust.data.arrays import as_floats, column_names, deliver, holding_gpu
 from gpuclust.data.sparse import as_sparse, is_sparse, sparse_gpu
@@ -65,6 +66,15 @@ def kmeans_batch(
         return KMeansBatch(*(deliver(field, gpu) for field in (job.rounded(centres, values.dtype), *rest)))
 
 
+def k_means(
+    X: Any, n_clusters: int, *, sample_weight: Any = None, return_n_iter: bool = False, **settings: Any
+) -> tuple[Any, ...]:
+    """The centres, labels and inertia, and the iterations if asked. It takes the parameters of `KMeans`."""
+    model = KMeans(n_clusters, **settings).fit(X, sample_weight=sample_weight)
+    found = model.cluster_centers_, model.labels_, model.inertia_
+    return (*found, model.n_iter_) if return_n_iter else found
+
+
 def kmeans_plusplus(
     X: Any,
     n_clusters: int,
@@ -88,6 +98,8 @@ def kmeans_plusplus(
     with backend.active():
         data = job.load(backend, values, sample_weight, job.geometry_of(metric), column_names(X))
         k = job.check_clusters(data, n_clusters)
+        if x_squared_norms is not None and len(x_squared_norms) != data.source.n:
+            raise ValueError(f"x_squared_norms has {len(x_squared_norms)} values for {data.source.n} rows.")
         trials = (
             default_trials(k)
             if n_local_trials is None

@@ -91,6 +91,8 @@ def plan_for(
         parameters.one_of("n_init", n_init, ("auto",))
         n_init = 1 if given or init == "k-means++" else _RANDOM_RESTARTS
     restarts = parameters.whole("n_init", n_init)
+    if given and restarts > 1:
+        warn(f"init holds the centres, so there is one start and not n_init={restarts}.", RuntimeWarning)
     refine = parameters.one_of("refine", refine, ("auto", True, False))
     refine, restarts, bookmark = (
         not given if refine == "auto" else bool(refine),

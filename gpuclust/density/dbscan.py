@@ -11,10 +11,12 @@ from gpuclust import parameters
 from gpuclust.backend.protocol import Array, on_host
 from gpuclust.backend.selection import select_backend
 from gpuclust.data.arrays import as_weights, deliver
+from gpuclust.data.tiling import tiled
 from gpuclust.density import graphs
 from gpuclust.density.core_points import Clustering, attach, dbscan
-from gpuclust.density.estimator import SparseMixin
+from gpuclust.density.estimator import GraphMixin
 from gpuclust.density.fitting import NOISE, accept_switches, positive
+from gpuclust.distance.estimator import CELL_BYTES
 from gpuclust.distance.index_search import search_for
 from gpuclust.distance.metrics import resolve
 from gpuclust.graph.symmetry import require_symmetric
@@ -22,7 +24,7 @@ from gpuclust.graph.symmetry import require_symmetric
 _KINDS = np.array(["noise", "border", "core"])
 
 
-class DBSCAN(SparseMixin, ClusterMixin, BaseEstimator):
+class DBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
     """Exact DBSCAN in linear memory. The order of the rows does not change the clusters.
 
     Parameters
@@ -40,6 +42,8 @@ class DBSCAN(SparseMixin, ClusterMixin, BaseEstimator):
         Report progress on standard error.
     device, n_jobs
         "auto", "cpu", "cuda" or "cuda:N", and the most CPU threads to use.
+    memory_limit : int, str or None, default=None
+        The most memory for `predict` to work in, such as "512MB". `fit` needs all rows in memory.
 
     Attributes
     ----------
@@ -69,6 +73,7 @@ class DBSCAN(SparseMixin, ClusterMixin, BaseEstimator):
         verbose: bool | int = False,
         device: str = "auto",
         n_jobs: int | None = None,
+        memory_limit: int | str | None = None,
     ) -> None:
         self.eps = eps
         self.min_samples = min_samples
@@ -80,6 +85,7 @@ class DBSCAN(SparseMixin, ClusterMixin, BaseEstimator):
         self.verbose = verbose
         self.device = device
         self.n_jobs = n_jobs
+        self.memory_limit = memory_limit
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the clusters. `y` is ignored."""
@@ -132,6 +138,7 @@ class DBSCAN(SparseMixin, ClusterMixin, BaseEstimator):
         kinds[on_host(self.core_sample_indices_)] = 2
         return _KINDS[kinds]
 
+    @tiled(np.int32, cell_bytes=CELL_BYTES)
     def predict(self, X: Any) -> Array:
         """The cluster of each row's nearest core row, or -1 if that is beyond eps."""
         return self.predict_with_scores(X)[0]

@@ -1,20 +1,19 @@
-"""How the density estimators take sparse matrices: as graphs under "precomputed", and otherwise as rows."""
+"""How the density estimators take a sparse matrix under "precomputed": as a graph of neighbours."""
 
 from typing import Any
 
 import scipy.sparse
 from sklearn.utils.validation import check_is_fitted
 
-from gpuclust.backend.budget import require
 from gpuclust.backend.selection import select_backend
 from gpuclust.data.estimator import set_features
 from gpuclust.distance.estimator import MetricMixin
 from gpuclust.distance.metrics import resolve
-from gpuclust.distance.space import Metric, Space
+from gpuclust.distance.space import Metric
 from gpuclust.graph.sparse import Graph, read_graph
 
 
-class SparseMixin(MetricMixin):
+class GraphMixin(MetricMixin):
     """It goes left of BaseEstimator."""
 
     def _load_graph(self, X: Any) -> Graph | None:
@@ -33,25 +32,7 @@ class SparseMixin(MetricMixin):
         is_graph = scipy.sparse.issparse(X) and self._metric.precomputed
         return read_graph(X, self._metric.n_columns) if is_graph else None
 
-    def _load(self, X: Any, **parameters: Any) -> Space:
-        return super()._load(_dense(X), **parameters)
-
-    def _load_new(self, X: Any) -> Space:
-        return super()._load_new(_dense(X))
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse = self.metric == "precomputed"
         return tags
-
-
-def _dense(X: Any) -> Any:
-    if not scipy.sparse.issparse(X):
-        return X
-    instead = (
-        "Reduce the columns with TruncatedSVD, or pass a sparse graph of neighbours with "
-        "metric='precomputed'."
-    )
-    needed = X.shape[0] * X.shape[-1] * (X.dtype.itemsize + 8 * (X.dtype.kind != "f"))
-    require(select_backend("cpu"), needed, f"A dense copy of X, of shape {X.shape},", instead)
-    return X.toarray(order="C")

@@ -9,9 +9,11 @@ from sklearn.utils.validation import check_is_fitted
 from gpuclust import parameters
 from gpuclust.backend.protocol import Array, on_host
 from gpuclust.data.arrays import deliver, holding_gpu
+from gpuclust.data.tiling import tiled
 from gpuclust.density import condensing, graphs, summaries
-from gpuclust.density.estimator import SparseMixin
+from gpuclust.density.estimator import GraphMixin
 from gpuclust.density.fitting import NOISE, accept_switches, numbered, positive
+from gpuclust.distance.estimator import CELL_BYTES
 from gpuclust.distance.index_search import nearest_in_parts, search_for
 from gpuclust.distance.space import Metric
 from gpuclust.graph.merges import contract, linkage_from_edges
@@ -28,7 +30,7 @@ _CUT_PARAMETERS = (
 )
 
 
-class HDBSCAN(SparseMixin, ClusterMixin, BaseEstimator):
+class HDBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
     """Exact HDBSCAN in linear memory. The order of the rows does not change the clusters.
 
     Parameters
@@ -57,6 +59,8 @@ class HDBSCAN(SparseMixin, ClusterMixin, BaseEstimator):
         Report progress on standard error.
     device, n_jobs
         "auto", "cpu", "cuda" or "cuda:N", and the most CPU threads to use.
+    memory_limit : int, str or None, default=None
+        The most memory for `predict` to work in, such as "512MB". `fit` needs all rows in memory.
 
     Attributes
     ----------
@@ -93,6 +97,7 @@ class HDBSCAN(SparseMixin, ClusterMixin, BaseEstimator):
         *,
         verbose: bool | int = False,
         device: str = "auto",
+        memory_limit: int | str | None = None,
     ) -> None:
         self.min_cluster_size = min_cluster_size
         self.min_samples = min_samples
@@ -110,6 +115,7 @@ class HDBSCAN(SparseMixin, ClusterMixin, BaseEstimator):
         self.copy = copy
         self.verbose = verbose
         self.device = device
+        self.memory_limit = memory_limit
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Build the tree and select clusters from it. `y` is ignored."""
@@ -207,6 +213,7 @@ class HDBSCAN(SparseMixin, ClusterMixin, BaseEstimator):
         labels[members] = numbered(np, groups[members], n)
         return deliver(labels, holding_gpu(self.labels_))
 
+    @tiled(np.int32, cell_bytes=CELL_BYTES)
     def predict(self, X: Any) -> Array:
         """The cluster that each row would join if the tree stayed as it is, or -1."""
         return self.predict_with_scores(X)[0]

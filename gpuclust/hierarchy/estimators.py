@@ -12,7 +12,8 @@ from gpuclust import parameters
 from gpuclust.backend.cpu.linkage_trees import Tree
 from gpuclust.backend.protocol import Array
 from gpuclust.data.arrays import deliver, holding_gpu
-from gpuclust.distance.estimator import MetricMixin
+from gpuclust.data.tiling import tiled
+from gpuclust.distance.estimator import CELL_BYTES, MetricMixin
 from gpuclust.distance.space import Space
 from gpuclust.hierarchy import bottom_up, constrained, routing, top_down
 from gpuclust.hierarchy.cutting import scikit_learn_labels
@@ -52,6 +53,7 @@ class _Hierarchy(ClusterMixin, MetricMixin, BaseEstimator):
         other._cut(Tree(self._matrix), holding_gpu(self.labels_))
         return other
 
+    @tiled(np.int32, cell_bytes=CELL_BYTES)
     def predict(self, X: Any) -> Array:
         """A label for each new row. The tree does not change."""
         space = self._load_new(X)
@@ -126,6 +128,8 @@ class AgglomerativeClustering(_Hierarchy):
     verbose : bool, default=False
     device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
     n_jobs : int or None, default=None
+    memory_limit : int, str or None, default=None
+        The most memory for `predict` to work in, such as "512MB". `fit` needs all rows in memory.
 
     Attributes
     ----------
@@ -152,6 +156,7 @@ class AgglomerativeClustering(_Hierarchy):
         verbose: bool | int = False,
         device: str = "auto",
         n_jobs: int | None = None,
+        memory_limit: int | str | None = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.linkage = linkage
@@ -165,6 +170,7 @@ class AgglomerativeClustering(_Hierarchy):
         self.verbose = verbose
         self.device = device
         self.n_jobs = n_jobs
+        self.memory_limit = memory_limit
 
     def _check_parameters(self) -> None:
         parameters.one_of("linkage", self.linkage, bottom_up.METHODS)
@@ -208,6 +214,8 @@ class DivisiveClustering(_Hierarchy):
     verbose : bool, default=False
     device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
     n_jobs : int or None, default=None
+    memory_limit : int, str or None, default=None
+        The most memory for `predict` to work in, such as "512MB". `fit` needs all rows in memory.
 
     Attributes
     ----------
@@ -234,6 +242,7 @@ class DivisiveClustering(_Hierarchy):
         verbose: bool | int = False,
         device: str = "auto",
         n_jobs: int | None = None,
+        memory_limit: int | str | None = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.method = method
@@ -244,6 +253,7 @@ class DivisiveClustering(_Hierarchy):
         self.verbose = verbose
         self.device = device
         self.n_jobs = n_jobs
+        self.memory_limit = memory_limit
 
     def _check_parameters(self) -> None:
         parameters.one_of("method", self.method, top_down.METHODS)

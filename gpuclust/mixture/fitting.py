@@ -1,6 +1,7 @@
 """A whole mixture fit: checks, restarts, and what the user should hear about the result."""
 
 import math
+from dataclasses import replace
 
 from sklearn.exceptions import ConvergenceWarning
 
@@ -45,6 +46,9 @@ def fit(
         return iterate(data, begun, rules, stopping, last, bookmark)
 
     best = max(map(run, range(restarts)), key=lambda run: run.bound)
+    if not stopping.max_iter:  # the start as it was given, even a mean that no row is nearest to
+        kept = replace(best.estimate.mixture, **plan.given)
+        best = best._replace(estimate=best.estimate._replace(mixture=kept))
     notes = _describe(best.estimate.repairs, rules)
     if stopping.max_iter and not best.converged:
         notes.append(f"EM did not converge in {stopping.max_iter} iterations. Raise max_iter or tol.")

@@ -1,4 +1,4 @@
-"""Sparse graphs of distances, and sparse rows."""
+"""Sparse graphs of distances."""
 
 import numpy as np
 import pytest
@@ -89,17 +89,3 @@ def test_a_bad_graph_is_refused(estimator, matrix, message):
 def test_hdbscan_says_what_a_graph_lacks(min_samples, message):
     with pytest.raises(ValueError, match=message):
         HDBSCAN(2, min_samples, metric="precomputed").fit(scipy.sparse.block_diag([np.ones((3, 3))] * 2))
-
-
-@pytest.mark.parametrize("estimator", [DBSCAN, HDBSCAN])
-def test_sparse_rows_count_as_dense_ones(estimator, device):
-    X = grid_rows(0) / 4
-    model = estimator(device=device).fit(scipy.sparse.csc_array(X))
-    assert model.device_ == device
-    assert model.labels_.tolist() == estimator().fit_predict(X).tolist()
-    assert model.predict(scipy.sparse.csr_matrix(X)).tolist() == model.predict(X).tolist()
-
-
-def test_sparse_rows_that_cannot_be_made_dense_are_refused():
-    with pytest.raises(MemoryError, match="TruncatedSVD"):
-        DBSCAN().fit(scipy.sparse.coo_array((10**7, 10**7)))

@@ -13,6 +13,20 @@ class Excuse(NamedTuple):
 
 
 EXCUSES = [
+    Excuse(
+        PRIVATE,
+        "no attribute '_(n_init|init_size|init_centroids|set_parameters)'",
+        (
+            "test_kmeans_init_auto_with_initial_centroids",
+            "test_n_init_auto",
+            "test_minibatch_kmeans_init_size",
+            "test_sample_weight_(init|zero)",
+            "test_gaussian_mixture_precisions_init",
+        ),
+    ),
+    Excuse(PRIVATE, "call_count", ("test_gaussian_mixture_all_init_does_not_estimate_gaussian_parameters",)),
+    Excuse("writes progress to standard error", "Initialization complete", ("test_kmeans_verbose",)),
+    Excuse("empty components are repaired", "DID NOT RAISE", ("test_regularisation",)),
     Excuse(PRIVATE, "no attribute '_single_linkage_tree_'", ("test_labelling_distinct",)),
     Excuse(
         "not a Python function",
@@ -25,8 +39,16 @@ EXCUSES = [
         (
             "test_outlier_data",
             "test_dbscan_clustering_outlier_data",
-            "test_hdbscan_sparse",
             r"test_hdbscan_usable_inputs\[kwargs0-X0\]",
+        ),
+    ),
+    Excuse(
+        "Sparse rows are refused",
+        "Sparse input is not supported",
+        (
+            "test_h?dbscan_sparse",
+            r"test_dbscan_input_not_modified\[csr_\w+-minkowski\]",
+            "test_dbscan_no_core_samples",
         ),
     ),
     Excuse(
@@ -53,6 +75,7 @@ EXCUSES = [
             r"test_hdbscan_algorithms\[(hamming|jaccard|mahalanobis|seuclidean)-kd_tree\]",
             "test_hdbscan_cosine_metric_invalid_algorithm",
             "test_hdbscan_default_copy_warning",
+            "test_warning_elkan_1_cluster",
         ),
     ),
     # It takes whichever metric comes first in a set, which may be one that is missing here.

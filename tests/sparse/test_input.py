@@ -104,7 +104,9 @@ def test_what_cannot_work_says_what_to_do():
         gpuclust.KMeans(2, metric="manhattan").fit(X)
 
 
-@pytest.mark.parametrize("name", ["GaussianMixture", "KMedoids", "AgglomerativeClustering"])
+@pytest.mark.parametrize(
+    "name", ["DBSCAN", "HDBSCAN", "GaussianMixture", "KMedoids", "AgglomerativeClustering"]
+)
 def test_other_estimators_refuse_sparse_rows(name):
     with pytest.raises((TypeError, ValueError), match="TruncatedSVD"):
         getattr(gpuclust, name)().fit(scattered(0, 20, 5, 2))
