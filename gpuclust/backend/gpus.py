@@ -1,6 +1,8 @@
 """What the NVIDIA driver reports, and what mends a CuPy that does not work with it."""
 
 import os
+import threading
+from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from typing import NamedTuple
@@ -11,6 +13,7 @@ except ImportError:  # it only describes GPUs, so a bare checkout clusters witho
     pynvml = None
 
 _CUPY_PACKAGES = ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x")
+_SECONDS_BETWEEN_SAMPLES = 0.02
 
 
 class Gpu(NamedTuple):
@@ -54,6 +57,47 @@ def _describe(handle: object) -> Gpu:
     return Gpu(
         pynvml.nvmlDeviceGetName(handle), pynvml.nvmlDeviceGetPciInfo(handle).busId, capability, memory
     )
+
+
+class MemoryWatch:
+    """The most memory in use on a GPU, by any process, from now until `stop`."""
+
+    def __init__(self, index: int) -> None:
+        """`index` is CUDA's number for the GPU, which need not be NVML's."""
+        self._peak: int | None = None
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._sample, args=(index,), daemon=True)
+        self._thread.start()
+
+    def stop(self) -> int | None:
+        """The peak in bytes, or None if the driver does not tell."""
+        self._stopped.set()
+        self._thread.join()
+        return self._peak
+
+    def _sample(self, index: int) -> None:
+        if pynvml is None:
+            return
+        with suppress(pynvml.NVMLError):
+            pynvml.nvmlInit()
+            try:
+                handle, last = _handle(index), False
+                while True:
+                    self._peak = max(self._peak or 0, pynvml.nvmlDeviceGetMemoryInfo(handle).used)
+                    if last:
+                        return
+                    last = self._stopped.wait(_SECONDS_BETWEEN_SAMPLES)
+            finally:
+                pynvml.nvmlShutdown()
+
+
+def _handle(index: int) -> object:
+    import cupy
+
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[index:]
+    if listed and listed[0].strip().startswith("MIG-"):  # whose bus id is that of the whole card
+        return pynvml.nvmlDeviceGetHandleByUUID(listed[0].strip())
+    return pynvml.nvmlDeviceGetHandleByPciBusId(cupy.cuda.Device(index).pci_bus_id)
 
 
 def visible() -> bool:

@@ -3,10 +3,8 @@
 import json
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,12 +12,11 @@ import typer
 from typer import Argument, Option
 
 import gpuclust
-from gpuclust.cli import options, printing, repeating
+from gpuclust.cli import measuring, options, printing, repeating, running
+from gpuclust.table.timing import phase
 
 if TYPE_CHECKING:
     from gpuclust.table.job import Result
-    from gpuclust.table.loading import Loaded
-    from gpuclust.table.settings import Settings
 
 _HTML = (".html", ".htm")
 
@@ -83,7 +80,7 @@ def cluster(
     """Cluster the rows of a file."""
     from gpuclust.table.outputs import check_apart, check_output
 
-    with _plain_messages():
+    with _plain_messages(), measuring.measured(as_json) as measures:
         selection, count = options.selection(context.params), options.count(k)
         if output:
             check_output(output, file)
@@ -92,17 +89,14 @@ def cluster(
         if save_model:
             check_output(save_model, file, None)
         check_apart(output, report, save_model)
-        loaded = _load(file, context.params)
-        from gpuclust.table import job
-
-        settings = _settings({**context.params, "k": count})
-        result = job.cluster_file(loaded, selection, settings, output, printing.note)
+        result = running.cluster({**context.params, "k": count}, file, selection, output, measures)
         if save_model:
-            gpuclust.save(result.pipeline, save_model)
+            with phase("write"):
+                gpuclust.save(result.pipeline, save_model)
         if report:
             settled = {"seed": seed, **result.summary["parameters"]}
             _write_report(report, result, repeating.command(context, settled))
-    _finish(result.summary, as_json, printing.show_summary, output, save_model, report)
+    _finish(result.summary | measures.found, as_json, printing.show_summary, output, save_model, report)
 
 
 @app.command()
@@ -123,11 +117,10 @@ def predict(
     as_json: options.AsJson = False,
 ) -> None:
     """Label the rows of a file with a saved model."""
-    from gpuclust.table import job
     from gpuclust.table.outputs import check_apart, check_output
     from gpuclust.table.pipeline import Pipeline
 
-    with _plain_messages():
+    with _plain_messages(), measuring.measured(as_json) as measures:
         check_apart(model, output)
         check_output(output, file)
         if not model.is_file():
@@ -138,11 +131,8 @@ def predict(
                 f"{model} holds a {type(pipeline).__name__} saved from Python, which does not say how "
                 "to read a file. Use gpuclust.load, or make a model with cluster --save-model."
             )
-        pipeline.model.set_params(device=device)
-        summary = job.predict_file(
-            pipeline, file, options.read_changes(context.params), output, printing.note
-        )
-    _finish(summary, as_json, printing.show_prediction, output)
+        summary = running.predict(context.params, pipeline, file, output, measures)
+    _finish(summary | measures.found, as_json, printing.show_prediction, output)
 
 
 @app.command("choose-k")
@@ -185,17 +175,14 @@ def choose_k(
 ) -> None:
     """Recommend a number of clusters, and say whether there are clear clusters at all."""
     from gpuclust.plot import canvas
-    from gpuclust.table import job
     from gpuclust.table.outputs import check_output
 
-    with _plain_messages():
+    with _plain_messages(), measuring.measured(as_json) as measures:
         selection, counts = options.selection(context.params), options.counts(ks)
         if plot:
             check_output(plot, file, canvas.SUFFIXES)
-        loaded = _load(file, context.params)
-        settings = _settings(context.params)
-        summary = job.choose_k_for_file(loaded, selection, settings, counts, plot, printing.note)
-    _finish(summary, as_json, printing.show_choice, plot)
+        summary = running.choose_k(context.params, file, selection, counts, plot, measures)
+    _finish(summary | measures.found, as_json, printing.show_choice, plot)
 
 
 @app.command()
@@ -241,25 +228,11 @@ def _finish(
         printing.note(f"Wrote {path}.")
 
 
-def _settings(given: Mapping[str, Any]) -> "Settings":
-    from gpuclust.table.settings import Settings
-
-    return Settings(**{name: given[name] for name in Settings._fields if name in given})
-
-
+@phase("report")
 def _write_report(path: Path, result: "Result", command: str) -> None:
     from gpuclust.report.page import write_report
 
     write_report(path, result, command)
-
-
-def _load(file: Path, given: Mapping[str, Any]) -> "Loaded":
-    """The file's cells. The libraries take about as long to start, so they do that meanwhile."""
-    from gpuclust.table.loading import load
-
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(lambda: import_module("gpuclust.table.job").warm_up(given["device"]))
-        return load(file, options.read_options(given))
 
 
 @contextmanager

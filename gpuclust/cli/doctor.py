@@ -1,22 +1,19 @@
 """What `gpuclust doctor` prints."""
 
 import platform
-from importlib import metadata
 
 from gpuclust import __version__
 from gpuclust.backend import gpus, selection, selfcheck
 from gpuclust.backend.protocol import Backend
+from gpuclust.cli.measuring import package_versions
 from gpuclust.cli.printing import say
-
-_PACKAGES = ("numpy", "scipy", "numba", "scikit-learn", "duckdb")
 
 
 def examine(device: str) -> bool:
     """Print the report, and return whether `device` can be used and passes its checks."""
     kind, index = selection.parse_device(device)
-    versions = {name: metadata.version(name) for name in _PACKAGES} | gpus.cupy_versions()
     say(f"gpuclust {__version__} on Python {platform.python_version()}, {platform.platform()}")
-    say("Packages: " + ", ".join(f"{name} {version}" for name, version in versions.items()))
+    say("Packages: " + ", ".join(f"{name} {version}" for name, version in package_versions().items()))
     _show_gpus()
     found = "the CPU was asked for." if kind == "cpu" else selection.probe(index)
     if not isinstance(found, str):

@@ -48,7 +48,9 @@ def top_anomalies(space: Space, result: Result, scores: np.ndarray) -> list[Anom
         first, *others = np.argsort(-oddness[:, at], kind="stable")[:_VALUES]
         columns = [table.typed[j] for j in (first, *(j for j in others if oddness[j, at] >= _UNUSUAL))]
         values = [(c.name, _value(c, row), written(usual[at].get(c.name))) for c in columns]
-        anomalies.append(Anomaly(places[at] + 1, name, labels[at], float(scores[row]), values))
+        anomalies.append(
+            Anomaly(int(result.source.in_file(places[at])) + 1, name, labels[at], float(scores[row]), values)
+        )
     return anomalies
 
 

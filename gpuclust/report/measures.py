@@ -83,7 +83,10 @@ def strangeness(space: Space, result: Result) -> Strangeness:
     else:
         clusters = sorted(result.summary["profile"]["clusters"], key=lambda cluster: cluster["label"])
         in_file = [cluster["typical_rows"][0] for cluster in clusters]
-        what, middles = "most typical row", np.cumsum(result.features.observed)[in_file] - 1
+        what, middles = (
+            "most typical row",
+            np.cumsum(result.features.observed)[result.source.own(in_file)] - 1,
+        )
     meaning = f"the distance to the {what} of the row's cluster"
     return Strangeness(_to_middles(space, result.labels, middles, centres), meaning)
 

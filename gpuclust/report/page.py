@@ -60,7 +60,7 @@ def write_report(path: Path, result: Result, command: str) -> None:
     else:
         with warnings.catch_warnings(action="ignore"):  # the fit has already warned of these rows
             given = getattr(result.model, "metric_params", None) or {}
-            space = load(result.features.rows, result.metric, device=result.model.device_, **given)
+            space = load(result.features.rows, result.metric, device=result.model.device, **given)
         view, widths, shapes = (
             view_of(result),
             measures.silhouettes(space, result.labels),
@@ -112,7 +112,8 @@ def _share(part: float) -> str:
 
 def _place(result: Result, row: int) -> str:
     """Where a row of the file is, as a map's search box takes it."""
-    north, east = np.asarray(result.features.rows)[np.count_nonzero(result.features.observed[:row])]
+    before = result.features.observed[: result.source.own(row)]
+    north, east = np.asarray(result.features.rows)[np.count_nonzero(before)]
     return f"{round(north, 5):.8g}, {round(east, 5):.8g}"
 
 

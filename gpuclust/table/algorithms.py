@@ -15,12 +15,14 @@ from gpuclust.backend.selection import select_backend
 from gpuclust.selection.choice import KChoice
 from gpuclust.table import sketch
 from gpuclust.table.features import Features
-from gpuclust.table.settings import MEANS_METRICS, METHODS, Settings, distance, written_distance
+from gpuclust.table.settings import MEANS_METRICS, METHODS, Settings, distance, own_device, written_distance
+from gpuclust.table.timing import phase
 
 if TYPE_CHECKING:
     from gpuclust.density.radius import EpsSuggestion
 
 _ROWS_WORTH_PROGRESS, _ROWS_WORTH_PROGRESS_OF_A_FIT = 20_000, 100_000
+_LABELS_AT_ONCE = 2**20
 _MOST_DIANA_ROWS_ON_CPU, _MOST_DIANA_ROWS_ON_GPU = 50_000, 500_000
 # The estimators speak of their parameters, and a user of the command line has options.
 _IN_OPTIONS = (
@@ -29,6 +31,7 @@ _IN_OPTIONS = (
     (r"^choose_k", "Choosing k"),
     (r"Use TableEncoder\.", "Name the columns for this metric with --columns."),
     (r"\bn_clusters\b", "-k"),
+    (r"\bmemory_limit\b", "--memory-limit"),
     (r"fewer components or another reg_covar", "a smaller -k or --covariance tied"),
     (r"Raise max_iter or tol\.", "Try a smaller -k or another --seed."),
     (r"On rows, the linkages .*", "Pass --linkage ward or --linkage single, which need no matrix."),
@@ -45,39 +48,48 @@ class Fit(NamedTuple):
     troubles: list[str]  # what the estimator warned of
 
 
-def fit(features: Features, settings: Settings, ks: Iterable[int] | None = None) -> Fit:
-    """Settle what is left open, and fit. The settings have been `checked`."""
+def fit(features: Features, settings: Settings, ks: Iterable[int] | None = None, rows: Any = None) -> Fit:
+    """Settle what is left open, and fit. The settings have been `checked`.
+
+    If `rows` are given, as a scan or a Dask array, they are what is fitted, and `features` settle the rest.
+    """
     settings, choice, suggestion = _with_defaults(features, settings), None, None
-    _check_size(features, settings)
+    n, elsewhere = len(features.table) if rows is None else len(rows), rows is not None
+    _check_size(n, settings)
     of_documents = features.sparse_rows is not None
     with _in_options():
         if settings.algorithm == "dbscan" and settings.eps is None:
             suggestion, settings = _suggested(features, settings)
-        model = _estimator(features, settings)
         if settings.algorithm not in ("dbscan", "hdbscan") and not (settings.k or settings.height):
-            with _troubles():  # those of a k that is not chosen are nobody's concern
+            here = (
+                settings._replace(device=own_device(settings), memory_limit=None) if elsewhere else settings
+            )
+            with phase("choose_k"), _troubles():  # those of a k that is not chosen are nobody's concern
                 choice = (sketch.choose_k if of_documents else gpuclust.choose_k)(
                     features.rows,
                     ks,
-                    model,
+                    _estimator(features, here),
                     settings.seed,
                     verbose=len(features.table) >= _ROWS_WORTH_PROGRESS,
                 )
             settings = settings._replace(k=choice.best_k)
-        with _troubles() as troubles:
+        with phase("fit"), _troubles() as troubles:
             # A mixture is fitted again, to hear of its repairs, and only the final fit has a checkpoint.
-            if choice and not (settings.algorithm == "gmm" or settings.checkpoint or of_documents):
+            if choice and not (
+                settings.algorithm == "gmm" or settings.checkpoint or of_documents or elsewhere
+            ):
                 model = choice.best_estimator
             else:
-                shown = (
-                    len(features.table) >= _ROWS_WORTH_PROGRESS_OF_A_FIT and settings.algorithm != "kmeans"
-                )
+                shown = n >= _ROWS_WORTH_PROGRESS_OF_A_FIT and (elsewhere or settings.algorithm != "kmeans")
                 kept = {} if settings.checkpoint is None else {"checkpoint": str(settings.checkpoint)}
-                model = _estimator(features, settings).set_params(verbose=shown, **kept).fit(features.rows)
+                model = _estimator(features, settings).set_params(verbose=shown, **kept)
+                model.fit(rows if elsewhere else features.rows)
                 model.set_params(**dict.fromkeys(kept))  # a saved model does not name the folder
+                model.labels_ = np.asarray(model.labels_)  # those of a Dask array are lazy
     numbers, sizes = numbers_by_size(model.labels_, settings.k or 0)
     troubles = [_renumbered(_reworded(text), numbers) for text in troubles]
-    return Fit(model.set_params(verbose=False), settings, choice, suggestion, numbers, sizes, troubles)
+    model.set_params(verbose=False, device=own_device(settings))
+    return Fit(model, settings, choice, suggestion, numbers, sizes, troubles)
 
 
 def numbers_by_size(labels: np.ndarray, count: int = 0) -> tuple[np.ndarray, list[int]]:
@@ -85,9 +97,12 @@ def numbers_by_size(labels: np.ndarray, count: int = 0) -> tuple[np.ndarray, lis
 
     Labels below `count` that no row has are numbered last, as a later row may get one.
     """
-    sizes = np.bincount(labels + 1, minlength=count + 1)[1:]
+    sizes = np.zeros(max(count, int(labels.max()) + 1), np.int64)
     first = np.full(len(sizes) + 1, len(labels))
-    np.minimum.at(first, labels, np.arange(len(labels)))
+    for start in range(0, len(labels), _LABELS_AT_ONCE):
+        part = labels[start : start + _LABELS_AT_ONCE].astype(np.intp)
+        sizes += np.bincount(part + 1, minlength=len(first))[1:]
+        np.minimum.at(first, part, np.arange(start, start + len(part)))
     order = np.lexsort((first[:-1], -sizes))
     numbers = np.full(len(sizes) + 1, -1, np.int32)  # the last is for label -1
     numbers[order] = np.arange(len(order))
@@ -110,8 +125,7 @@ def _with_defaults(features: Features, settings: Settings) -> Settings:
     return settings._replace(metric=metric, **open_ones)
 
 
-def _check_size(features: Features, settings: Settings) -> None:
-    n = len(features.table)
+def _check_size(n: int, settings: Settings) -> None:
     if settings.k and settings.k > n:
         raise ValueError(f"-k {settings.k} is more than the {n:,} rows that have values.")
     if settings.method == "diana":

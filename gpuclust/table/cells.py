@@ -178,8 +178,8 @@ class Cells:
         """The column as categories, or as booleans unless it must be `categorical`."""
         cell = f"{self.sql[name]}::VARCHAR"
         self.database.execute(
-            f"""CREATE OR REPLACE TABLE spellings AS SELECT {cell} AS cell, count(*) AS n FROM data
-                WHERE {cell} IS NOT NULL GROUP BY ALL ORDER BY cell"""
+            f"""CREATE OR REPLACE TEMP TABLE spellings AS SELECT {cell} AS cell, count(*) AS n
+                FROM data WHERE {cell} IS NOT NULL GROUP BY ALL ORDER BY cell"""
         )
         spellings = self.database.table("spellings").fetchnumpy()
         texts = spellings["cell"].tolist()

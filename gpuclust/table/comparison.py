@@ -23,13 +23,21 @@ def compared_column(source: Source, asked: str) -> Column:
     return read_columns(Table((source.table[name],)), [name])[name]
 
 
-def compare(column: Column, labels: np.ndarray, observed: np.ndarray) -> dict[str, Any]:
-    """The cross table and its adjusted Rand index, on the rows that have both. Noise is one more cluster."""
+def cross_table(column: Column, labels: np.ndarray, observed: np.ndarray, n_clusters: int) -> np.ndarray:
+    """The rows that have both, by cluster and level. Noise comes first."""
     both = observed & ~column.missing
-    width, height = len(column.levels), int(labels.max()) + 2
+    width, height = len(column.levels), n_clusters + 1
     cells = (labels[both].astype(np.intp) + 1) * width + column.stored[both].astype(np.intp)
-    counts = np.bincount(cells, minlength=width * height).reshape(height, width)
-    shown = [*range(1, height), *([0] if counts[0].any() else [])]
+    return np.bincount(cells, minlength=width * height).reshape(height, width)
+
+
+def compare(column: Column, labels: np.ndarray, observed: np.ndarray) -> dict[str, Any]:
+    return comparison(column, cross_table(column, labels, observed, int(labels.max()) + 1))
+
+
+def comparison(column: Column, counts: np.ndarray) -> dict[str, Any]:
+    """The cross table and its adjusted Rand index. Noise is one more cluster."""
+    shown = [*range(1, len(counts)), *([0] if counts[0].any() else [])]
     return {
         "column": column.name,
         "adjusted_rand_index": _adjusted_rand_index(counts),

@@ -41,24 +41,33 @@ class Preparation:
     raw: bool = False
     vocabulary: documents.Vocabulary | None = None  # if the one column holds documents
 
-    def read(self, path: Path, **changes: Any) -> Source:
-        """Another file, read as the first was, but for `changes` to the `ReadOptions`."""
+    @classmethod
+    def of_column(cls, column: Column) -> Self:
+        """Steps that only read one column, with the same levels."""
+        return cls(ReadOptions(), [column.name], Table((column,)).schema, {}, {}, "none", False, True, None)
+
+    def options_for(self, path: Path, **changes: Any) -> ReadOptions:
+        """How to read another file as the first was, but for `changes`."""
         suffix, options = path.suffix.lower(), self.options
         options = options if suffix in WORKBOOK_SUFFIXES else options._replace(sheet=None)
         options = options._replace(skip_rows=()) if suffix == ".npy" else options
-        loaded = load(path, options._replace(**changes))
+        return options._replace(**changes)
+
+    def read(self, path: Path, **changes: Any) -> Source:
+        """Another file, under `options_for` it."""
+        loaded = load(path, self.options_for(path, **changes))
         if loaded.database:
-            self._require(unique_names(loaded.names))
+            self.require(unique_names(loaded.names))
         return documents.source_with_text(loaded, self.columns[0] if self.vocabulary else None)
 
-    def _require(self, names: list[str]) -> None:
+    def require(self, names: list[str]) -> None:
         known = {name.casefold() for name in names}
         if absent := [name for name in self.columns if name.casefold() not in known]:
             raise ValueError(f"The table lacks columns that the model needs: {', '.join(map(repr, absent))}.")
 
     def apply(self, source: Source) -> "Features":
         """The features of other rows. Columns are matched by name, and levels by any spelling."""
-        self._require(source.names)
+        self.require(source.names)
         names = matching(source.names, self.columns)
         if self.vocabulary:
             texts = documents.texts_in(source, names[0])
@@ -72,14 +81,14 @@ class Preparation:
             raise ValueError(
                 f"The file's rows have {width} values; the model needs {len(self.schema.types)}."
             )
-        typed, notes = [], []
+        typed, unseen = [], {}
         for column, (name, _, levels) in zip(found, self.schema.types, strict=True):
             column = _respelt(replace(column, name=name), levels)
-            if levels and (unseen := sorted(set(column.levels) - set(levels))):
-                notes.append(f"Column {name!r} has {len(unseen):,} new level(s), such as {unseen[0]!r}.")
+            if levels and (new := set(column.levels) - set(levels)):
+                unseen[name] = new
             typed.append(column)
         table = conform(Table(tuple(typed)), self.schema)
-        return Features(self, *_observed(source, names, table, self.raw), {}, notes)
+        return Features(self, *_observed(source, names, table, self.raw), {}, unseen)
 
     def state(self) -> dict[str, Any]:
         state = {
@@ -111,7 +120,7 @@ class Features:
     observed: np.ndarray  # for each row of the file, whether it is in `table`
     vectors: np.ndarray | None  # `table` as the file held it, if that was one array without gaps
     left_out: dict[str, str]  # the reason, by column
-    notes: list[str]
+    unseen: dict[str, set[str]]  # by column, the levels that were not there at fit
     sparse_rows: csr_matrix | None = None  # of documents, for which `table` holds only row numbers
     n_empty: int = 0  # documents
 
@@ -146,18 +155,29 @@ class Features:
             else None
         )
 
+    def part(self, rows: np.ndarray | slice) -> Self:
+        """As if the file had only these rows."""
+        wanted = np.zeros(len(self.observed), bool)
+        wanted[rows] = True
+        own = np.flatnonzero(wanted[self.observed])
+        vectors, sparse = (None if each is None else each[own] for each in (self.vectors, self.sparse_rows))
+        table, observed = self.table.take(own), self.observed[wanted]
+        return replace(self, table=table, observed=observed, vectors=vectors, sparse_rows=sparse)
+
     def spread(self, values: np.ndarray, fill: Any) -> np.ndarray:
         """A value for each row of `table`, as one for each row of the file."""
         result = np.full(len(self.observed), fill, values.dtype)
         result[self.observed] = values
         return result
 
+    def gaps(self) -> dict[str, int]:
+        """For each column with gaps that `rows` fills, how many there are."""
+        columns = self.table.typed if self.preparation.encoder else ()
+        return {c.name: count for c in columns if (count := int(np.count_nonzero(c.missing)))}
+
     def imputed(self) -> dict[str, tuple[int, str]]:
-        """For each column with gaps, how many there are and what `rows` holds in their place."""
-        if self.preparation.encoder is None:
-            return {}
-        gaps = {column: np.count_nonzero(column.missing) for column in self.table.typed}
-        return {column.name: (int(count), _filling(column)) for column, count in gaps.items() if count}
+        """The same, with what stands in their place."""
+        return {name: (count, _filling(self.table[name])) for name, count in self.gaps().items()}
 
 
 def prepare(source: Source, selection: Selection, form: Form = "matrix") -> Features:
@@ -185,7 +205,7 @@ def prepare(source: Source, selection: Selection, form: Form = "matrix") -> Feat
     options = _for_next_file(source, names, table)
     scale, whole_rows = "range" if gower else scale, source.array is not None and not left_out
     steps = Preparation(options, names, table.schema, logs, weights, scale, whole_rows, gower, None, raw)
-    features = Features(steps, table, observed, vectors, left_out, [])
+    features = Features(steps, table, observed, vectors, left_out, {})
     if gower or raw or (vectors is not None and scale == "none" and not weights and not logs):
         return features
     encoder = TableEncoder(None if scale == "none" else scale, weights or None).fit(features.logged)
@@ -209,7 +229,7 @@ def _of_documents(
     observed = rows.getnnz(axis=1) > 0
     table = Table((Column(steps.columns[0], Kind.NUMERIC, np.flatnonzero(observed).astype(float)),))
     rows = rows if observed.all() else rows[observed]
-    return Features(steps, table, observed, None, left_out, [], rows, texts.count(""))
+    return Features(steps, table, observed, None, left_out, {}, rows, texts.count(""))
 
 
 def check_places(features: Features) -> None:

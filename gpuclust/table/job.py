@@ -16,13 +16,15 @@ from gpuclust.table.comparison import compare, compared_column
 from gpuclust.table.documents import source_with_text
 from gpuclust.table.features import Features, check_places, prepare
 from gpuclust.table.loading import Loaded
-from gpuclust.table.options import Selection
+from gpuclust.table.options import ReadOptions, Selection
 from gpuclust.table.pipeline import Pipeline, added_columns, pipeline_of
 from gpuclust.table.profiles import profile
 from gpuclust.table.reading import Source
-from gpuclust.table.settings import TAKES, Settings, check_text, checked, columns_for
-from gpuclust.table.summary import about_text, anomalies, as_places, described, with_file_rows
+from gpuclust.table.settings import TAKES, Settings, check_text, checked, columns_for, own_device
+from gpuclust.table.summary import anomalies, as_places, described, with_file_rows
+from gpuclust.table.timing import phase
 from gpuclust.table.topics import topics
+from gpuclust.table.workers import dask_rows
 from gpuclust.table.writing import write_labelled
 
 if TYPE_CHECKING:
@@ -73,13 +75,19 @@ def choose_k_for_file(
             f"Run gpuclust cluster FILE --algorithm {settings.algorithm}."
         )
     source = _read(loaded, selection, settings, tell)
-    features, fit = _fitted(source, selection, settings, ks)
+    return swept(source, prepared(source, selection, settings), settings, ks, plot)
+
+
+def swept(
+    source: Source, features: Features, settings: Settings, ks: Iterable[int] | None, plot: Path | None
+) -> dict[str, Any]:
+    fit = algorithms.fit(features, checked(settings), ks)
     choice = fit.choice
     assert choice is not None
     if plot:
         from gpuclust.plot import canvas
 
-        with drafted(plot) as draft:
+        with phase("write"), drafted(plot) as draft:
             canvas.save(choice.plot, draft)
     summary = _described(source, features, fit)
     del summary["parameters"]["k"]
@@ -87,47 +95,19 @@ def choose_k_for_file(
     return choice.to_dict() | summary
 
 
-def predict_file(
-    pipeline: Pipeline, path: Path, changes: dict[str, Any], output: Path, tell: Tell
-) -> dict[str, Any]:
-    """Label a file's rows with a saved model, and write them. `changes` are to how the file is read."""
-    source = pipeline.preparation.read(path, **changes)
-    features = pipeline.preparation.apply(source)
-    added, notes = pipeline.added(features), [*source.findings.notes, *features.notes]
-    notes += [
-        f"{n:,} gap(s) in {name!r} are filled as at fit." for name, (n, _) in features.imputed().items()
-    ]
-    notes += write_labelled(output, source, added)
-    for text in notes:
-        tell(text)
-    n_noise, *sizes = np.bincount(
-        added["cluster"][features.observed] + 1, minlength=len(pipeline.numbers)
-    ).tolist()
-    return {
-        "algorithm": pipeline.algorithm,
-        "device": select_backend(pipeline.model.device).name,
-        "n_rows": len(features.observed),
-        "n_unlabelled": len(features.observed) - len(features.table),
-        "needs_whole_rows": pipeline.preparation.raw,
-        "n_noise": n_noise,
-        "n_clusters": len(sizes),
-        "sizes": sizes,
-        "columns": pipeline.columns,
-        "notes": notes,
-        "warnings": [],
-        **about_text(features),
-    }
+def checked_options(options: ReadOptions, selection: Selection, settings: Settings) -> ReadOptions:
+    """How to read the file, once the settings are known to be good."""
+    check_text(settings, selection)
+    columns_for(checked(settings), selection)
+    select_backend(own_device(settings))
+    # A column with given levels is text, even if some of them are numbers.
+    return options._replace(categorical=[*options.categorical, *(selection.ordinal or {})])
 
 
 def _read(loaded: Loaded, selection: Selection, settings: Settings, tell: Tell) -> Source:
-    """The typed file, once the settings are known to be good."""
-    check_text(settings, selection)
-    columns_for(checked(settings), selection)
-    select_backend(settings.device)
-    # A column with given levels is text, even if some of them are numbers.
-    categorical = [*loaded.options.categorical, *(selection.ordinal or {})]
-    loaded = replace(loaded, options=loaded.options._replace(categorical=categorical))
-    source = source_with_text(loaded, selection.text)
+    loaded = replace(loaded, options=checked_options(loaded.options, selection, settings))
+    with phase("read"):
+        source = source_with_text(loaded, selection.text)
     for text in source.findings.notes:
         tell(text)
     return source
@@ -145,12 +125,24 @@ def cluster_demo(device: str) -> Result:
 
 def cluster_source(source: Source, selection: Selection, settings: Settings) -> Result:
     compared = compared_column(source, selection.compare) if selection.compare else None
-    features, fit = _fitted(source, selection, settings)
-    settings, model, n = fit.settings, fit.model, len(features.table)
-    labels = fit.numbers[model.labels_]
-    added = added_columns(
-        settings.algorithm, model, features, labels, getattr(model, "outlier_scores_", None)
-    )
+    features = prepared(source, selection, settings)
+    rows = dask_rows(features.rows) if settings.scheduler else None
+    fit = algorithms.fit(features, checked(settings), rows=rows)
+    with phase("label"):
+        labels, scores = fit.numbers[fit.model.labels_], getattr(fit.model, "outlier_scores_", None)
+        added = added_columns(settings.algorithm, fit.model, features, labels, scores)
+    result = summarised(source, features, fit, added)
+    if compared:
+        result.summary["compare"] = compare(compared, added["cluster"], features.observed)
+    return result
+
+
+@phase("describe")
+def summarised(
+    source: Source, features: Features, fit: algorithms.Fit, added: dict[str, np.ndarray]
+) -> Result:
+    settings, model, n = fit.settings, fit.model, len(fit.model.labels_)
+    labels = added["cluster"][features.observed]
     summary, words = _described(source, features, fit), features.preparation.vocabulary
     found = topics(features.rows, words.terms, labels) if words else profile(features.table, labels)
     doubts = [
@@ -163,11 +155,9 @@ def cluster_source(source: Source, selection: Selection, settings: Settings) -> 
     found = as_places(found, features) if settings.metric == "geo" else found
     summary["profile"] = with_file_rows(found, source, features)
     if "anomaly_score" in added:
-        summary["anomalies"] = anomalies(added["anomaly_score"])
+        summary["anomalies"] = anomalies(added["anomaly_score"], source)
     if fit.suggestion:
         summary["suggested_eps"] = fit.suggestion.eps
-    if compared:
-        summary["compare"] = compare(compared, added["cluster"], features.observed)
     if fit.choice:
         summary |= {"clear": fit.choice.clear, "choice": fit.choice.to_dict()}
     metric, pipeline = features.gower or settings.metric, pipeline_of(fit, features)
@@ -186,11 +176,9 @@ def cluster_source(source: Source, selection: Selection, settings: Settings) -> 
     )
 
 
-def _fitted(
-    source: Source, selection: Selection, settings: Settings, ks: Iterable[int] | None = None
-) -> tuple[Features, algorithms.Fit]:
-    settings = checked(settings)
-    features = prepare(source, *columns_for(settings, selection))
+@phase("prepare")
+def prepared(source: Source, selection: Selection, settings: Settings) -> Features:
+    features = prepare(source, *columns_for(checked(settings), selection))
     if settings.lat:
         check_places(features)
         left_out = {
@@ -198,7 +186,7 @@ def _fitted(
             for name, why in features.left_out.items()
         }
         features = replace(features, left_out=left_out)
-    return features, algorithms.fit(features, settings, ks)
+    return features
 
 
 def _described(source: Source, features: Features, fit: algorithms.Fit) -> dict[str, Any]:

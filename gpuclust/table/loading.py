@@ -4,9 +4,11 @@ import gzip
 import re
 import tempfile
 import zlib
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
@@ -31,21 +33,35 @@ class Loaded:
     names: list[str] = field(default_factory=list)
     layout: Layout | None = None  # for cells that are all text
     notes: list[str] = field(default_factory=list)
+    # If these are only some of the file's rows:
+    rows: Any = None  # which, as a rising array
+    skipped: list[int] | None = None  # where among them those of --skip-rows are
+    widths: Mapping[str, int] = field(default_factory=dict)  # of embeddings, by name in lower case
 
 
-def load(path: Path, options: ReadOptions) -> Loaded:
+def is_parquet(path: Path) -> bool:
+    return path.is_dir() or path.suffix.lower() in PARQUET_SUFFIXES
+
+
+def check_readable(path: Path, options: ReadOptions) -> None:
     if options.decimal not in (None, ".", ","):
         raise ValueError(f"--decimal must be . or , and not {options.decimal!r}.")
     if not (path.is_file() or path.is_dir()):
         raise FileNotFoundError(f"No file {path}.")
-    loaded, suffix = Loaded(path, options), path.suffix.lower()
-    if options.sheet is not None and suffix not in WORKBOOK_SUFFIXES:
+    if options.sheet is not None and path.suffix.lower() not in WORKBOOK_SUFFIXES:
         raise ValueError(f"--sheet is for .xlsx files, and {path.name} is not one.")
-    if suffix == ".npy":
+    if options.skip_rows and path.suffix.lower() == ".npy":
+        raise ValueError("--skip-rows is for tables, and not for .npy files.")
+
+
+def load(path: Path, options: ReadOptions) -> Loaded:
+    check_readable(path, options)
+    loaded = Loaded(path, options)
+    if path.suffix.lower() == ".npy":
         return loaded
     loaded.database = database = connect()
     try:
-        if path.is_dir() or suffix in PARQUET_SUFFIXES:
+        if is_parquet(path):
             loaded.names = _load_parquet(database, path)
         else:
             _load_written(database, loaded)
@@ -78,7 +94,10 @@ def _load_written(database: Database, loaded: Loaded) -> None:
 
         text = scratch() if zipped or workbook or options.encoding else path
         if workbook:
-            from gpuclust.table.workbook import copy_sheet
+            try:
+                from gpuclust.table.workbook import copy_sheet
+            except ImportError as error:  # the conda package does not bring it
+                raise ValueError(f'To read {path.name}, run: pip install "python-calamine>=0.12"') from error
 
             loaded.notes += copy_sheet(path, options.sheet, text)
         elif text != path:

@@ -15,6 +15,10 @@ from gpuclust.table.reading import memory_source
 
 _CELLS_AT_ONCE = 1 << 22
 _KINDS = np.array(["noise", "border", "core"])
+_BLANKS: dict[str, dict[str, Any]] = {  # float32, which widens to whatever the other rows have
+    "gmm": dict.fromkeys(("probability", "anomaly_score"), np.float32("nan")),
+    **{name: {"kind": "", "anomaly_score": np.float32("nan")} for name in ("dbscan", "hdbscan")},
+}
 _OF_TREES = ("labels_", "linkage_matrix_", "children_", "distances_", "_matrix")
 # What an estimator knows of the fitted rows and does not need for new ones.
 _SPARE = {
@@ -62,10 +66,18 @@ class Pipeline:
 
     def added(self, features: Features) -> dict[str, np.ndarray]:
         """The same, for rows that are prepared."""
-        if not len(features.table) and self.preparation.vocabulary:
-            return {"cluster": np.full(len(features.observed), -1, self.numbers.dtype)}
-        if not len(features.table):
+        self.require_rows(len(features.table))
+        return self.added_or_blank(features)
+
+    def require_rows(self, n_with_values: int) -> None:
+        if not (n_with_values or self.preparation.vocabulary):
             raise ValueError(f"No row has the values that the model needs, in {', '.join(self.columns)}.")
+
+    def added_or_blank(self, features: Features) -> dict[str, np.ndarray]:
+        """The same, for a part of a file, in which no row need have values."""
+        if not len(features.table):
+            blanks = {"cluster": np.int32(-1), **_BLANKS.get(self.algorithm, {})}
+            return {name: np.full(len(features.observed), blank) for name, blank in blanks.items()}
         if self.algorithm in ("dbscan", "hdbscan"):
             labels, scores = self.model.predict_with_scores(features.rows)
         else:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from gpuclust.backend.protocol import on_host
 from gpuclust.data.arrays import as_array, as_floats
 from gpuclust.data.columns import BOOLEAN_LEVELS, Column, Kind, Table, names_of, position, read_columns
 from gpuclust.data.database import NUMBER, Database, cause, connect
+from gpuclust.data.scans import NpyScan
 from gpuclust.table import numbers
 from gpuclust.table.cells import Cells, Findings
 from gpuclust.table.layout import Layout
@@ -36,6 +37,16 @@ class Source:
     embeddings: dict[str, np.ndarray] = field(default_factory=dict)
     nested: Collection[str] = ()  # columns of other lists and of structs, which are read as empty
     skipped: Collection[int] = ()  # rows that are read as empty
+    rows: np.ndarray | None = None  # if these are only some of the file's rows, which
+    counts: Mapping[str, int] = field(default_factory=dict)  # in a sample, each column's values in all rows
+
+    def in_file(self, rows: Any) -> Any:
+        """Where in the file these of its rows are."""
+        return rows if self.rows is None else self.rows[rows]
+
+    def own(self, in_file: Any) -> Any:
+        """The reverse."""
+        return in_file if self.rows is None else np.searchsorted(self.rows, in_file)
 
     def written(self, name: str, rows: Sequence[int]) -> list[str]:
         """A column's cells in these rows, as the file wrote them."""
@@ -111,15 +122,16 @@ def memory_source(rows: Any, options: ReadOptions) -> Source:
 def typed_source(loaded: Loaded) -> Source:
     database, options = loaded.database, loaded.options
     if database is None:
-        return _read_array(loaded.path, options)
+        return _read_array(loaded)
     names, findings = unique_names(loaded.names), Findings(list(loaded.notes))
     sql = {name: f"c{at}" for at, name in enumerate(names)}
-    skipped = _skip(database, list(sql.values()), options.skip_rows, findings)
+    skipped = _skip(loaded, database, list(sql.values()), findings)
     decimal = loaded.layout.decimal if loaded.layout else options.decimal or "."
     cells = Cells(database, sql, _na_by_column(names, options.na), decimal, findings)
     stored = dict(zip(names, map(str, database.table("cells").types), strict=False))
     lists = [name for name in names if re.fullmatch(rf"{NUMBER}\[\d*\]", stored[name])]
-    embeddings = {name: rows for name in lists if (rows := _vectors(cells, name, stored[name])) is not None}
+    found = {name: _vectors(cells, name, stored[name], loaded.widths.get(name.casefold())) for name in lists}
+    embeddings = {name: rows for name, rows in found.items() if rows is not None}
     simple = {name: stored[name] for name in names if name not in embeddings}
     typed = _typed(cells, simple, options, loaded.layout is not None)
     if loaded.layout and not options.keep_totals:
@@ -128,7 +140,19 @@ def typed_source(loaded: Loaded) -> Source:
     for name in names:
         columns += _spread(name, embeddings[name]) if name in embeddings else [typed[name]]
     table, nested = Table(tuple(columns)), [name for name in simple if _is_nested(stored[name])]
-    return Source(table, names, options, findings, database, loaded.layout, None, embeddings, nested, skipped)
+    return Source(
+        table,
+        names,
+        options,
+        findings,
+        database,
+        loaded.layout,
+        None,
+        embeddings,
+        nested,
+        skipped,
+        loaded.rows,
+    )
 
 
 def unique_names(names: Sequence[str]) -> list[str]:
@@ -150,24 +174,44 @@ def matching(names: list[str], asked: Collection[str]) -> list[str]:
     return [folded.get(name.strip().casefold()) or names[position(names, name)] for name in asked]
 
 
-def _skip(
-    database: Database, cells: list[str], asked: Collection[int | str], findings: Findings
+def rows_to_skip(
+    asked: Collection[int | str], count: Callable[[], int], last_filled: Callable[[], int], notes: list[str]
 ) -> list[int]:
-    """Make the view `data`, and give the rows that are empty in it. Rows keep their numbers."""
+    """The rows that --skip-rows means, from 0. A note on them is added."""
     rows = set()
     for row in asked:
-        filled = f"trim(concat({', '.join(f'{cell}::VARCHAR' for cell in cells)})) != ''"
-        query = f"max(rowid) + 1 FROM cells WHERE {filled}" if row == LAST else "count(*) FROM cells"
-        ((last,),) = database.sql(f"SELECT {query}").fetchall()
+        last = last_filled() if row == LAST else count()
         number = last if row == LAST else row
         if not isinstance(number, int) or not 1 <= number <= last:
             raise ValueError(f"--skip-rows takes data rows from 1 to {last}, or {LAST}, and not {row!r}.")
         rows.add(number - 1)
     if rows:
-        findings.notes.append(f"Skipped data row(s) {', '.join(str(row + 1) for row in sorted(rows))}.")
-        cells = [f"if(rowid IN ({', '.join(map(str, rows))}), NULL, {cell}) AS {cell}" for cell in cells]
-    database.execute(f"CREATE OR REPLACE VIEW data AS SELECT rowid AS place, {', '.join(cells)} FROM cells")
+        notes.append(f"Skipped data row(s) {', '.join(str(row + 1) for row in sorted(rows))}.")
     return sorted(rows)
+
+
+def last_filled_row(database: Database) -> int:
+    """Counted from 1, and 0 if all are empty."""
+    cells = ", ".join(f"{cell}::VARCHAR" for cell in database.table("cells").columns)
+    query = f"SELECT coalesce(max(rowid) + 1, 0) FROM cells WHERE trim(concat({cells})) != ''"
+    return int(database.sql(query).fetchall()[0][0])
+
+
+def _skip(loaded: Loaded, database: Database, cells: list[str], findings: Findings) -> list[int]:
+    """Make the view `data`, and give the rows that are empty in it. Rows keep their numbers."""
+    rows = loaded.skipped
+    if rows is None:
+        rows = rows_to_skip(
+            loaded.options.skip_rows,
+            lambda: database.sql("SELECT count(*) FROM cells").fetchall()[0][0],
+            lambda: last_filled_row(database),
+            findings.notes,
+        )
+    if rows:
+        cells = [f"if(rowid IN ({', '.join(map(str, rows))}), NULL, {cell}) AS {cell}" for cell in cells]
+    listed = ", ".join(cells)
+    database.execute(f"CREATE OR REPLACE TEMP VIEW data AS SELECT rowid AS place, {listed} FROM cells")
+    return rows
 
 
 def split_na(given: str) -> tuple[str | None, str]:
@@ -246,12 +290,15 @@ def _native(cells: Cells, stored: dict[str, str]) -> dict[str, Column]:
     return typed
 
 
-def _vectors(cells: Cells, name: str, stored: str) -> np.ndarray | None:
-    """A column of lists as a matrix, if most have one length. A row without a list is all NaN."""
+def _vectors(cells: Cells, name: str, stored: str, known: int | None) -> np.ndarray | None:
+    """A column of lists as a matrix, if most have one length, or if there are none and it is `known`.
+
+    A row without a list is all NaN.
+    """
     cell, work = cells.sql[name], "FLOAT" if stored.startswith("FLOAT") else "DOUBLE"
     (lengths,) = cells.fetch([f"coalesce(len({cell}), 0)"])
     counts = np.bincount(lengths, minlength=2)[1:]
-    width = int(counts.argmax()) + 1
+    width = int(counts.argmax()) + 1 if counts.any() else known or 0
     if width < 2 or counts.max() < 0.9 * counts.sum():
         return None
     full = lengths == width
@@ -274,14 +321,10 @@ def _spread(name: str, rows: np.ndarray) -> list[Column]:
     return [Column(part, Kind.NUMERIC, rows[:, at]) for at, part in enumerate(_part_names(name, rows))]
 
 
-def _read_array(path: Path, options: ReadOptions) -> Source:
-    if options.skip_rows:
-        raise ValueError("--skip-rows is for tables, and not for .npy files.")
-    try:
-        array = np.asarray(np.lib.format.open_memmap(path, "r"))  # which checks the size that it claims
-    except (ValueError, EOFError) as error:
-        raise ValueError(f"{path.name} cannot be read as an array of numbers: {error}") from None
-    return _array_source(np.array(array[:, None] if array.ndim == 1 else array), path.name, options)
+def _read_array(loaded: Loaded) -> Source:
+    array = NpyScan(loaded.path).array
+    array = np.array(array) if loaded.rows is None else array[loaded.rows]
+    return replace(_array_source(array, loaded.path.name, loaded.options), rows=loaded.rows)
 
 
 def _array_source(array: np.ndarray, name: str, options: ReadOptions) -> Source:

@@ -6,6 +6,7 @@ from shlex import quote
 import numpy as np
 
 from gpuclust.data.columns import Column, Kind
+from gpuclust.data.encoding import MOST_LEVELS
 from gpuclust.table.documents import UNSPACED
 from gpuclust.table.options import Selection
 from gpuclust.table.reading import Source, matching
@@ -23,7 +24,7 @@ _IDENTIFIER_NAME = re.compile(
     r"|(account|case|customer|invoice|order|phone|record|row|sample|serial) (number|num|no|nr)"
 )
 _FEWEST_ROWS = 20  # below this, distinct or consecutive values say little
-_MOST_LEVELS = 100
+_MOST_USEFUL_LEVELS = 100
 
 
 def choose_columns(source: Source, selection: Selection) -> tuple[list[str], dict[str, str]]:
@@ -46,7 +47,8 @@ def choose_columns(source: Source, selection: Selection) -> tuple[list[str], dic
             raise ValueError(f"Column {name!r} holds structs or uneven lists, which cannot be clustered.")
         reason = None
         if name not in trusted and source.array is None:
-            reason = "lists or structs" if name in source.nested else reason_to_leave_out(source.table[name])
+            reason = reason_to_leave_out(source.table[name], source.counts.get(name))
+            reason = "lists or structs" if name in source.nested else reason
             reason = "earlier clusters" if labelled and name in source.names[-2:] else reason
             reason = reason or ("beside an embedding" if has_embedding else None)
         # A word among numbers can make a column look constant, so that reason does not settle a doubt.
@@ -105,8 +107,10 @@ def is_whole(values: np.ndarray) -> bool:
     return all((part == np.round(part)).all() for part in (values[:100], values))
 
 
-def reason_to_leave_out(column: Column) -> str | None:
+def reason_to_leave_out(column: Column, count: int | None = None) -> str | None:
+    """If `column` is a sample with a census's witnesses, `count` is the number of values in all rows."""
     observed = column.observed
+    count = count if count and len(column.levels) <= MOST_LEVELS else len(observed)
     if not len(observed):
         return "empty"
     if observed.min() == observed.max():
@@ -116,9 +120,11 @@ def reason_to_leave_out(column: Column) -> str | None:
     if column.kind == Kind.DATE or is_written_date(column):
         return "dates or times"
     if column.kind == Kind.NOMINAL:
-        return "identifier" if _named_as_identifier(column.name) else _reason_for_text(column, len(observed))
+        return "identifier" if _named_as_identifier(column.name) else _reason_for_text(column, count)
     if column.kind == Kind.NUMERIC and is_whole(observed):
-        return "identifier" if _named_as_identifier(column.name) or _numbers_the_rows(observed) else None
+        return (
+            "identifier" if _named_as_identifier(column.name) or _numbers_the_rows(observed, count) else None
+        )
     return None
 
 
@@ -132,18 +138,17 @@ def _named_as_identifier(name: str) -> bool:
     return _IDENTIFIER_NAME.fullmatch(" ".join(name_words(name))) is not None
 
 
-def _numbers_the_rows(values: np.ndarray) -> bool:
+def _numbers_the_rows(values: np.ndarray, n: int) -> bool:
     if abs(values).min() >= 1e15:  # too long to be a measurement, and rounded by float64
         return True
-    n = len(values)
-    return bool(n >= _FEWEST_ROWS and np.ptp(values) == n - 1 and len(np.unique(values)) == n)
+    return bool(n >= _FEWEST_ROWS and np.ptp(values) == n - 1 and len(np.unique(values)) == len(values))
 
 
 def _reason_for_text(column: Column, n_observed: int) -> str | None:
     n_levels = len(column.levels)
     wordy = np.mean([len(level.split()) for level in column.levels[:1000]]) >= 4
-    if wordy and n_observed * 2 < len(column.stored):  # remarks, made on a few rows
+    if wordy and len(column.observed) * 2 < len(column.stored):  # remarks, made on a few rows
         return "free text"
     if n_levels == n_observed > 2 or (n_observed >= _FEWEST_ROWS and n_levels * 2 > n_observed):
         return "free text" if wordy else "identifier"
-    return f"too many levels ({n_levels:,})" if n_levels > _MOST_LEVELS else None
+    return f"too many levels ({n_levels:,})" if n_levels > _MOST_USEFUL_LEVELS else None

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpuclust import parameters
+from gpuclust.backend.selection import parse_device
 from gpuclust.distance.metrics import ALIASES, RECIPES
 from gpuclust.hierarchy import bottom_up
 from gpuclust.table.features import Form
@@ -52,12 +53,33 @@ METHODS = {  # the default first
     "hdbscan": ("eom", "leaf"),
     "divisive": ("diana", "bisecting"),
 }
-_RESUMABLE = ("kmeans", "gmm")
+_RESUMABLE, _STREAMED = ("kmeans", "gmm"), ("kmeans", "gmm", "kmedoids")
 MEANS_METRICS = ("euclidean", "mahalanobis")
 _OF_MEANS = ("ward", "centroid", "median", "bisecting")
 AS_THEY_ARE = ("geo", "haversine", "hamming", "precomputed")  # which take no scale, logarithm or weight
 _UNSCALED = ("jaccard", "kl", "jensenshannon")  # to which zero means something
 _METRES = {"m": 1.0, "km": 1000.0, "mi": 1609.344, "ft": 0.3048}
+
+
+def own_device(settings: Settings) -> str:
+    """The device for work in this process, which need not have the GPU that a scheduler's workers have."""
+    return "auto" if settings.scheduler and parse_device(settings.device)[0] == "cuda" else settings.device
+
+
+def obstacle_to_streaming(settings: Settings, selection: Selection) -> tuple[str, str] | None:
+    """The option that needs all rows at once, if one does, and what to do."""
+    if selection.text is not None:
+        return "--text", "Cluster embeddings of the documents, or some of the rows"
+    if settings.algorithm not in _STREAMED:
+        return f"--algorithm {settings.algorithm}", (
+            f"Pass --algorithm {' or '.join(_STREAMED)}, or fit some of the rows with --save-model and "
+            "label all with gpuclust predict"
+        )
+    if settings.method not in (None, "auto", "clara"):
+        return f"--method {settings.method}", "Pass --method clara"
+    return (
+        ("--metric precomputed", "Cluster the rows themselves") if settings.metric == "precomputed" else None
+    )
 
 
 def flag(name: str) -> str:

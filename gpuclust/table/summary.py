@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuclust.data.columns import Column, Kind
 from gpuclust.table.cautions import about_columns
-from gpuclust.table.features import Features
+from gpuclust.table.features import Features, Preparation
 from gpuclust.table.profiles import Profile
 from gpuclust.table.reading import Source
 from gpuclust.table.settings import OPTIONAL, Settings
@@ -38,28 +38,30 @@ def described(source: Source, features: Features, settings: Settings, device: st
         "left_out": features.left_out,
         "imputed": {name: {"count": n, "with": what} for name, (n, what) in imputed.items()},
         "file_columns": [_column(source, features, name) for name in source.names],
-        "notes": [*source.findings.notes, *features.notes],
+        "notes": list(source.findings.notes),
         "warnings": [
             found._asdict() for found in about_columns(features, settings.algorithm, str(settings.metric))
         ],
-        **about_text(features),
+        **about_text(steps, len(features.observed) - len(features.table), features.n_empty),
     }
 
 
-def about_text(features: Features) -> dict[str, Any]:
+def about_text(steps: Preparation, n_unlabelled: int, n_empty: int) -> dict[str, Any]:
     """The summary's `text` key, if the rows are documents."""
-    steps, n_unlabelled = features.preparation, len(features.observed) - len(features.table)
     if not steps.vocabulary:
         return {}
-    counts = {"n_empty": features.n_empty, "n_without_terms": n_unlabelled - features.n_empty}
+    counts = {"n_empty": n_empty, "n_without_terms": n_unlabelled - n_empty}
     return {"text": {"column": steps.columns[0], "n_terms": len(steps.vocabulary.terms), **counts}}
 
 
-def anomalies(scores: np.ndarray) -> list[dict[str, Any]]:
+def highest_rows(scores: np.ndarray) -> np.ndarray:
     """The rows with the highest scores. A DBSCAN without a core row has no finite score, and lists none."""
     rows = np.flatnonzero(np.isfinite(scores))
-    rows = rows[np.argsort(-scores[rows], kind="stable")[:_MOST_ANOMALIES]]
-    return [{"row": int(row), "score": float(scores[row])} for row in rows]
+    return rows[np.argsort(-scores[rows], kind="stable")[:_MOST_ANOMALIES]]
+
+
+def anomalies(scores: np.ndarray, source: Source) -> list[dict[str, Any]]:
+    return [{"row": int(source.in_file(row)), "score": float(scores[row])} for row in highest_rows(scores)]
 
 
 def _column(source: Source, features: Features, name: str) -> dict[str, Any]:
@@ -124,4 +126,6 @@ def with_file_rows(profile: Profile, source: Source, features: Features) -> dict
         written = dict(zip(rows, source.written(name, rows), strict=True))
         for cluster in plain["clusters"]:
             cluster["typical_names"] = [written[row] for row in cluster["typical_rows"]]
+    for cluster in plain["clusters"] if source.rows is not None else ():
+        cluster["typical_rows"] = source.in_file(cluster["typical_rows"]).tolist()
     return plain

@@ -1,35 +1,93 @@
 """The input's rows with their labels."""
 
-from collections.abc import Mapping
+import shutil
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import duckdb
 import numpy as np
 
 from gpuclust.data.columns import Column, Kind
-from gpuclust.data.database import Database, cause, connect, identifier, literal
-from gpuclust.data.parquet_files import PARQUET_SUFFIXES
+from gpuclust.data.database import Database, cause, connect, connect_frugally, identifier, literal
+from gpuclust.data.parquet_files import PARQUET_SUFFIXES, Listing
 from gpuclust.outputs import drafted
 from gpuclust.table.reading import Source, unique_names
+from gpuclust.table.timing import phase
 
 _FORMULA = literal(r"^(\s*[-=+@]|[\t\r])")
 _HARMLESS = literal(r"\s*[-+]\p{Sc}?[0-9.,' ]*([eE][-+]?[0-9]+)?\s*[%\p{Sc}]?\s*")
+Part = tuple[Source | None, Mapping[str, np.ndarray]]  # some rows, and their added columns
+_Tally = tuple[list[str], int, int]  # notes, and the formulas among the names and among the cells
+
+
+def needs_cells(path: Path | None) -> bool:
+    """Whether the parts that go to `path` need their `Source`."""
+    return path is not None and path.suffix.lower() != ".npy"
 
 
 def write_labelled(path: Path, source: Source, added: Mapping[str, np.ndarray]) -> list[str]:
     """Write the rows with the `added` columns, and give notes on what differs from the input."""
-    with drafted(path) as draft:
-        if draft.suffix == ".npy":
-            np.save(draft, added["cluster"])
+    return write_parts(path, len(added["cluster"]), [(source, added)])
+
+
+def write_parts(path: Path, n_rows: int, parts: Iterable[Part]) -> list[str]:
+    """The same for `n_rows` rows that come a part at a time, of which one is held at once."""
+    with phase("write"), drafted(path) as draft:
+        if not needs_cells(path):
+            _write_labels(draft, n_rows, parts)
             return []
         try:
-            return _write_table(draft, source, added)
+            tallies = (_write_parquet if draft.suffix in PARQUET_SUFFIXES else _write_text)(draft, parts)
         except duckdb.Error as error:
             raise OSError(f"{path} cannot be written. {cause(error)}") from None
+    notes, n_formulas, _ = tallies[0]
+    if n_formulas := n_formulas + sum(count for *_, count in tallies):
+        notes.append(f"{n_formulas:,} cell(s) that a spreadsheet would run got a leading apostrophe.")
+    return notes
 
 
-def _write_table(path: Path, source: Source, added: Mapping[str, np.ndarray]) -> list[str]:
-    database, notes = source.database or connect(), []
+def _write_labels(path: Path, n_rows: int, parts: Iterable[Part]) -> None:
+    with path.open("wb") as file:
+        for _, added in parts:
+            if not file.tell():
+                header = np.lib.format.header_data_from_array_1_0(added["cluster"])
+                np.lib.format.write_array_header_1_0(file, header | {"shape": (n_rows,)})
+            file.write(added["cluster"].tobytes())
+
+
+def _write_text(path: Path, parts: Iterable[Part]) -> list[_Tally]:
+    """DuckDB cannot append, so later parts go through a file of their own."""
+    later, tallies = path.with_stem("part"), list[_Tally]()
+    for source, added in parts:
+        tallies.append(_write_table(later if tallies else path, source, added, not tallies))
+        if len(tallies) > 1:
+            with later.open("rb") as part, path.open("ab") as whole:
+                shutil.copyfileobj(part, whole)
+    return tallies
+
+
+def _write_parquet(path: Path, parts: Iterable[Part]) -> list[_Tally]:
+    """Each part becomes a file, and then a row group of the whole."""
+    files, tallies, longest = list[Path](), [], 0
+    for source, added in parts:
+        files.append(path.with_stem(f"part{len(files)}"))
+        tallies.append(_write_table(files[-1], source, added))
+        longest = max(longest, len(added["cluster"]))
+    if len(files) == 1:
+        files[0].replace(path)
+        return tallies
+    with connect_frugally() as database:
+        database.execute("SET threads = 1")  # each would hold several row groups
+        rows, options = Listing(path.name, files, False).table(), f"FORMAT parquet, ROW_GROUP_SIZE {longest}"
+        database.execute(f"COPY (FROM {rows}) TO {literal(str(path))} ({options})")
+    return tallies
+
+
+def _write_table(
+    path: Path, source: Source | None, added: Mapping[str, np.ndarray], header: bool = True
+) -> _Tally:
+    assert source is not None
+    database, notes, in_names, in_cells = source.database or connect(), [], 0, 0
     if source.array is not None:
         native = np.float32 if source.array.dtype.char == "e" else source.array.dtype.newbyteorder("=")
         by_column = np.ascontiguousarray(source.array.T, native)
@@ -48,19 +106,17 @@ def _write_table(path: Path, source: Source, added: Mapping[str, np.ndarray]) ->
             cells = [_narrowed(database, *pair) for pair in zip(cells, source.table.typed, strict=True)]
     else:
         commas = source.layout and source.layout.decimal == ","
-        options = "FORMAT csv, HEADER, DELIMITER " + literal(
+        options = f"FORMAT csv, HEADER {header}, DELIMITER " + literal(
             "\t" if path.suffix == ".tsv" else ";" if commas else ","
         )
-        names, cells, n_formulas = _defused(database, source, names, cells)
-        if n_formulas:
-            notes.append(f"{n_formulas:,} cell(s) that a spreadsheet would run got a leading apostrophe.")
+        names, cells, in_names, in_cells = _defused(database, source, names, cells)
     cells += [cell for _, cell in extra]
     listed = ", ".join(
         f"{cell} AS {identifier(name)}" for cell, name in zip(cells, [*names, *added], strict=True)
     )
     rows = f"SELECT {listed} FROM cells POSITIONAL JOIN added"
     database.execute(f"COPY ({rows}) TO {literal(str(path))} ({options})")
-    return notes
+    return notes, in_names, in_cells
 
 
 def _registered(cell: str, values: np.ndarray) -> tuple[np.ndarray, str]:
@@ -95,12 +151,12 @@ def _is_formula(text: str) -> str:
 
 def _defused(
     database: Database, source: Source, names: list[str], cells: list[str]
-) -> tuple[list[str], list[str], int]:
-    """The names and cells with an apostrophe before each formula, and the number of formulas."""
+) -> tuple[list[str], list[str], int, int]:
+    """The names and cells with an apostrophe before each formula, and the formulas among each."""
     tests = ", ".join(_is_formula(literal(name)) for name in names)
     risky = database.sql(f"SELECT {tests}").fetchall()[0]
     names = ["'" + name if formula else name for name, formula in zip(names, risky, strict=True)]
-    cells, total = list(cells), sum(risky)
+    cells, total = list(cells), 0
     unread = source.skipped or source.options.na  # such cells may hold anything
     for at, name in enumerate(source.names):
         text = f"{cells[at]}::VARCHAR"
@@ -110,4 +166,4 @@ def _defused(
         if not numeric and (count := _count(database, _is_formula(text))):
             cells[at] = f"CASE WHEN {_is_formula(text)} THEN '''' || {text} ELSE {text} END"
             total += count
-    return names, cells, total
+    return names, cells, sum(risky), total

@@ -11,3 +11,12 @@ def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("GPUCLUST_DEVICE", "cpu")
     return lambda *arguments: CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture
+def short_stretches(monkeypatch):
+    """So that a few thousand rows make many stretches, and a sample is a tenth of them."""
+    from gpuclust.table import learning, stretches
+
+    monkeypatch.setattr(stretches, "MOST_STRETCH_ROWS", 310)
+    monkeypatch.setattr(learning, "FEWEST_SAMPLED", 300)

@@ -35,6 +35,7 @@ def test_auto_is_the_default_and_equals_naming_its_k(run):
     named = json.loads(
         run("cluster", "noise.npy", "--json", "-o", "named.npy", "-k", auto["n_clusters"]).stdout
     )
+    del auto["timings"], named["timings"]
     assert auto.pop("choice")["best_k"] == named["n_clusters"] and auto == named | {"clear": False}
     assert np.array_equal(np.load("auto.npy"), np.load("named.npy"))
     assert run("cluster", "four.csv", "-k", "auto").stdout.startswith("4 clusters in 120 rows")

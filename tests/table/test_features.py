@@ -89,7 +89,7 @@ def test_saved_steps_apply_to_another_file_by_name(tmp_path, form):
         "Region;more;N;PAID;zip;x\neu;NA;3;TRUE;94110;999\nNA;1;;;;\nAsia;1;;;;\n;1;;;;\n"
     )
     later = steps.apply(steps.read(tmp_path / "b.csv"))
-    assert later.observed.tolist() == [True, True, True, False] and "'Asia'" in later.notes[0]
+    assert later.observed.tolist() == [True, True, True, False] and list(later.unseen.values()) == [{"Asia"}]
     if form == "matrix":
         assert_array_equal(later.rows[0], features.rows[2])
     else:

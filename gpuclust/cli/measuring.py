@@ -1,0 +1,58 @@
+"""What --json says of the run itself: its times, the versions, and the GPU's memory."""
+
+import platform
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import gpuclust
+from gpuclust.table.timing import timed
+
+_PACKAGES = ("numpy", "scipy", "numba", "scikit-learn", "duckdb")
+
+
+def package_versions() -> dict[str, str]:
+    from importlib import metadata
+
+    from gpuclust.backend import gpus
+
+    names = (*_PACKAGES, *(("dask", "distributed") if "distributed" in sys.modules else ()))
+    return {name: metadata.version(name) for name in names} | gpus.cupy_versions()
+
+
+@dataclass
+class Measures:
+    wanted: bool
+    until_the_end: ExitStack
+    found: dict[str, Any] = field(default_factory=dict)  # the summary's keys, once the run is over
+
+    def watch(self, device: str) -> None:
+        """Sample the memory of the GPU that `device` means, if it means one."""
+        from gpuclust.backend import gpus, selection
+
+        if self.wanted and (index := selection.select_backend(device).name.partition(":")[2]):
+            watch = gpus.MemoryWatch(int(index))
+            self.until_the_end.callback(lambda: self.found.update(peak_gpu_memory=watch.stop()))
+
+
+@contextmanager
+def measured(wanted: bool) -> Iterator[Measures]:
+    with timed() as seconds, ExitStack() as stack:
+        measures = Measures(wanted, stack)
+        yield measures
+    if wanted:
+        from gpuclust.backend import gpus
+
+        versions = {
+            "gpuclust": gpuclust.__version__,
+            "python": platform.python_version(),
+            **package_versions(),
+        }
+        driver = gpus.driver()
+        measures.found = {
+            "timings": {name: round(max(spent, 0.0), 4) for name, spent in seconds.items()},
+            "versions": versions | ({"nvidia-driver": driver.version} if driver else {}),
+            "peak_gpu_memory": measures.found.get("peak_gpu_memory"),
+        }
