@@ -147,7 +147,8 @@ class Gpu:
     def free_bytes(self) -> int:
         """What the driver and CuPy's pool have free, within the pool's limit, less a margin."""
         pool = cupy.get_default_memory_pool()
-        free = cupy.cuda.Device(self.index).mem_info[0] + pool.free_bytes()
-        if pool.get_limit():
-            free = min(free, pool.get_limit() - pool.used_bytes())
+        with cupy.cuda.Device(self.index) as device:  # the pool answers for the current one
+            free = device.mem_info[0] + pool.free_bytes()
+            if pool.get_limit():
+                free = min(free, pool.get_limit() - pool.used_bytes())
         return max(0, int(free * 0.95))
