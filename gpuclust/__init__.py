@@ -7,6 +7,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from gpuclust import plot as plot
+    from gpuclust.centroid.functions import k_means as k_means
     from gpuclust.centroid.functions import kmeans_batch as kmeans_batch
     from gpuclust.centroid.functions import kmeans_plusplus as kmeans_plusplus
     from gpuclust.centroid.kmeans import KMeans as KMeans
@@ -69,6 +70,7 @@ _HOMES = {
     "differential_entropy": "selection.information",
     "entropy": "selection.information",
     "kl_divergence": "selection.information",
+    "k_means": "centroid.functions",
     "kmeans_batch": "centroid.functions",
     "kmeans_plusplus": "centroid.functions",
     "mutual_information": "selection.information",

@@ -12,6 +12,7 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from sklearn.base import BaseEstimator
 
 from gpuclust.backend.protocol import on_host
@@ -27,6 +28,7 @@ CLASSES = {
     "HDBSCAN": "density.hdbscan:HDBSCAN",
     "KMeans": "centroid.kmeans:KMeans",
     "KMedoids": "centroid.medoids.estimator:KMedoids",
+    "MiniBatchKMeans": "centroid.minibatch.estimator:MiniBatchKMeans",
     "Pipeline": "table.pipeline:Pipeline",
     "TableEncoder": "data.encoding:TableEncoder",
     "ColumnType": "data.columns:ColumnType",
@@ -90,6 +92,9 @@ def encode(value: Any, arrays: list[np.ndarray], where: str = "model") -> Any:
         return {"RandomState": encode(value.get_state(legacy=False), arrays)}
     if isinstance(value, np.random.Generator):
         return {"Generator": encode(value.bit_generator.state, arrays)}
+    if scipy.sparse.issparse(value):
+        cells = value.tocoo()
+        return {"sparse": each([cells.data, cells.row, cells.col, cells.shape])}
     if hasattr(value, "to_dict") and getattr(value, "ndim", 0) == 1:  # a pandas Series of weights by column
         return encode(value.to_dict(), arrays, where)
     if hasattr(value, "__array__") or holding_gpu(value) is not None:
@@ -118,6 +123,8 @@ def decode(value: Any, arrays: list[np.ndarray]) -> Any:
             return arrays[content]
         case "objects":
             return np.fromiter(content[1], object, len(content[1])).reshape(content[0])
+        case "sparse":
+            return scipy.sparse.coo_array((content[0], (content[1], content[2])), content[3]).tocsr()
         case "member":
             return _class(content[0])[content[1]]
         case "scalar":

@@ -1,0 +1,1 @@
+"""k-means from mini-batches."""

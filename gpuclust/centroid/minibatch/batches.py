@@ -1,0 +1,55 @@
+"""Random rows for mini-batches. A seed gives the same ones, however many are fetched at once."""
+
+import numpy as np
+
+from gpuclust.backend.budget import NOT_WORTH_ASKING
+from gpuclust.backend.protocol import Array, Rows
+from gpuclust.centroid.dataset import Dataset
+from gpuclust.centroid.seeding import weighted_rows
+from gpuclust.data.source import WORKING_BYTES_PER_ROW
+
+
+def drawn(data: Dataset, size: int, stream: np.random.Generator, count: int = 1) -> Dataset:
+    """`count` batches of `size` unweighted rows, end to end, drawn in proportion to their weights.
+
+    A batch has a row from each of `size` equal stretches of the source, so a sorted file is no handicap.
+    """
+    uniforms = (np.arange(size) + stream.random((count, size))) / size
+    return data.of(data.source.take(weighted_rows(data, uniforms.ravel()))._replace(weights=None))
+
+
+def at_most(data: Dataset, size: int, stream: np.random.Generator) -> Dataset:
+    """Resident rows: all of them with their weights, or a draw of `size` if there are more."""
+    source = data.source
+    if source.n > size:
+        return drawn(data, size, stream)
+    return data if source.resident else data.of(source.take(data.backend.xp.arange(source.n)[None]))
+
+
+class Batches:
+    """The batches of a fit, in order. Rows that are not resident cost a pass, so many are fetched at once."""
+
+    def __init__(self, data: Dataset, size: int, stream: np.random.Generator, likely: int, most: int) -> None:
+        """The fit will `likely` take so many batches, and at `most` so many."""
+        source = data.source
+        self._data, self._size, self._stream, self._likely, self._left = data, size, stream, likely, most
+        each = size * (2 * source.d * source.dtype.itemsize + WORKING_BYTES_PER_ROW)
+        self._room = 0 if source.resident else int(min(max(source.room, NOT_WORTH_ASKING) / each, most))
+        self._held: list[Array] = []
+
+    def take(self, count: int) -> Dataset:
+        """The next `count` batches, end to end."""
+        data, xp, rows = self._data, self._data.backend.xp, count * self._size
+        if data.source.resident:
+            return drawn(data, self._size, self._stream, count)
+        if lacking := max(0, count - (self._held[0].shape[1] // self._size if self._held else 0)):
+            # The rest is copied, so that the old fetch is freed before the new one comes.
+            self._held = rest = [None if field is None else field.copy() for field in self._held]
+            fetched = max(lacking, min(self._room, self._likely, self._left))
+            self._held = list(drawn(data, self._size, self._stream, fetched).rows)
+            self._likely, self._left = 2 * self._likely, self._left - fetched
+            for i, field in enumerate(rest):
+                self._held[i] = None if field is None else xp.concatenate([field, self._held[i]], axis=1)
+        taken = Rows(*(None if field is None else field[:, :rows].copy() for field in self._held))
+        self._held = [None if field is None else field[:, rows:] for field in self._held]
+        return data.of(taken)

@@ -1,0 +1,277 @@
+"""The mini-batch k-means estimator."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse
+
+from gpuclust import parameters
+from gpuclust.backend.families.sparse import Csr
+from gpuclust.backend.protocol import Array, on_host
+from gpuclust.centroid import job
+from gpuclust.centroid.assignment import Assigner, with_blanks_first
+from gpuclust.centroid.dataset import Dataset
+from gpuclust.centroid.minibatch import fitting
+from gpuclust.centroid.minibatch.averages import Averages
+from gpuclust.centroid.model import CentresModel
+from gpuclust.centroid.seeding import rough_mass
+from gpuclust.data.arrays import check_scale, deliver, holding_gpu
+from gpuclust.data.inputs import is_dask
+from gpuclust.data.source import Shard
+from gpuclust.warning import warn
+
+_RANDOM_RESTARTS = 3
+_METRICS = "euclidean", "l2", "cosine"
+
+
+class MiniBatchKMeans(CentresModel):
+    """k-means from random batches of rows, for very many clusters and for streams.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+    metric : {"euclidean", "cosine"}, default="euclidean"
+    init : {"k-means++", "random"}, array of shape (n_clusters, n_features) or callable, default="k-means++"
+        A callable is called as ``init(sample, n_clusters, random_state=...)`` on `init_size` rows.
+    max_iter : int, default=100
+        The most passes' worth of rows to draw.
+    batch_size : int, default=1024
+        The rows in a step. Steps that would barely move a centre are taken together.
+    verbose : bool, default=0
+        Show progress on standard error, and the reason for stopping on standard output.
+    compute_labels : bool, default=True
+        Label all rows at the end. Without it there is no `labels_`, and `inertia_` is an estimate.
+    random_state : int, RandomState, Generator or None, default=None
+    tol : float, default=0.0
+        If positive, stop when a step's squared movement is at most `tol` times the mean column variance.
+    max_no_improvement : int or None, default=10
+        Stop after so many steps in a row that do not lower the smoothed inertia.
+    init_size : int or None, default=None
+        The rows to start from. None is three times the larger of `batch_size` and `n_clusters`.
+    n_init : "auto" or int, default="auto"
+        Starts to compare; only the best is run. "auto" is 3 for random and callable starts, and otherwise 1.
+    reassignment_ratio : float, default=0.01
+        Centres with less than this share of the heaviest one's weight are moved more readily. 0 moves none.
+    device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
+    n_jobs : int or None, default=None
+        The most CPU threads to use.
+    memory_limit : int, str or None, default=None
+        The most memory to work in on the device, such as "512MB". Rows that need more are streamed.
+
+    Attributes
+    ----------
+    cluster_centers_ : array of shape (n_clusters, n_features)
+        A copy, in the latest input's dtype, of the float64 centres that the model uses.
+    labels_ : int32 array of shape (n_samples,)
+        Of the latest input. For a Dask array, a lazy one.
+    inertia_ : float
+        The weighted sum, over the latest input, of squared Euclidean or cosine distances to the centres.
+    n_iter_ : int
+        The passes' worth of rows that the latest call used, rounded up.
+    n_steps_ : int
+        The batches so far.
+    device_ : str
+        "cpu" or "cuda:N".
+    n_features_in_, feature_names_in_
+        As in scikit-learn.
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        metric: str = "euclidean",
+        init: Any = "k-means++",
+        max_iter: int = 100,
+        batch_size: int = 1024,
+        verbose: bool | int = 0,
+        compute_labels: bool = True,
+        random_state: Any = None,
+        tol: float = 0.0,
+        max_no_improvement: int | None = 10,
+        init_size: int | None = None,
+        n_init: int | str = "auto",
+        reassignment_ratio: float = 0.01,
+        device: str = "auto",
+        n_jobs: int | None = None,
+        memory_limit: int | str | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.metric = metric
+        self.init = init
+        self.max_iter = max_iter
+        self.batch_size = batch_size
+        self.verbose = verbose
+        self.compute_labels = compute_labels
+        self.random_state = random_state
+        self.tol = tol
+        self.max_no_improvement = max_no_improvement
+        self.init_size = init_size
+        self.n_init = n_init
+        self.reassignment_ratio = reassignment_ratio
+        self.device = device
+        self.n_jobs = n_jobs
+        self.memory_limit = memory_limit
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Find the centres afresh. `y` is ignored."""
+
+        def learn(data: Dataset, rows: Any, seed: int) -> tuple[Averages, int, job.Fitted]:
+            plan, n = self._plan(data, rows, seed, starting=True), data.source.n
+            state = fitting.start(data, plan)
+            watch = fitting.descend(data, state, plan)
+            if self.verbose and watch.verdict:
+                print(f"Converged ({watch.verdict}) at step {watch.steps}")
+            passes, centres = math.ceil(watch.steps * min(plan.batch_size, n) / n), state.centres(data)
+            if self.compute_labels:
+                labels, inertia, clusters = _measure(data, centres, not is_dask(rows))
+                job.warn_if_fewer(clusters, plan.k)
+            else:
+                weight = float(data.mass_and_variance[0][0]) if data.source.weighted else n
+                labels, inertia = None, np.array([watch.smoothed * weight])
+            # In the units of `sample_weight`, in case `partial_fit` goes on from here.
+            unit = float(rough_mass(data)[0, 0]) / n if data.source.weighted else 1.0
+            state.mass, state.trust = state.mass * (unit * n / state.mass.sum()), state.trust * unit
+            return (
+                state,
+                watch.steps,
+                job.Fitted(centres, labels, job.cost(data, inertia), np.array([passes])),
+            )
+
+        return self._learn(X, sample_weight, learn, continued=False)
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Take one step, on all rows of X. The first batch needs at least `n_clusters` rows."""
+        continued = hasattr(self, "_mass")
+
+        def learn(data: Dataset, rows: Any, seed: int) -> tuple[Averages, int, job.Fitted]:
+            plan = self._plan(data, rows, seed, starting=not continued, partial_fit=True)
+            state, steps = (self._state(data), self.n_steps_) if continued else (fitting.start(data, plan), 0)
+            fitting.step(data, state, plan, steps)
+            centres, labels, inertia = state.centres(data), None, np.array([math.nan])
+            if self.compute_labels:
+                labels, inertia, _ = _measure(data, centres, not is_dask(rows))
+            return state, steps + 1, job.Fitted(centres, labels, job.cost(data, inertia), np.ones(1, int))
+
+        self._learn(X, sample_weight, learn, continued)
+        if not self.compute_labels:
+            del self.inertia_
+        return self
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Fit, and return each row's label."""
+        self.fit(X, sample_weight=sample_weight)
+        return self.labels_ if self.compute_labels else self.predict(X)
+
+    def _learn(
+        self, X: Any, sample_weight: Any, learn: Callable[..., tuple[Averages, int, job.Fitted]],
+        continued: bool,
+    ) -> Self:  # fmt: skip
+        """Publish what `learn` gives. A call that fails leaves the model as it was."""
+        parameters.one_of("metric", self.metric, _METRICS)
+        labelled = bool(parameters.one_of("compute_labels", self.compute_labels, (True, False)))
+        kept: list[Any] = []
+
+        def find(data: Dataset, rows: Any, seed: int) -> job.Fitted:
+            state, steps, fitted = learn(data, rows, seed)
+            kept[:] = state.mass, state.trust, state.lengths() if data.geometry.spherical else None, steps
+            return fitted
+
+        self._fit(X, sample_weight, find, labelled, continued)
+        self._mass, self._trust, self._lengths, self.n_steps_ = kept
+        return self
+
+    def _state(self, data: Dataset) -> Averages:
+        """Where the last call left off."""
+        means = self._current_centres(data)[0]
+        if not len(means) == len(self._mass) == self.n_clusters or data.geometry != self._geometry:
+            raise ValueError(
+                "n_clusters and metric cannot change between calls of partial_fit. Call fit to start afresh."
+            )
+        if self._lengths is not None:
+            means = means * data.backend.to_device(self._lengths[:, None])
+        return Averages(means, self._mass, self._trust)
+
+    def _plan(
+        self, data: Dataset, rows: Any, seed: int, starting: bool, partial_fit: bool = False
+    ) -> fitting.Plan:
+        k, n, init = parameters.whole("n_clusters", self.n_clusters), data.source.n, self.init
+        given = not isinstance(init, str) and not callable(init)
+        if starting and partial_fit and n < k and not given:
+            raise ValueError(
+                f"n_samples={n} should be >= n_clusters={k} in the first batch, which starts the centres. "
+                "Join the first few batches, or pass centres as init. Later batches may have any size."
+            )
+        if not partial_fit or (starting and not given):
+            job.check_clusters(data, k)
+        check_scale(float(data.magnitudes[0, 0]))
+        if isinstance(init, str):
+            parameters.one_of("init", init, ("k-means++", "random"))
+        batch_size, patience = parameters.whole("batch_size", self.batch_size), self.max_no_improvement
+        return fitting.Plan(
+            k=k,
+            init=init if isinstance(init, str) else partial(_maker, init, holding_gpu(rows), k, seed),
+            restarts=self._restarts(given) if starting else 1,
+            init_size=self._start_rows(k, batch_size) if starting else k,
+            batch_size=batch_size,
+            max_iter=parameters.whole("max_iter", self.max_iter),
+            tol=parameters.non_negative("tol", self.tol),
+            patience=math.inf if patience is None else parameters.whole("max_no_improvement", patience, 0),
+            ratio=parameters.non_negative("reassignment_ratio", self.reassignment_ratio),
+            verbose=bool(self.verbose),
+            seed=seed,
+        )
+
+    def _restarts(self, given: bool) -> int:
+        if isinstance(self.n_init, str):
+            parameters.one_of("n_init", self.n_init, ("auto",))
+            return 1 if given or self.init == "k-means++" else _RANDOM_RESTARTS
+        restarts = parameters.whole("n_init", self.n_init)
+        if given and restarts > 1:
+            warn(f"init is an array, so there is one start and not n_init={restarts}.", RuntimeWarning)
+        return 1 if given else restarts
+
+    def _start_rows(self, k: int, batch_size: int) -> int:
+        if self.init_size is None:
+            return 3 * max(batch_size, k)
+        if (size := parameters.whole("init_size", self.init_size)) >= k:
+            return size
+        warn(f"init_size={size} should be larger than n_clusters={k}, so {3 * k} is used.", RuntimeWarning)
+        return 3 * k
+
+
+def _maker(init: Any, gpu: int | None, k: int, seed: int, sample: Dataset) -> Callable[[], Array]:
+    """Gives the starts that an array or a callable stands for. A callable sees the sample."""
+    values = sample.rows.values
+    if isinstance(values, Csr):
+        parts = tuple(on_host(part).copy() for part in (values.data, values.columns, values.starts))
+        shown = scipy.sparse.csr_array(parts, shape=values.shape[1:])
+    else:
+        shown = deliver(values[0].copy(), gpu)
+    return job.start_maker(sample, shown, init, k, seed)
+
+
+def _measure(data: Dataset, centres: Array, labelled: bool) -> tuple[Array, np.ndarray, int]:
+    """In one pass: (1, n) labels if they are wanted, the formula's sum, and how many clusters have rows."""
+    source, inertia, used, done = data.source, np.zeros(1), np.zeros(centres.shape[1], bool), 0
+    out = np.empty((1, source.n), np.int32) if labelled and not source.resident else None
+    for labels, own, present in source.map(_of_shard, Assigner.of(data), centres, labelled):
+        inertia, used = inertia + own, used | present
+        if source.resident:
+            out = labels
+        elif out is not None:
+            out[:, done : done + labels.shape[1]] = on_host(labels)
+            done += labels.shape[1]
+    return out, inertia, int(used.sum())
+
+
+def _of_shard(
+    shard: Shard, assigner: Assigner, centres: Array, labelled: bool
+) -> tuple[Array, np.ndarray, np.ndarray]:
+    labels, _, inertia = assigner.measured(shard, centres)
+    labels, present = with_blanks_first(shard, labels), shard.backend.xp.zeros(centres.shape[1], bool)
+    present[labels[0]] = True
+    return labels if labelled else None, inertia, on_host(present)

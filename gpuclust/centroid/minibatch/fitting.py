@@ -1,0 +1,175 @@
+"""The start, the steps of a whole fit, and the one step of a partial fit."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuclust.backend.budget import require
+from gpuclust.backend.protocol import Array, on_host
+from gpuclust.backend.sparse import SparseBackend
+from gpuclust.centroid.assignment import Assigner
+from gpuclust.centroid.dataset import Dataset
+from gpuclust.centroid.minibatch.averages import Averages, Means, batch_means, share, squared_lengths, summing
+from gpuclust.centroid.minibatch.batches import Batches, at_most
+from gpuclust.centroid.minibatch.moves import Probe, admit_newcomers, split_strong
+from gpuclust.centroid.seeding import default_trials, greedy_rows, random_rows
+from gpuclust.data.source import WORKING_BYTES_PER_ROW
+from gpuclust.progress import reporter
+
+_START, _SAMPLE, _JUDGE, _STEPS = range(4)
+_MOST_TRIALS = 4  # of k-means++; moves mend what more would
+_ROWS_PER_CENTRE = 16  # in the first rounds
+_FEWEST_ROUNDS_A_PASS = 8
+_GROWTH = 4  # a later round has this many times fewer steps than came before it
+_CELLS_IN_A_ROUND = 2**22
+_SMOOTHED_ROWS_PER_CENTRE, _FEWEST_SMOOTHED_STEPS = 128, 32
+_LEAST_IMPROVEMENT = 1e-3  # of the cost, or less as far as smoothing holds the average back
+_FADE = 0.5  # of a centre's mass in each round, so that it tells of the present centres
+
+
+class Plan(NamedTuple):
+    k: int
+    init: str | Callable[[Dataset], Callable[[], Array]]  # a name, or from a sample a maker of (1, k, d)
+    restarts: int
+    init_size: int
+    batch_size: int
+    max_iter: int
+    tol: float
+    patience: float
+    ratio: float
+    verbose: bool
+    seed: int
+
+    def stream(self, purpose: int, number: int = 0) -> np.random.Generator:
+        return np.random.default_rng([self.seed, purpose, number])
+
+    def round_rows(self, d: int) -> int:
+        """The most rows in a round. They follow from the shape, as memory must not change the result."""
+        return max(_ROWS_PER_CENTRE * self.k, _CELLS_IN_A_ROUND // (d + 16))
+
+
+def start(data: Dataset, plan: Plan) -> Averages:
+    """The best of the starts, as judged on a second sample."""
+    k, sample = plan.k, at_most(data, plan.init_size, plan.stream(_SAMPLE))
+    require(data.backend, 96 * k * data.source.d, f"Fitting {k:,} centres", "Use fewer clusters or columns.")
+    if callable(plan.init):
+        make = plan.init(sample)
+        starts = (make() for _ in range(plan.restarts))
+    else:
+        streams = ([plan.stream(_START, restart)] for restart in range(plan.restarts))
+        trials = min(default_trials(k), _MOST_TRIALS)
+        starts = (
+            sample.source.points(
+                random_rows(sample, k, each)
+                if plan.init == "random"
+                else greedy_rows(sample, k, each, trials)
+            )
+            for each in streams
+        )
+    if plan.restarts == 1:
+        return Averages(next(starts)[0], np.zeros(k), np.zeros(k))
+    judge, assigner = at_most(data, plan.init_size, plan.stream(_JUDGE)).source, Assigner.of(data)
+    best = min(starts, key=lambda centres: judge.total(assigner.inertia, centres)[0])
+    return Averages(best[0], np.zeros(k), np.zeros(k))
+
+
+@dataclass
+class Watch:
+    """Follows the smoothed cost of a row, and says when the fit has converged."""
+
+    rate: float
+    patience: float
+    steps: int = 0
+    smoothed: float = math.inf
+    lowest: float = math.inf
+    idle: int = 0
+    verdict: str | None = None
+
+    def note(self, costs: list[float]) -> None:
+        """The mean cost in each step of a round."""
+        if not self.steps:  # the first round measures only the start
+            self.steps, self.smoothed = len(costs), sum(costs) / len(costs)
+            return
+        for cost in costs:
+            self.steps += 1
+            rate = max(self.rate, 2 / (self.steps + 1))  # the start is soon forgotten
+            self.smoothed = cost + (self.smoothed - cost) * max(0, 1 - rate)
+            if self.smoothed < self.lowest * (1 - _LEAST_IMPROVEMENT * min(1, rate)):
+                self.lowest, self.idle = self.smoothed, 0
+            else:
+                self.idle += 1
+            if self.idle >= max(self.patience, 1):
+                self.verdict = "lack of improvement in inertia"
+
+
+def descend(data: Dataset, state: Averages, plan: Plan) -> Watch:
+    """Take steps until a rule of the plan stops them.
+
+    Steps go in rounds, whose rows are all assigned to the same centres. One step barely moves a centre that
+    gets few of its rows, or that has had many, so little is lost, and the host waits only between rounds.
+    """
+    source, size = data.source, min(plan.batch_size, data.source.n)
+    most = plan.max_iter * source.n // size
+    shortest = max(1, min(_ROWS_PER_CENTRE * plan.k, source.n // _FEWEST_ROUNDS_A_PASS) // size)
+    longest = max(1, plan.round_rows(source.d) // size)
+    if not isinstance(data.backend, SparseBackend):
+        each = 2 * source.d * source.dtype.itemsize + WORKING_BYTES_PER_ROW
+        require(data.backend, min(longest, most) * size * each, "A round of batches", "Lower batch_size.")
+    window = min(source.n / size, max(_SMOOTHED_ROWS_PER_CENTRE * plan.k / size, _FEWEST_SMOOTHED_STEPS))
+    watch, report = Watch(2 / window, plan.patience), reporter(plan.verbose, "step", most)
+    batches = Batches(data, size, plan.stream(_STEPS), math.ceil(4 * window), most)
+    limit = plan.tol * float(data.mass_and_variance[1][0]) if plan.tol else None
+    pause = wait = 0
+    while True:
+        steps = min(max(shortest, watch.steps // _GROWTH), longest, most - watch.steps)
+        batch, centres = batches.take(steps), state.centres(data)
+        assigner = summing(batch, data.frame)
+        means, probe = batch_means(batch, assigner, centres), _probe(batch, assigner, centres)
+        watch.note(probe.distances.reshape(steps, size).mean(axis=1).tolist())
+        if limit is not None and _shift(state, means) <= limit * steps**2:
+            watch.verdict = "small centers change"
+        state.mass = state.mass * _FADE
+        state.absorb(data, means)
+        if report:
+            report(watch.steps)
+        if watch.verdict or watch.steps == most:
+            return watch
+        if wait:
+            wait -= 1
+        elif split_strong(state, probe, plan.ratio):
+            pause = 0
+        else:
+            pause = wait = 2 * pause + 1
+
+
+def _shift(state: Averages, batch: Means) -> float:
+    """The squared movement that the batch would give to plain running means."""
+    rates = share(batch.weights, state.trust + batch.weights)
+    return float((squared_lengths(batch.points - state.means) * rates * rates).sum())
+
+
+def _probe(batch: Dataset, assigner: Assigner, centres: Array) -> Probe:
+    ((labels, distances, _),) = batch.source.map(assigner.measured, centres)
+    batch.source.forget()
+    return Probe(batch, assigner.frame, on_host(labels[0]), on_host(distances[0]))
+
+
+def step(data: Dataset, state: Averages, plan: Plan, number: int) -> None:
+    """One step on all rows of `data`, which is the stream's batch of this `number`."""
+    centres, assigner = state.centres(data), summing(data, data.frame)
+    means = batch_means(data, assigner, centres)
+    if not means.weights.any():  # under cosine, when no row has a direction
+        return
+    rows = at_most(data, plan.round_rows(data.source.d), plan.stream(_STEPS, number))
+    probe = _probe(rows, assigner if rows is data else Assigner.of(data), centres)
+    data.source.forget()
+    left = admit_newcomers(state, probe, means, plan.ratio)
+    state.absorb(data, left)
+    if (left.weights != means.weights).any():  # the probe's labels are out of date
+        return
+    # Finding each centre's neighbour costs as much as assigning several rows for each centre.
+    if number % max(1, min(plan.k // 16, 4 * plan.k // data.source.n)) == 0:
+        split_strong(state, probe, plan.ratio)
