@@ -25,7 +25,7 @@ _ROWS_PER_CENTRE = 16  # in the first rounds
 _FEWEST_ROUNDS_A_PASS = 8
 _GROWTH = 4  # a later round has this many times fewer steps than came before it
 _CELLS_IN_A_ROUND = 2**22
-_SMOOTHED_ROWS_PER_CENTRE, _FEWEST_SMOOTHED_STEPS = 128, 32
+_SMOOTHED_ROUNDS, _FEWEST_SMOOTHED_STEPS = 8, 32
 _LEAST_IMPROVEMENT = 1e-3  # of the cost, or less as far as smoothing holds the average back
 _FADE = 0.5  # of a centre's mass in each round, so that it tells of the present centres
 
@@ -46,9 +46,22 @@ class Plan(NamedTuple):
     def stream(self, purpose: int, number: int = 0) -> np.random.Generator:
         return np.random.default_rng([self.seed, purpose, number])
 
-    def round_rows(self, d: int) -> int:
-        """The most rows in a round. They follow from the shape, as memory must not change the result."""
-        return max(_ROWS_PER_CENTRE * self.k, _CELLS_IN_A_ROUND // (d + 16))
+
+def _stored(data: Dataset) -> int:
+    """The values in a typical row."""
+    if isinstance(data.backend, SparseBackend):
+        return len(data.rows.values.data) // data.source.n + 1
+    return data.source.d
+
+
+def _round_rows(data: Dataset, k: int) -> tuple[int, int]:
+    """The rows in an early round, and the most in any. Memory has no say, as it must not change the result.
+
+    A round works on every cell of the centres, so sparse rows must bring at least as many values.
+    """
+    stored = _stored(data)
+    early = max(k * _ROWS_PER_CENTRE, min(k * (data.source.d // stored), data.source.n))
+    return early, max(early, _CELLS_IN_A_ROUND // (stored + 16))
 
 
 def start(data: Dataset, plan: Plan) -> Averages:
@@ -112,13 +125,11 @@ def descend(data: Dataset, state: Averages, plan: Plan) -> Watch:
     gets few of its rows, or that has had many, so little is lost, and the host waits only between rounds.
     """
     source, size = data.source, min(plan.batch_size, data.source.n)
-    most = plan.max_iter * source.n // size
-    shortest = max(1, min(_ROWS_PER_CENTRE * plan.k, source.n // _FEWEST_ROUNDS_A_PASS) // size)
-    longest = max(1, plan.round_rows(source.d) // size)
-    if not isinstance(data.backend, SparseBackend):
-        each = 2 * source.d * source.dtype.itemsize + WORKING_BYTES_PER_ROW
-        require(data.backend, min(longest, most) * size * each, "A round of batches", "Lower batch_size.")
-    window = min(source.n / size, max(_SMOOTHED_ROWS_PER_CENTRE * plan.k / size, _FEWEST_SMOOTHED_STEPS))
+    most, (early, late) = plan.max_iter * source.n // size, _round_rows(data, plan.k)
+    shortest, longest = max(1, min(early, source.n // _FEWEST_ROUNDS_A_PASS) // size), max(1, late // size)
+    each = 2 * _stored(data) * source.dtype.itemsize + WORKING_BYTES_PER_ROW
+    require(data.backend, min(longest, most) * size * each, "A round of batches", "Lower batch_size.")
+    window = min(source.n / size, max(_SMOOTHED_ROUNDS * early / size, _FEWEST_SMOOTHED_STEPS))
     watch, report = Watch(2 / window, plan.patience), reporter(plan.verbose, "step", most)
     batches = Batches(data, size, plan.stream(_STEPS), math.ceil(4 * window), most)
     limit = plan.tol * float(data.mass_and_variance[1][0]) if plan.tol else None
@@ -163,7 +174,7 @@ def step(data: Dataset, state: Averages, plan: Plan, number: int) -> None:
     means = batch_means(data, assigner, centres)
     if not means.weights.any():  # under cosine, when no row has a direction
         return
-    rows = at_most(data, plan.round_rows(data.source.d), plan.stream(_STEPS, number))
+    rows = at_most(data, _round_rows(data, plan.k)[1], plan.stream(_STEPS, number))
     probe = _probe(rows, assigner if rows is data else Assigner.of(data), centres)
     data.source.forget()
     left = admit_newcomers(state, probe, means, plan.ratio)
