@@ -24,3 +24,21 @@ def host(array: Any) -> np.ndarray:
     if hasattr(array, "cpu"):
         return array.float().cpu().numpy()
     return array.get() if hasattr(array, "get") else np.asarray(array)
+
+
+def heavy(xp: Any, n: int, d: int, k: int, seed: int = 0) -> Any:
+    """Blobs with the tails of Student's t at two degrees of freedom."""
+    stretch = np.random.default_rng(seed + 2).chisquare(2, (n, 1)) ** -0.5 * 2**0.5 - 1
+    return blobs(xp, n, d, k, seed) + gaussian(xp, n, d, k, seed + 1) * xp.asarray(stretch.astype(np.float32))
+
+
+def copies(xp: Any, n: int, d: int, k: int, seed: int = 0) -> Any:
+    """Blobs in which each row comes about fifty times."""
+    distinct = max(n // 50, min(n, 4 * k))
+    return blobs(xp, distinct, d, k, seed)[xp.asarray(np.random.default_rng(seed).integers(distinct, size=n))]
+
+
+def ordered(xp: Any, n: int, d: int, k: int, seed: int = 0) -> Any:
+    """Blobs, sorted by their first column."""
+    rows = blobs(xp, n, d, k, seed)
+    return rows[xp.argsort(rows[:, 0])]

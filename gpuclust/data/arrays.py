@@ -227,4 +227,5 @@ def deliver(array: Array, gpu: int | None) -> Array:
     import cupy
 
     with cupy.cuda.Device(gpu):
-        return cupy.asarray(array)
+        # Nothing orders a copy between GPUs after the kernels of its source, but a copy to the host waits.
+        return cupy.asarray(array if holding_gpu(array) in (None, gpu) else array.get())

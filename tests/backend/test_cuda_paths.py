@@ -132,6 +132,17 @@ def test_the_host_waits_for_neither_each_iteration_nor_each_seed(cupy):
 
 
 @pytest.mark.emulator
+def test_more_iterations_bind_no_more_launches_and_none_is_kept(cupy, monkeypatch):
+    from gpuclust.backend.cuda.launch import Module
+
+    X, bind, bound = np.random.default_rng(0).normal(size=(600, 2)), Module.bind, []
+    monkeypatch.setattr(Module, "bind", lambda *given: bound.append(given[1]) or bind(*given))
+    assert KMeans(12, init=X[:12], max_iter=9, tol=0, device="cuda").fit(X).n_iter_ == 9
+    assert bound.count("recentre") == bound.count("assign_direct") == 1
+    assert not selection.select_backend("cuda").recentre._bound
+
+
+@pytest.mark.emulator
 def test_a_fit_that_cannot_fit_is_refused_with_the_bytes(cupy, monkeypatch):
     monkeypatch.setattr(cupy.card, "free_bytes", 10**6)
     with pytest.raises(

@@ -11,7 +11,8 @@ import cupy
 import numpy as np
 
 from gpuclust.backend.cuda.launch import THREADS, TILE_ROWS, WARPS, Gpu, blocks, c_type, row_arguments
-from gpuclust.backend.cuda.tracker import DirectTracker, ScreenedTracker, sums_arguments
+from gpuclust.backend.cuda.recentring import Recentring
+from gpuclust.backend.cuda.tracker import DirectTracker, ScreenedTracker
 from gpuclust.backend.cuda.transfer import PinnedConveyor
 from gpuclust.backend.forks import no_fork
 from gpuclust.backend.notices import DeviceWarning
@@ -23,7 +24,6 @@ from gpuclust.backend.protocol import (
     Formula,
     Frame,
     Grid,
-    Progress,
     Rows,
     T,
     Tracker,
@@ -47,6 +47,7 @@ class CudaBackend:
         if index >= count:
             raise LookupError(f"there is no GPU {index}, as CUDA sees {count}")
         self.name, self._gpu = f"cuda:{index}", Gpu(index)
+        self.recentre = Recentring(self._gpu)
         with self.active():
             if self.magnitudes(self.to_device(np.array([[[-3, 2]]], np.float32))).tolist() != [[3, 2]]:
                 raise RuntimeError("a test kernel gave a wrong result")
@@ -141,25 +142,6 @@ class CudaBackend:
                 warnings.warn(message, DeviceWarning, stacklevel=2)
                 return False
         return True
-
-    def recentre(
-        self, sums: Array, grid: Grid, medians: Array | None, spherical: bool, max_iter: int, centres: Array,
-        progress: Progress,
-    ) -> None:  # fmt: skip
-        (b, k, d), module = centres.shape, self._gpu.module("recentre")
-        arguments = {
-            **sums_arguments(sums, grid, k),
-            **progress._asdict(),
-            "medians": medians,
-            "spherical": spherical,
-            "max_iter": max_iter,
-            "d": d,
-            "restarts": b // len(grid.scales),
-            "centres": centres,
-            "moved": cupy.empty((b, k)),
-        }
-        module.bind("recentre", b * k, arguments)()
-        module.bind("advance", b, arguments)()
 
     def medians(
         self, values: Array, order: Array, counts: Array, labels: Array, stage: Array, k: int
