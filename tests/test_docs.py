@@ -2,11 +2,14 @@
 
 import builtins
 import re
+import runpy
 import shlex
 import symtable
 from pathlib import Path
 
 import pytest
+
+import gpuclust
 
 ROOT = Path(__file__).parents[1]
 TUTORIALS = sorted(ROOT.glob("docs/tutorials/*.md"))
@@ -110,3 +113,11 @@ def test_relative_links_resolve():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {link}")
     assert not broken
+
+
+def test_the_api_reference_has_every_public_name_as_it_is_today():
+    for package in ("duckdb", "matplotlib"):
+        pytest.importorskip(package)
+    script = runpy.run_path(str(ROOT / "docs" / "make_api.py"))
+    assert set(gpuclust.__all__) <= set(" ".join(script["TOPICS"].values()).split())
+    assert (ROOT / "docs" / "api.md").read_text(encoding="utf-8") == script["page"]()

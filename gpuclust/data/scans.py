@@ -1,4 +1,4 @@
-"""Rows on the host or on disk that are read a stretch at a time."""
+"""Arrays, files and other stores of rows, behind one way to read them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -16,7 +16,10 @@ _BYTES_READ_AT_ONCE = 2**26
 
 
 class Scan(ABC):
-    """`read` may be called from another thread, one call at a time."""
+    """Rows that are read a stretch at a time.
+
+    `read` may be called from another thread, one call at a time.
+    """
 
     shape: tuple[int, int]
     dtype: np.dtype  # float32 or float64

@@ -58,7 +58,7 @@ class CpuBackend:
         return _NoConveyor()
 
     def tracker_bytes(self, n: int, d: int, k: int, limbs: int) -> int:
-        return 16 * n + k * d * (12 + 16 * limbs)
+        return 12 * n + k * d * (12 + 16 * limbs)
 
     def primitives(self, family: Family[T]) -> T:
         with no_fork:

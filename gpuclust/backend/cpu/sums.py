@@ -9,7 +9,7 @@ from gpuclust.backend.protocol import Array, Grid, Progress, Stage
 
 RUNNING, CLOSING, FINAL, DONE, STARVED = (int(stage) for stage in Stage)
 _COPY_CELLS = 2**17  # all copies of one limb should stay in the cache
-_STRETCH = 1 << 16
+_STRETCH, _ROWS_CHEAP_TO_COPY = 1 << 16, 1 << 19
 _SWEEP = 1024  # the columns of a centre that stay in the nearest cache through all the limbs
 
 
@@ -78,8 +78,12 @@ class RunningSums:
         self._threads, self._shares = threads, tasks // copies
         self._stretch = max(_STRETCH, 2**27 * threads // (b * d))  # rows between looks for Ctrl-C
         self._fixed = values, weights, factors, grid.scales, 2.0**grid.bits
-        self._summed = np.full((b, n), -1, np.int32)
+        self._summed: Array = np.full((b, n), -1, np.int32)
         self.sums = np.zeros((b, copies, grid.limbs, k, d + 1), np.int64)
+
+    def note(self, labels: Array) -> None:
+        """Call this before `labels` change."""
+        self._summed = labels.copy() if self._summed is None else self._summed
 
     def update(self, labels: Array, stage: Array) -> None:
         items, n = len(labels) * self.sums.shape[1] * self._shares, labels.shape[1]
@@ -89,7 +93,9 @@ class RunningSums:
                 start, min(n, start + self._stretch), self._shares, *self._fixed, labels, stage,
                 self._summed, self.sums,
             )  # fmt: skip
-        if self._shares > 1:
+        if len(labels) == 1 and n <= _ROWS_CHEAP_TO_COPY and stage[0] < DONE:
+            self._summed = None  # a stream has many such tiles, whose memory adds up
+        elif self._shares > 1:
             np.copyto(self._summed, labels, where=(stage < DONE)[:, None])
 
 

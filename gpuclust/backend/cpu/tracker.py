@@ -183,6 +183,8 @@ class CpuTracker:
         self._items, self._cycles = b * -(-n // self._block_rows), b * n * per_row
 
     def assign(self, centres: Array, stage: Array) -> None:
+        if self._running:
+            self._running.note(self.labels)
         spread(
             self._threads, len(stage), 4 * centres.size, screening.prepare,
             centres, stage, *self._frame, self._formula, self._bounded, self._previous, *self._packed,
