@@ -49,8 +49,9 @@ class Cursor:
         kind = {"float32": "FLOAT", "float64": "DOUBLE"}[dtype.name]
         database.execute("SET enable_progress_bar = false")
         self._query = database.sql(f"SELECT ({value})::{kind} FROM ({rows})")
-        if hasattr(type(self._query), "fetchmany"):  # before 1.5, DuckDB streams only what has been started
-            self._query.fetchmany(0)
+        # Before version 1.5, DuckDB streams only a query that has been started. Version 2 has no such method.
+        if start := getattr(type(self._query), "fetchmany", None):
+            start(self._query, 0)
         self._capsule = self._query.__arrow_c_stream__()
         self._spare = np.empty(0, dtype)  # what is left of the last batch
 

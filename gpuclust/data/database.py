@@ -9,6 +9,7 @@ import duckdb
 
 Database = duckdb.DuckDBPyConnection
 NUMBER = r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT|FLOAT|DOUBLE|DECIMAL\(\d+, ?\d+\))"  # types
+_MOST_FRUGAL_THREADS = 4  # each holds pages of every column
 
 
 def connect() -> Database:
@@ -25,13 +26,19 @@ def connect() -> Database:
     return database
 
 
-def connect_frugally() -> Database:
+def connect_frugally(threads: int = 1) -> Database:
     """One that keeps no more of a file than it is decoding. By default, DuckDB holds whole row groups."""
     database = connect()
-    database.execute(
-        """SET GLOBAL disable_parquet_prefetching = true; SET GLOBAL enable_external_file_cache = false;
-        SET GLOBAL parquet_metadata_cache = true"""
-    )
+    wanted = {
+        "threads": min(threads, _MOST_FRUGAL_THREADS),
+        "async_threads": 0,
+        "disable_parquet_prefetching": True,
+        "enable_external_file_cache": False,
+        "parquet_metadata_cache": True,
+    }
+    for (name,) in database.sql("SELECT name FROM duckdb_settings()").fetchall():  # versions differ
+        if name in wanted:
+            database.execute(f"SET GLOBAL {name} = {wanted[name]}")
     return database
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuclust.backend.selection import thread_count
 from gpuclust.data.arrays import MOST_ROWS
 from gpuclust.data.columns import position
 from gpuclust.data.cursor import Cursor
@@ -115,7 +116,7 @@ class ParquetScan(Scan):
 
     def _cursor(self, file: int, start: int) -> Cursor:
         """The cells of the rest of a file, row by row."""
-        self._database = self._database or connect_frugally()
+        self._database = self._database or connect_frugally(thread_count(None))
         own, table = self._database.cursor(), self._table
         rows = table.select(own, list(self._widths), file, start, table.starts[file + 1])
         work = "FLOAT" if self.dtype == np.float32 else "DOUBLE"

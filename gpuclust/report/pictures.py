@@ -35,6 +35,8 @@ def view_of(result: Result) -> tuple[View, np.ndarray, str]:
     """A sample of the rows in two dimensions, which rows those are, and what the two dimensions are."""
     features, metric = result.features, result.metric
     steps, table = features.preparation, features.table
+    if metric == "hamming" and features.rows is features.logged:  # of categories, where the two agree
+        metric = "gower"
     width = len(table.typed) * 8 if is_gower(metric) else features.rows.shape[1]  # Gower pairs rows up
     rows = stratified(result.labels, int(np.clip(_MOST_CELLS // width, _FEWEST_POINTS, MOST_POINTS)))
     names = list(steps.encoder.get_feature_names_out()) if steps.encoder else table.columns

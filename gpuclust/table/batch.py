@@ -196,5 +196,5 @@ def _count_all_rows(summary: dict[str, Any], learnt: Learnt, sampled: list[str])
     elif steps.logs or steps.scale == "robust" or summary["imputed"]:
         sampled = [*sampled, "medians and other quantiles"]
     summary["streamed"] = {"sample_rows": len(learnt.drawn), "from_sample": sampled}
-    about = f"From a sample of {len(learnt.drawn):,} rows: {', '.join(sampled)}. Counts are of all rows."
+    about = f"From a sample of {len(learnt.drawn):,} rows: {', '.join(sampled)}. Sizes are of all rows."
     return [about] if sampled else []

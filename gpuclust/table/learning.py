@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.data.columns import Column, Kind, Table
+from gpuclust.data.columns import Column, Kind
 from gpuclust.data.encoding import TableEncoder
 from gpuclust.data.parquet import scan_parquet
 from gpuclust.data.scans import NpyScan, Scan
@@ -50,7 +50,9 @@ class Learnt(NamedTuple):
         if steps.encoder is None and some.vectors is not None and sum(self.counts) == file.n:
             if file.parquet is None:
                 return NpyScan(file.path)
-            return scan_parquet(file.path, [file.parquet.names[file.names.index(steps.columns[0])]])
+            scan = scan_parquet(file.path, [file.parquet.names[file.names.index(steps.columns[0])]])
+            scan.columns = None  # the estimator will be asked about prepared rows, which have no names
+            return scan
         return PreparedScan(file, steps, self.counts, some.rows.shape[1], some.rows.dtype)
 
 
@@ -177,7 +179,7 @@ def _corrected(file: LargeFile, sample: Features) -> tuple[TableEncoder, list[in
         counts.append(len(features.table))
         for one, column in zip(sums, features.logged.typed, strict=True):
             one.add(column)
-    table: Table = sample.logged
+    table = sample.logged
     state["codecs"] = [
         one.corrected(state["scale"], c.observed) for one, c in zip(sums, table.typed, strict=True)
     ]

@@ -4,7 +4,7 @@ import gzip
 import re
 import tempfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,6 +37,7 @@ class Loaded:
     rows: Any = None  # which, as a rising array
     skipped: list[int] | None = None  # where among them those of --skip-rows are
     widths: Mapping[str, int] = field(default_factory=dict)  # of embeddings, by name in lower case
+    numeric: Collection[str] = ()  # the columns that other rows have shown to be numbers, likewise
 
 
 def is_parquet(path: Path) -> bool:

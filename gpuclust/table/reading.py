@@ -133,7 +133,7 @@ def typed_source(loaded: Loaded) -> Source:
     found = {name: _vectors(cells, name, stored[name], loaded.widths.get(name.casefold())) for name in lists}
     embeddings = {name: rows for name, rows in found.items() if rows is not None}
     simple = {name: stored[name] for name in names if name not in embeddings}
-    typed = _typed(cells, simple, options, loaded.layout is not None)
+    typed = _typed(cells, simple, loaded)
     if loaded.layout and not options.keep_totals:
         check_margins(Table(tuple(typed[name] for name in names)), findings)
     columns: list[Column] = []
@@ -237,16 +237,18 @@ def _without(column: Column, words: Collection[str]) -> Column:
     return replace(column, stored=np.where(hit, np.nan, column.stored))
 
 
-def _typed(cells: Cells, stored: dict[str, str], options: ReadOptions, written: bool) -> dict[str, Column]:
+def _typed(cells: Cells, stored: dict[str, str], loaded: Loaded) -> dict[str, Column]:
+    options = loaded.options
     findings, categorical = cells.findings, matching(list(cells.sql), options.categorical)
     free = [name for name in stored if name not in categorical]
     typed = _native(cells, {name: stored[name] for name in free})
     texts = [name for name in free if stored[name] == "VARCHAR"]
-    if not written:  # digits that a Parquet file stores as text are codes
+    if not loaded.layout:  # digits that a Parquet file stores as text are codes
         tests = [
             f"coalesce(bool_and(regexp_full_match({cells.sql[name]}, '[0-9]*')), true)" for name in texts
         ]
-        texts = [name for name, (coded,) in zip(texts, cells.fetch(tests), strict=True) if not coded]
+        judged = zip(texts, cells.fetch(tests), strict=True)
+        texts = [name for name, (coded,) in judged if not coded or name.casefold() in loaded.numeric]
     typed |= cells.plain_numbers(texts)
     typed |= {name: column for name in texts if name not in typed and (column := cells.as_numbers(name))}
     everywhere = {word for only, word in map(split_na, options.na) if only is None}

@@ -75,6 +75,8 @@ def obstacle_to_streaming(settings: Settings, selection: Selection) -> tuple[str
             f"Pass --algorithm {' or '.join(_STREAMED)}, or fit some of the rows with --save-model and "
             "label all with gpuclust predict"
         )
+    if settings.algorithm == "kmeans" and ALIASES.get(settings.metric or "", settings.metric) == "manhattan":
+        return f"--metric {settings.metric}, with its medians,", "Pass --algorithm kmedoids"
     if settings.method not in (None, "auto", "clara"):
         return f"--method {settings.method}", "Pass --method clara"
     return (

@@ -1,6 +1,8 @@
 """A .npy or Parquet file, some rows at a time, each in the form that a whole file takes."""
 
+import ctypes
 import re
+import sys
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -11,6 +13,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from gpuclust.backend.selection import thread_count
+from gpuclust.data.columns import Kind
 from gpuclust.data.database import Database, connect_frugally, reading
 from gpuclust.data.parquet_files import ParquetTable, list_parquet
 from gpuclust.data.scans import NpyScan
@@ -24,6 +28,8 @@ from gpuclust.table.timing import phase
 
 # These do not follow the memory, as sums over other stretches would round differently.
 STRETCH_BYTES, MOST_STRETCH_ROWS = 2**25, 2**18
+# glibc keeps what each thread has freed, and over many stretches and threads that adds up to gigabytes.
+_trim_heap = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,7 @@ class LargeFile:
     skipped: list[int] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     widths: Mapping[str, int] = field(default_factory=dict)  # as in `Loaded`
+    numeric: Collection[str] = ()
     text: str | None = None  # the column of documents
 
     @classmethod
@@ -79,6 +86,7 @@ class LargeFile:
             options=options,
             step=min(self.step, _rows_of(8 * width)),
             widths=dict(Counter(part[1].casefold() for part in parts if part)),
+            numeric={name.casefold() for name, kind, _ in steps.schema.types if kind == Kind.NUMERIC},
             text=steps.columns[0] if steps.vocabulary else None,
         )
 
@@ -89,7 +97,8 @@ class LargeFile:
         numbers = np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
         loaded = Loaded(self.path, self._options_for(names), notes=list(self.notes), rows=numbers)
         if self.parquet:
-            loaded.database, loaded.names, loaded.widths = self._cells(rows, names), names, self.widths
+            loaded.database, loaded.names = self._cells(rows, names), names
+            loaded.widths, loaded.numeric = self.widths, self.numeric
             loaded.skipped = np.flatnonzero(np.isin(numbers, self.skipped)).tolist()
         return source_with_text(loaded, self.text)
 
@@ -104,12 +113,14 @@ class LargeFile:
 
     @cached_property
     def _database(self) -> Database:
-        return connect_frugally()
+        return connect_frugally(thread_count(None))
 
     def _cells(self, rows: range | np.ndarray, names: list[str]) -> Database:
         """A connection whose own table `cells` holds them."""
         table, database, only = self.parquet, self._database.cursor(), ""
         assert table is not None
+        if _trim_heap:
+            _trim_heap(ctypes.c_size_t(0))
         columns = [self.names.index(name) for name in names]
         listed = ", ".join(f"c{at} {table.types[column]}" for at, column in enumerate(columns))
         database.execute(f"SET enable_progress_bar = false; CREATE TEMP TABLE cells({listed})")

@@ -5,6 +5,7 @@ import pickle
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -52,6 +53,8 @@ def connected(address: str | None) -> Iterator[Any]:
             yield client
         except KilledWorker as error:
             raise OSError(f"Workers keep dying, perhaps for lack of memory: {error}") from None
+        except CancelledError as error:
+            raise OSError(f"The scheduler at {address} dropped the work: {error}") from None
 
 
 def check_visible(client: Any, files: list[Path]) -> None:

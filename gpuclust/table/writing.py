@@ -76,8 +76,7 @@ def _write_parquet(path: Path, parts: Iterable[Part]) -> list[_Tally]:
     if len(files) == 1:
         files[0].replace(path)
         return tallies
-    with connect_frugally() as database:
-        database.execute("SET threads = 1")  # each would hold several row groups
+    with connect_frugally() as database:  # with one thread, as each would hold several row groups
         rows, options = Listing(path.name, files, False).table(), f"FORMAT parquet, ROW_GROUP_SIZE {longest}"
         database.execute(f"COPY (FROM {rows}) TO {literal(str(path))} ({options})")
     return tallies

@@ -44,7 +44,7 @@ def customers():
 
 def summary(run, *arguments):
     result = run(*arguments, "--json")
-    assert result.exit_code == 0, result.stderr
+    assert result.exit_code == 0 and "feature names" not in result.stderr, result.stderr
     return json.loads(result.stdout)
 
 

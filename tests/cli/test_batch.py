@@ -120,6 +120,16 @@ def test_embeddings(run, gaps):
     assert pq.read_table("parts.parquet")["cluster"].to_pylist() == truth.tolist()
 
 
+def test_stretches_are_typed_as_the_whole_file(run):
+    X, truth = blobs()
+    amounts = np.where(np.arange(N) < 2000, truth * 50, truth * 50.5)  # digits alone would be codes
+    columns = {"a": X[:, 0], "amount": [f"{value:g}" for value in amounts], "none": pa.nulls(N)}
+    columns |= {"when": pa.array(np.arange(N), pa.timestamp("s", "UTC")), "s": [{"k": ["=x"]}] * N}
+    whole, parts = both(run, "cluster", write("t.parquet", columns), "-k", 3, out="csv")
+    assert (parts["columns"], parts["left_out"]) == (["a", "amount"], whole["left_out"])
+    assert_same_files("csv")
+
+
 def test_an_array_with_gaps_in_another_type_and_order(run):
     X = np.asfortranarray(blobs(dtype=np.float16)[0])
     X[10], X[2999, 1] = np.nan, np.nan
@@ -150,7 +160,10 @@ def test_a_cluster_that_the_sample_misses_is_profiled(run):
     assert (last["size"], sorted(last["typical_rows"])) == (2, [1501, 2999])
 
 
-@pytest.mark.parametrize("options", ["", "--algorithm kmedoids -k 3", "--algorithm gmm -k 3 --columns a,b"])
+@pytest.mark.parametrize(
+    "options",
+    ["", "--algorithm kmedoids -k 3 --metric hamming --columns plan", "--algorithm gmm -k 3 --columns a,b"],
+)
 def test_report_and_saved_model(run, options):
     pytest.importorskip("matplotlib")
     write("t.parquet", {name: column for name, column in customers().items() if name != "rare"})
@@ -222,6 +235,7 @@ def test_what_cannot_stream_is_refused_with_what_to_do(run):
         "predict m x.csv -o l.npy": "Save it as Parquet",
         "cluster x.npy --algorithm hdbscan": "--algorithm hdbscan needs all rows at once. Pass --algorithm",
         "cluster x.npy --algorithm kmedoids --method pam": "--method clara",
+        "cluster x.npy --metric manhattan": "Pass --algorithm kmedoids, or",
         "cluster t.parquet --text name": "--text needs all rows",
         "cluster x.npy --algorithm kmean": "--algorithm must be",
         "cluster x.npy --algorithm kmedoids --checkpoint c": "--checkpoint does not apply",

@@ -10,6 +10,7 @@ import pytest
 
 pytest.importorskip("typer")
 pytest.importorskip("duckdb")
+pytest.importorskip("dask.array")  # which cannot be imported while the stand-in for CuPy is in place
 pytest.importorskip("distributed")
 
 from distributed import LocalCluster
