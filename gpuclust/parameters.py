@@ -7,7 +7,6 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_random_state
 
 _SIZE = re.compile(r"([0-9]+\.?[0-9]*(?:e[0-9]{1,2})?|\.[0-9]+) *(?:([kmgt])(i)?)?b?")
 _LEAST_BYTES = 1000  # less is surely a size whose unit was left out
@@ -55,4 +54,4 @@ def seed_from(random_state: Any) -> int:
         raise ValueError(
             f"random_state must be None, an integer, a RandomState or a Generator, not {random_state!r}."
         )
-    return int(check_random_state(random_state).randint(2**32, dtype=np.int64))
+    return int((random_state or np.random).randint(2**32, dtype=np.int64))

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -32,6 +33,8 @@ def pytest_configure(config):
             raise pytest.UsageError(
                 "The emulator needs g++ and the `test` extra, on Linux. Or pass --device cpu."
             )
+        if find_spec("dask"):  # on import it asks CuPy for more than the stand-in has
+            import_module("dask.array")
         from tests.gates import fake_cupy
 
         fake_cupy.install()

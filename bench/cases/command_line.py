@@ -28,7 +28,7 @@ frame.to_csv(sys.argv[2], index=False)
 """
 
 
-def _python(*arguments: object) -> str:
+def python(*arguments: object) -> str:
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
@@ -46,7 +46,7 @@ def labelled_csv(device: str, n: int, d: int, share: float) -> Contest:
     def run(ours: bool) -> Path:
         given, written = Path(folder.name, "in.csv"), Path(folder.name, f"out-{ours}.csv")
         command = ("-m", "gpuclust", "cluster", given, "-k", K, "--device", device, "-o", written)
-        _python(*(command if ours else ("-c", _SCRIPT, given, written)))
+        python(*(command if ours else ("-c", _SCRIPT, given, written)))
         return written
 
     def inertia(written: Path) -> float:
@@ -60,8 +60,8 @@ def labelled_csv(device: str, n: int, d: int, share: float) -> Contest:
 def help_text(share: float) -> Contest:
     """The aim is under 0.5 s. An interpreter that does nothing is the floor."""
     contenders = {
-        OURS: partial(_python, "-m", "gpuclust", "cluster", "--help"),
-        "bare Python": partial(_python, "-c", "print('Usage')"),
+        OURS: partial(python, "-m", "gpuclust", "cluster", "--help"),
+        "bare Python": partial(python, "-c", "print('Usage')"),
     }
     return Contest(dict(contenders), lambda text: float("Usage" in text))
 

@@ -7,6 +7,7 @@ import io
 import os
 import pickle
 import tempfile
+import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache, partial
@@ -74,7 +75,8 @@ def dbscan(share: float, min_samples: int = 5, metric: str = "euclidean") -> Job
     """With the eps at which `share` of the rows are core."""
 
     def job(library: Any, X: Any) -> Callable[[], Any]:
-        eps = max(1e-3, np.quantile(gpuclust.suggest_eps(X, min_samples, metric).distances, share))
+        distinct = np.unique(X, axis=0)
+        eps = np.quantile(gpuclust.suggest_eps(distinct, min_samples, metric).distances, share)
         model = library.DBSCAN(eps * 1.0001, min_samples=min_samples, metric=metric, n_jobs=-1)
         return lambda: model.fit_predict(X) >= 0
 
@@ -203,6 +205,7 @@ def drawn(what: str) -> Job:
 
 def _contest(job: Job, kind: str, n: int, d: int, peer: str, share: float) -> Contest:
     cleanup, n = ExitStack(), max(int(n * share), min(n, 6000))
+    cleanup.enter_context(warnings.catch_warnings(action="ignore"))
     cleanup.enter_context(mock.patch.dict(os.environ, GPUCLUST_DEVICE="cpu"))
     X = _rows(kind, n, d)
     if peer == _GROWTH:
@@ -249,7 +252,7 @@ _JOBS: list[tuple[Any, ...]] = [
     ("mixture-k6", _mixture(6), "heavy-float64", 50_000, 7),
     ("mixture-k4", _mixture(4), "blobs-float64", 6000, 211),
     ("mixture-tied-k12", _mixture(12, covariance_type="tied"), "ordered", 100_000, 37),
-    ("mixture-tied-k40", _mixture(40, covariance_type="tied"), "embeddings", 10_000, 384),
+    ("mixture-tied-k40", _mixture(40, covariance_type="tied", max_iter=10), "embeddings", 10_000, 384),
     ("mixture-diag-k30", _mixture(30, covariance_type="diag"), "embeddings", 20_000, 384),
     ("mixture-spherical-k300", _mixture(300, covariance_type="spherical"), "blobs-float64", 30_000, 13),
     ("proba-k9", method("GaussianMixture", 9, "predict_proba"), "blobs-float64", 300_000, 11),
@@ -260,7 +263,7 @@ _JOBS: list[tuple[Any, ...]] = [
     ("kmedoids-cosine-k30", medoids(30, "cosine"), "embeddings", 5000, 384, "kmedoids"),
     ("dbscan", dbscan(0.8), "blobs", 3000, 3),
     ("dbscan", dbscan(0.8), "heavy", 50_000, 5),
-    ("dbscan", dbscan(0.8), "copies", 100_000, 3),
+    ("dbscan", dbscan(0.8), "copies", 50_000, 3),
     ("dbscan", dbscan(0.7), "blobs-float64", 10_000, 211),
     ("dbscan-min500", dbscan(0.8, 500), "ordered", 40_000, 3),
     ("dbscan-manhattan", dbscan(0.8, 5, "manhattan"), "blobs", 15_000, 19),

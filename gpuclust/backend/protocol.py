@@ -122,6 +122,7 @@ class Backend(Protocol):
     name: str
     xp: Any
     steps_ahead: int  # iterations worth queueing between two looks at a result
+    piece_cells: int  # that array code should take at once: a cache's worth, or enough to fill a GPU
     fresh_byte_cost: int  # of first touching memory, in columns of a distance between two rows
 
     def active(self) -> AbstractContextManager[Any]:

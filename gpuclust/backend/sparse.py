@@ -36,7 +36,7 @@ class SparseBackend:
         self.steps_ahead, self.fresh_byte_cost = dense.steps_ahead, dense.fresh_byte_cost
         self.active, self.to_device, self.primitives = dense.active, dense.to_device, dense.primitives
         self.free_bytes, self.recentre, self.medians = dense.free_bytes, dense.recentre, dense.medians
-        self.conveyor = dense.conveyor
+        self.conveyor, self.piece_cells = dense.conveyor, dense.piece_cells
 
     def tracker_bytes(self, n: int, d: int, k: int, limbs: int) -> int:
         return max(self.dense.tracker_bytes(n, d, k, limbs), 32 * n + (k + 16) * d * (8 + 8 * limbs))

@@ -65,7 +65,8 @@ class Assigner:
     def published(self, shard: Shard, centres: Array) -> Array:
         """(n,) labels for one problem."""
         labels = self.labels(shard, centres)
-        return with_blanks_first(shard, labels if blank_rows(shard) is None else labels.copy())[0]
+        shard.forget()  # so that the labels of all rows can take the trackers' room
+        return with_blanks_first(shard, labels)[0]
 
     def _new(self, shard: Shard, grid: Grid | None, b: int, k: int) -> Tracker:
         frame = self.frame if self.resident else Frame(*map(shard.backend.to_device, self.frame))

@@ -129,9 +129,7 @@ def _compare(folder: Path, kept: dict[str, Any], ours: dict[str, Any]) -> None:
 def _plain(value: Any) -> Any:
     """A setting as JSON would give it back."""
     if isinstance(value, np.ndarray):
-        return (
-            f"an array with digest {hashlib.sha256(value.astype(np.float64).tobytes()).hexdigest()[:16]}"
-        )
+        return f"an array with digest {hashlib.sha256(value.astype(np.float64).tobytes()).hexdigest()[:16]}"
     return getattr(value, "__qualname__", type(value).__qualname__) if callable(value) else value
 
 

@@ -114,6 +114,11 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             table.schema, codecs, {c.name: int(np.count_nonzero(c.missing)) for c in table.typed}
         )
 
+    def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
+        """Fit, and encode the same rows."""
+        table = read_columns(X)
+        return self.fit(table).transform(table)
+
     def state(self) -> dict[str, Any]:
         """The fitted encoder as JSON-like values and arrays."""
         check_is_fitted(self)

@@ -46,7 +46,7 @@ def pairwise_distances(
                 f"A precomputed X needs {len(Y)} columns, one a row of Y, not shape {left.values.shape}."
             )
     else:
-        left, right = load_together({"X": X, "Y": Y}, metric, metric_params, device, n_jobs)
+        left, right = load_together({"X": X, "Y": Y}, metric, metric_params, device, n_jobs, for_matrix=True)
     backend, polish = left.backend, RECIPES[name].polish
     with backend.active():
         if name == "precomputed":

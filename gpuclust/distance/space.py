@@ -88,7 +88,7 @@ class Space:
         backend, both = self.backend, [self.values] if right is None else [self.values, right]
         single, directions = self.dtype == np.float32, self.metric.measure.finish == Finish.HALF
         scale = float(directions)  # rounding unit vectors costs less than cosine's absolute leeway
-        if single and all(rows.dtype == np.float32 for rows in both):
+        if single and not directions and all(rows.dtype == np.float32 for rows in both):
             largest, smallest = np.concatenate([backend.magnitudes(rows[None]) for rows in both]).T
             scale = 2.0 ** min(50 - int(np.frexp(largest.max())[1]), 100)
             # Neither a scaled square nor the distance itself may be subnormal, as GPUs flush those to zero.
@@ -130,9 +130,10 @@ def load_new(
 
 
 def load_together(
-    inputs: dict[str, Any], metric: Any, parameters: dict[str, Any], device: str, n_jobs: int | None
-) -> list[Space]:
-    """Named inputs under one metric, learnt from them all."""
+    inputs: dict[str, Any], metric: Any, parameters: dict[str, Any], device: str, n_jobs: int | None,
+    for_matrix: bool = False,
+) -> list[Space]:  # fmt: skip
+    """Named inputs under one metric, learnt from them all. Spaces `for_matrix` suit no exact walker."""
     (name, parameters), (first, *rest) = resolve(metric, parameters), inputs.values()
     gpu = next((found for X in inputs.values() if (found := holding_gpu(X)) is not None), None)
     backend, learn = select_backend(device, n_jobs, gpu), RECIPES[name].learn
@@ -148,6 +149,8 @@ def load_together(
         tables, schema = [table, *(conform(X, table.schema) for X in rest)], table.schema
     with backend.active():
         cells = [_cells(backend, X, label) for label, X in zip(inputs, tables, strict=True)]
+        rough = for_matrix and all(each.values.dtype == np.float32 for each in cells)
+        cells = [each._replace(rough=rough) for each in cells]
         unlearnt = Metric(name, {}, cells[0].values.shape[1], cells[0].columns, schema)
         for each in cells[1:]:
             _check_columns(each, unlearnt, "the metric")

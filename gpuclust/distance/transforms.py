@@ -27,6 +27,7 @@ class Cells(NamedTuple):
     name: str
     columns: list[str] | None
     table: Table | None = None  # its typed columns, for metrics that take more than numbers
+    rough: bool = False  # whether they serve only a float32 matrix, so that a transform may round to float32
 
     def refuse(self, xp: Any, bad: Array, why: str, first_column: int = 0) -> None:
         """Raise, naming the first cell of the 2-D mask `bad`, if there is one."""
@@ -149,18 +150,19 @@ def polish_scaled(backend: Backend, matrix: Array, left: Array, right: Array, st
     replace_where(backend.xp, matrix, left, right, lambda part, rows: part < 3e-6 * sizes[rows, None], exact)
 
 
-def _unit_length(backend: Backend, rows: Array) -> Array:
+def _unit_length(backend: Backend, rows: Array, rough: bool = False) -> Array:
     """A row with no direction becomes NaN, which `Finish.HALF` puts at distance 1 from all others."""
     xp = backend.xp
     if rows.dtype == np.float64:  # squares of float32 values neither overflow nor vanish
         exponents = xp.frexp(_row_totals(backend, PairFormula.MAXIMUM, rows))[1]
         rows = xp.ldexp(rows, -exponents) if (abs(exponents) > 300).any() else rows
     lengths = xp.sqrt(_row_totals(backend, PairFormula.SQUARES, rows))
-    return rows / xp.where(lengths > 0, lengths, np.nan)
+    rough = rough and rows.dtype == np.float32 and bool(((lengths > 1e-15) & (lengths < 1e15)).all())
+    return rows * (1 / lengths).astype(np.float32) if rough else rows / xp.where(lengths > 0, lengths, np.nan)
 
 
 def directions(backend: Backend, cells: Cells, state: State) -> Array:
-    return _unit_length(backend, cells.values)
+    return _unit_length(backend, cells.values, cells.rough)
 
 
 def centred_directions(backend: Backend, cells: Cells, state: State) -> Array:

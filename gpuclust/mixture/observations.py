@@ -16,7 +16,7 @@ from gpuclust.mixture.model import Mixture
 Labeller = Callable[[Shard], Array]
 """Gives a shard's (n,) int32 labels."""
 
-_CELLS_WIDENED_AT_ONCE = 2**22
+_LEAST_CELLS_WIDENED, _CELLS_PER_PARAMETER = 2**19, 16  # each piece also pays for laying out the parameters
 _CLOSE_CALL = 2.0**-11  # as a share of a float32 log's size; over ten times its rounding error
 
 
@@ -80,7 +80,8 @@ def _in_units(unit: float, backend: Backend, rows: Rows) -> Rows:
 
 def _moments(shard: Shard, owners: Components | Labeller, request: Request) -> Moments:
     moments, labels = shard.backend.primitives(MIXTURE).moments, owners(shard) if callable(owners) else None
-    pieces = _pieces(shard.rows, request.about.dtype)
+    k, d = request.about.shape
+    pieces = _pieces(shard.rows, request.about.dtype, _piece_rows(shard, k * d * d**request.full))
     return reduce(
         operator.add,
         (moments(piece, owners if labels is None else labels[part], request) for part, piece in pieces),
@@ -89,7 +90,7 @@ def _moments(shard: Shard, owners: Components | Labeller, request: Request) -> M
 
 def _logs(shard: Shard, mixture: Mixture, dtype: np.dtype) -> Array:
     xp, out = shard.backend.xp, shard.backend.xp.empty(shard.n)
-    for part, piece in _pieces(shard.rows, dtype):
+    for part, piece in _pieces(shard.rows, dtype, _piece_rows(shard, mixture.components.roots.size)):
         top, total, _ = shard.backend.primitives(MIXTURE).posterior(piece, mixture.components, None)
         out[part] = top.astype(np.float64, copy=False) + xp.log(total) + mixture.level
     return out
@@ -108,7 +109,7 @@ def _published_logs(shard: Shard, mixture: Mixture, dtype: np.dtype) -> Array:
 def _responsibilities(shard: Shard, components: Components, dtype: np.dtype) -> Array:
     xp, k = shard.backend.xp, len(components.means)
     out = xp.empty((shard.n, k), shard.rows.values.dtype)
-    for part, piece in _pieces(shard.rows, dtype, k):
+    for part, piece in _pieces(shard.rows, dtype, _piece_rows(shard, components.roots.size, k)):
         own = out[part]
         shares = own if dtype == out.dtype else xp.empty(own.shape)
         shard.backend.primitives(MIXTURE).posterior(piece, components, shares)
@@ -124,13 +125,12 @@ def _labels(shard: Shard, components: Components, dtype: np.dtype) -> Array:
         shard.rows.values.shape[2],
         shard.backend.primitives(MIXTURE).posterior,
     )
-    parts = []
-    for _, piece in _pieces(shard.rows, dtype):
+    parts, step = [], _piece_rows(shard, components.roots.size)
+    for _, piece in _pieces(shard.rows, dtype, step):
         top, total, labels = posterior(piece, components, None)
         if dtype == np.float32:
             # total - 1 bounds the runner-up's odds, give or take its own rounding.
             close = xp.flatnonzero(total - (1 - 2.0**-20) > xp.exp((top - d) * _CLOSE_CALL))
-            step = max(1, _CELLS_WIDENED_AT_ONCE // d)
             for ids in (close[at : at + step] for at in range(0, len(close), step)):
                 labels[ids] = posterior(
                     Rows(piece.values[0][ids].astype(np.float64)[None]), components, None
@@ -139,13 +139,17 @@ def _labels(shard: Shard, components: Components, dtype: np.dtype) -> Array:
     return xp.concatenate(parts) if len(parts) > 1 else parts[0]
 
 
-def _pieces(rows: Rows, dtype: np.dtype, extra_columns: int = 0) -> Iterator[tuple[slice, Rows]]:
-    """The rows in `dtype`: whole if they have it, and otherwise a bounded copy at a time."""
-    _, n, d = rows.values.shape
+def _piece_rows(shard: Shard, parameters: int, extra_columns: int = 0) -> int:
+    cells = max(shard.backend.piece_cells, _LEAST_CELLS_WIDENED, _CELLS_PER_PARAMETER * parameters)
+    return max(1, cells // (shard.rows.values.shape[2] + extra_columns))
+
+
+def _pieces(rows: Rows, dtype: np.dtype, step: int) -> Iterator[tuple[slice, Rows]]:
+    """The rows in `dtype`: whole if they have it, and otherwise a copy of `step` at a time."""
+    n = rows.values.shape[1]
     if rows.values.dtype == dtype:
         yield slice(0, n), rows
         return
-    step = max(1, _CELLS_WIDENED_AT_ONCE // (d + extra_columns))
     for part in (slice(start, min(n, start + step)) for start in range(0, n, step)):
         weights = None if rows.weights is None else rows.weights[0, part][None]
         yield part, Rows(rows.values[:, part].astype(dtype), weights)

@@ -12,6 +12,7 @@ from gpuclust.backend.protocol import on_host
 from gpuclust.data.arrays import as_array, as_floats
 from gpuclust.selection.labels import encode_labels
 
+_CELLS_IN_THE_CACHE = 2**14
 _SERIES_WITHIN = 0.01
 _SERIES = [(-1) ** j / (j * (j - 1)) for j in range(9, 1, -1)]  # ((1 + r) log(1 + r) - r) / r**2
 
@@ -46,9 +47,10 @@ def differential_entropy(
     """
     sample = _finite(x, "x")
     with np.errstate(divide="ignore", invalid="ignore"):
-        lowest = sample.min(axis=axis, keepdims=True)  # Correa's estimator takes means, which cancel far out
+        sample = np.sort(sample, axis=axis)  # SciPy's own sort is stable, and so slow unless this came first
+        sample -= sample.min(axis=axis, keepdims=True)  # Correa's estimator takes means, which cancel far out
         found = scipy.stats.differential_entropy(
-            sample - lowest, window_length=window_length, axis=axis, method=method
+            sample, window_length=window_length, axis=axis, method=method
         )
     if not np.isfinite(found).all():
         warnings.warn(
@@ -70,11 +72,24 @@ def kl_divergence(p: Any, q: Any, *, axis: int = -1) -> Any:
     p, q = _distribution(p, "p", axis), _distribution(q, "q", axis)
     if p.shape[axis] != q.shape[axis]:
         raise ValueError(f"p has {p.shape[axis]} outcomes and q has {q.shape[axis]}; they must be the same.")
-    # Each term is p log(p / q) - p + q, which is never negative, so the sum does not cancel.
-    near = abs(p - q) < _SERIES_WITHIN * q
-    ratio = np.divide(p - q, q, out=np.zeros(near.shape), where=near)
-    terms = np.where(near, q * ratio**2 * np.polyval(_SERIES, ratio), scipy.special.rel_entr(p, q) - p + q)
-    return _plain(terms.sum(axis=axis))
+    pieces = np.nditer([p, q, None], ["external_loop", "buffered"], buffersize=_CELLS_IN_THE_CACHE)
+    with pieces:
+        for some_p, some_q, terms in pieces:
+            terms[...] = _terms(some_p, some_q)
+        every_term = pieces.operands[2]
+    return _plain(every_term.sum(axis=axis))
+
+
+def _terms(p: np.ndarray, q: np.ndarray) -> np.ndarray:
+    """p log(p / q) - p + q, which is never negative, so a sum of them does not cancel."""
+    with np.errstate(all="ignore"):
+        ratios = p / q
+        terms = p * np.log(ratios) - p + q
+    near, odd = np.flatnonzero(abs(ratios - 1) < _SERIES_WITHIN), np.flatnonzero(~np.isfinite(terms))
+    gaps = (p[near] - q[near]) / q[near]
+    terms[near] = q[near] * gaps**2 * np.polyval(_SERIES, gaps)
+    terms[odd] = scipy.special.rel_entr(p[odd], q[odd]) - p[odd] + q[odd]
+    return terms
 
 
 def _codes(noise: str, *labellings: Any) -> np.ndarray:
@@ -106,7 +121,8 @@ def _distribution(array: np.ndarray, name: str, axis: int) -> np.ndarray:
     largest = array.max(axis=axis, keepdims=True)
     if not largest.all():
         raise ValueError(f"{name} holds a distribution that is all zeros. Drop it.")
-    array = np.ldexp(array, -np.frexp(largest)[1])  # the sum cannot overflow
+    if largest.max() > 1e280:  # the sum might overflow
+        array = np.ldexp(array, -np.frexp(largest)[1])
     return array / array.sum(axis=axis, keepdims=True)
 
 

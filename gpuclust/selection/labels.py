@@ -17,6 +17,11 @@ def encode_labels(labels: Any, n: int) -> np.ndarray:
     labels = labels[:, 0] if labels.shape == (n, 1) else labels
     if labels.shape != (n,):
         raise ValueError(f"labels must hold one value for each of {n:,} rows, but has shape {labels.shape}.")
+    if labels.dtype.kind == "i" and n and (low := int(labels.min())) + n > int(labels.max()):
+        offsets = labels - np.int64(low)  # a table of them is far quicker than sorting
+        values = low + np.arange(int(offsets.max()) + 1)
+        present = (np.bincount(offsets) > 0) & (values != NOISE)
+        return np.where(present, np.cumsum(present) - 1, NOISE).astype(np.int32).take(offsets)
     if labels.dtype.kind == "O":
         missing = np.array([label is None or str(label != label) != "False" for label in labels])
     else:

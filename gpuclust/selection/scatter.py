@@ -8,7 +8,6 @@ import numpy as np
 from gpuclust.backend.protocol import Array, Backend, on_host
 
 _LONGEST_RUN = 256
-_CELLS_AT_ONCE = 2**17  # for one step ahead, a cache; a device that queues more steps takes far longer pieces
 
 
 class Scatter(NamedTuple):
@@ -37,7 +36,8 @@ def scatter(backend: Backend, values: Array, codes: np.ndarray, scale: float = 1
     summed in runs of one length that depends only on the labels, so the order of addition is fixed.
     """
     xp, sizes = backend.xp, np.bincount(codes + 1)[1:]
-    order = np.argsort(codes, kind="stable")[len(codes) - sizes.sum() :]
+    short = codes.astype(np.int16) if len(sizes) < 2**15 else codes  # NumPy sorts int16 by radix
+    order = np.argsort(short, kind="stable")[len(codes) - sizes.sum() :]
     length = min(_LONGEST_RUN, len(order) // len(sizes))
     runs = -(-sizes // length)
     first_runs, first_rows = np.cumsum(runs) - runs, np.cumsum(sizes) - sizes
@@ -48,11 +48,12 @@ def scatter(backend: Backend, values: Array, codes: np.ndarray, scale: float = 1
     slots[places], real[places] = order, True
     rows, owner = backend.to_device(slots.reshape(-1, length)), backend.to_device(owners)
     anchors = values[backend.to_device(order[first_rows])].astype(np.float64)
-    step = max(1, _CELLS_AT_ONCE * backend.steps_ahead**4 // (length * values.shape[1]))
+    step = max(1, backend.piece_cells // (length * values.shape[1]))
 
     def offsets() -> Iterator[tuple[Array, Array]]:
         for at in range(0, len(owners), step):
-            part = values[rows[at : at + step]] - anchors[owner[at : at + step]][:, None]
+            part = values.take(rows[at : at + step], axis=0).astype(np.float64, copy=False)
+            part -= anchors[owner[at : at + step]][:, None]
             yield owner[at : at + step], part if scale == 1 else part * scale
 
     def by_cluster(by_run: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 _EVERY_K_TO = 20
 _RUNG = 1.2
 _PEAKS_CLIMBED = 3  # every peak gets one closer look; only the highest are followed to the top
+_RIPPLE = 0.25  # a peak in this lowest share of the curve's range is noise, and gets no look
 _LEAST_BEND = 0.01  # in the logarithm of inertia
 
 
@@ -50,7 +51,9 @@ def look_closer(merits: Mapping[int, float], attempt: Callable[[int], None]) -> 
             attempt(k)
         return max(sorted([peak, *middles]), key=merits.__getitem__) if middles else None
 
-    open_peaks = [k for k in map(halve, peaks(merits)) if k is not None]
+    finite = [merit for merit in merits.values() if math.isfinite(merit)] or [0.0]
+    floor = min(finite) + _RIPPLE * (max(finite) - min(finite))
+    open_peaks = [k for k in map(halve, [k for k in peaks(merits) if merits[k] >= floor]) if k is not None]
     for peak in sorted(open_peaks, key=lambda k: -merits[k])[:_PEAKS_CLIMBED]:
         while (higher := halve(peak)) is not None:
             peak = higher

@@ -1,5 +1,6 @@
 """What --json says of the run itself."""
 
+import subprocess
 import sys
 import threading
 from types import SimpleNamespace
@@ -101,3 +102,9 @@ def test_a_phase_within_another_counts_once(monkeypatch):
     with timing.timed() as seconds, timing.phase("write"), timing.phase("read"):
         pass
     assert seconds == {"write": 10, "read": 4, "other": 17, "total": 31}
+
+
+def test_a_file_can_be_sized_and_loaded_while_the_slow_libraries_start():
+    program = "import sys, gpuclust.cli.running, gpuclust.table.sizing; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "duckdb" in loaded and not {"sklearn", "numba"} & set(loaded)

@@ -43,6 +43,7 @@ def test_offsets_scales_outliers_and_near_copies_cost_no_accuracy(device, metric
         X[4] *= [1, 1e6][seed % 2]
         X = (X + [0, 1e3, 5e6][seed % 3]) * 10.0 ** random.integers(-10, 5)
         check(device, X.astype(dtype), None, metric, **parameters)
+        check(device, X[::2].astype(dtype), X[1::2].astype(dtype), metric, **parameters)
 
 
 @pytest.mark.parametrize(

@@ -145,7 +145,7 @@ def test_widened_pieces_give_the_fit_of_the_whole(device, monkeypatch):
     rows = (X * 1e20).astype(np.float32)  # too large for float32 arithmetic
     whole = fit(device, rows, 2, means_init=rows[:2])
     shares, logs = whole.predict_proba(rows), whole.score_samples(rows)
-    monkeypatch.setattr("gpuclust.mixture.observations._CELLS_WIDENED_AT_ONCE", 120)
+    monkeypatch.setattr("gpuclust.mixture.observations._piece_rows", lambda *given: 40)
     pieces = fit(device, rows, 2, means_init=rows[:2])
     assert_allclose(pieces._covariances, whole._covariances, rtol=1e-10)
     assert_array_equal(pieces.labels_, whole.labels_)
@@ -183,5 +183,5 @@ def test_probabilities_must_fit_the_host_that_receives_them(device, monkeypatch)
     model.weights_, model.means_ = np.full(40, 1 / 40), np.arange(40.0)[:, None]
     model.precisions_cholesky_ = np.ones((40, 1))
     monkeypatch.setattr("gpuclust.backend.cpu.backend.available_bytes", lambda: 2**26)
-    with pytest.raises(MemoryError, match="result of predict_proba"):
+    with pytest.raises(MemoryError, match="needs 288,000,000 bytes on cpu"):
         model.predict_proba(np.zeros((900_000, 1)))

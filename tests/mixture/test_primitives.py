@@ -44,3 +44,20 @@ def test_rows_below_a_components_floor_are_left_out(backend):
     request = Request(np.zeros((3, 1)), np.array([-10.0, -10, -30]), False)
     found = backend.primitives(MIXTURE).moments(Rows(backend.xp.ones((1, 100, 1))), components, request)
     assert_allclose(found.mass, [100, 0, 100 * np.exp(-20)], rtol=1e-7)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("apart", [0.3, 3, 1e3, 1e6])
+@pytest.mark.parametrize("d", [1, 7, 40])
+def test_a_shared_root_loses_nothing_however_far_apart_the_means_are(backend, d, apart, dtype):
+    random = np.random.default_rng(d)
+    root, means = (
+        np.eye(d) + np.triu(random.normal(size=(d, d))) / 20,
+        100 + apart * random.normal(size=(5, d)),
+    )
+    X = (means[random.integers(5, size=70)] + random.normal(size=(70, d))).astype(dtype)
+    components = Components(means, np.broadcast_to(root, (5, d, d)), -random.random(5))
+    top, _, labels = backend.primitives(MIXTURE).posterior(Rows(backend.to_device(X[None])), components, None)
+    logs = components.offsets - np.square((X[:, None] - means) @ root).sum(axis=2) / 2
+    assert_allclose(on_host(top), logs.max(axis=1), rtol=2e-5 if dtype == np.float32 else 1e-10, atol=1e-9)
+    assert on_host(labels).tolist() == logs.argmax(axis=1).tolist()

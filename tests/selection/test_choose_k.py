@@ -119,10 +119,10 @@ def test_one_seed_gives_one_answer_and_the_estimator_is_untouched():
     assert first.to_dict() == second.to_dict() and vars(estimator) == vars(KMeans(random_state=3))
 
 
-def test_k_means_loads_the_rows_once_for_the_sweep_and_once_for_the_winner(monkeypatch, capsys):
+def test_k_means_loads_the_rows_once_for_the_whole_sweep(monkeypatch, capsys):
     loaded, load, X = [], job.load, blobs()
     monkeypatch.setattr(job, "load", lambda *arguments: loaded.append(arguments[1] is X) or load(*arguments))
-    assert len(choose_k(X, random_state=0, verbose=True).table) == 19 and sum(loaded) == 2
+    assert len(choose_k(X, random_state=0, verbose=True).table) == 19 and sum(loaded) == 1
     assert "value of k 1 of at most 19" in capsys.readouterr().err
 
 
@@ -173,3 +173,9 @@ def test_a_power_law_has_no_elbow():
 def test_mistakes_are_named(arguments, message):
     with pytest.raises((ValueError, TypeError), match=message):
         choose_k(**{"X": blobs(), **arguments})
+
+
+def test_ripples_far_below_the_best_get_no_closer_look():
+    merits, tried = {2: 0.3, 3: 0.8, 4: 0.5, 20: 0.1, 40: 0.12, 60: 0.1, 80: 0.4, 100: 0.1}, []
+    search.look_closer(merits, lambda k: tried.append(k) or merits.update({k: 0.1}))
+    assert tried and min(tried) > 60

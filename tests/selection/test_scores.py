@@ -5,6 +5,7 @@ import pytest
 import sklearn.metrics
 
 from gpuclust import calinski_harabasz_score, davies_bouldin_score
+from gpuclust.selection.labels import encode_labels
 
 SCORES = calinski_harabasz_score, davies_bouldin_score
 LINE, HALVES = np.array([[0.0], [1], [4], [5]]), [0, 0, 1, 1]
@@ -29,8 +30,8 @@ def by_definition(X, labels):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_scores_equal_their_definitions_at_any_shape_offset_and_scale(device, seed, monkeypatch):
-    monkeypatch.setattr("gpuclust.selection.scatter._CELLS_AT_ONCE", 8)
+def test_scores_equal_their_definitions_at_any_shape_offset_and_scale(backend, device, seed, monkeypatch):
+    monkeypatch.setattr(type(backend), "piece_cells", 8)
     monkeypatch.setattr("gpuclust.selection.scores._PAIRS_AT_ONCE", 500)
     stream = np.random.default_rng(seed)
     n, d, k = stream.integers(100, 1500), stream.integers(1, 20), [2, 7, 60][seed % 3]
@@ -103,3 +104,14 @@ def test_device_arrays(backend):
 def test_mistakes_are_named(score, X, labels, options, message):
     with pytest.raises(ValueError, match=message):
         score(X, labels, **options)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_whole_labels_get_the_codes_that_sorting_gives(seed):
+    random, dtype = np.random.default_rng(seed), ["i1", "i4", "i8"][seed % 3]
+    low = random.choice([np.iinfo(dtype).min, -5, -1, 0, np.iinfo(dtype).max - 60])
+    labels = (low + random.integers(random.choice([3, 60]), size=40)).astype(dtype)
+    distinct = sorted(set(labels.tolist()) - {-1})
+    assert encode_labels(labels, 40).tolist() == [
+        -1 if x == -1 else distinct.index(x) for x in labels.tolist()
+    ]

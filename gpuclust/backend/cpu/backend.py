@@ -34,6 +34,7 @@ class CpuBackend:
     name = "cpu"
     xp: Any = np
     steps_ahead = 1
+    piece_cells = 2**17
     fresh_byte_cost = 16
 
     def __init__(self, threads: int) -> None:

@@ -11,6 +11,9 @@ from gpuclust.backend.cpu.tiles import PRODUCTS, new_tile, pack, products
 from gpuclust.backend.families.mixture import LEAST_LOG, Components
 from gpuclust.backend.protocol import Array
 
+# By item size, in standard deviations: how far tied means may lie from where rows are whitened about.
+_MOST_SHIFT = {4: 32.0, 8: 2.0**16}
+
 
 class Table(NamedTuple):
     """Components in the rows' dtype. A full one has `height` whitening rows, and a diagonal one has one."""
@@ -21,18 +24,25 @@ class Table(NamedTuple):
     offsets: Array  # (k,)
     height: int
     least: float
+    shifts: Array  # (k, height) if all share one anchor and root, whose whitened row they shift; else empty
 
 
 def table_of(components: Components, dtype: np.dtype) -> Table:
-    (k, d), roots, height = components.means.shape, components.roots, 1
-    anchors, biases = components.anchored(dtype)
+    (k, d), (means, roots, offsets), height, shifts = components.means.shape, components, 1, np.empty((0, 0))
     if roots.ndim == 3:
         height = d + -d % PRODUCTS
-        roots = np.concatenate([np.zeros((k, height - d, d)), roots.transpose(0, 2, 1)], axis=1)
-        biases = np.concatenate([np.zeros((k, height - d)), biases], axis=1)
-    arrays = anchors, roots.reshape(-1, d), biases.ravel(), components.offsets
-    anchors, roots, biases, offsets = (np.array(array, dtype, order="C") for array in arrays)
-    return Table(anchors, roots, biases, offsets, height, LEAST_LOG[dtype.itemsize])
+    if roots.ndim == 3 and k > 1 and roots.strides[0] == 0:  # tied
+        middle = means.mean(axis=0, keepdims=True).astype(dtype).astype(np.float64)
+        if np.einsum("ci,ij->cj", abs(means - middle), abs(roots[0])).max() < _MOST_SHIFT[dtype.itemsize]:
+            shifts = np.pad(np.einsum("ci,ij->cj", middle - means, roots[0]), ((0, 0), (height - d, 0)))
+            k, components = 1, Components(middle, roots[:1], offsets)
+    anchors, biases = components.anchored(dtype)
+    if roots.ndim == 3:
+        roots, biases = np.zeros((k, height, d), dtype), np.hstack([np.zeros((k, height - d)), biases])
+        roots[:, height - d :] = components.roots.transpose(0, 2, 1)
+    arrays = anchors, roots.reshape(-1, d), biases.ravel(), offsets, shifts
+    anchors, roots, biases, offsets, shifts = (np.array(array, dtype, order="C") for array in arrays)
+    return Table(anchors, roots, biases, offsets, height, LEAST_LOG[dtype.itemsize], shifts)
 
 
 @helper
@@ -40,7 +50,8 @@ def new_room(k: int, values: Array) -> tuple[Array, ...]:
     """The working memory of `weigh`."""
     d = values.shape[1]
     tile = new_tile(d, values)
-    return tile, new_tile(d, values), new_tile(k, values), np.empty(tile.shape[1], np.int64), np.zeros(d)
+    gaps, white, ids = new_tile(d, values), new_tile(d + PRODUCTS, values), np.empty(tile.shape[1], np.int64)
+    return tile, gaps, white, new_tile(k, values), ids, np.zeros(d)
 
 
 @inlined
@@ -65,6 +76,24 @@ def _triangular_square(gaps: Array, roots: Array, biases: Array, first: int, hei
 
 
 @helper
+def _whiten(gaps: Array, roots: Array, biases: Array, white: Array) -> None:
+    height, width = len(roots), gaps.shape[1]
+    for top in range(0, height, PRODUCTS):
+        found = products(gaps[: top + PRODUCTS - height + len(gaps)], roots, biases, top)
+        for i in range(PRODUCTS):
+            store(white, (top + i) * width, found[i])
+
+
+@inlined
+def _shifted_square(white: Array, shifts: Array, c: int) -> Array:
+    square = splat(0.0, load(white, 0))
+    for j in range(shifts.shape[1]):
+        z = load(white, j * white.shape[1]) + shifts[c, j]
+        square = fma(z, z, square)
+    return square
+
+
+@helper
 def weigh(
     values: Array, start: int, table: Table, room: tuple[Array, ...], summary: Array, labels: Array
 ) -> Array:
@@ -72,8 +101,8 @@ def weigh(
 
     The two rows of `summary` get each lane's top and total, and `labels` its best component.
     """
-    anchors, roots, biases, offsets, height, least = table
-    tile, gaps, logs, ids, origin = room
+    anchors, roots, biases, offsets, height, least, shifts = table
+    tile, gaps, white, logs, ids, origin = room
     d, width = tile.shape
     for lane in range(width):
         ids[lane] = min(start + lane, len(values) - 1)
@@ -84,9 +113,14 @@ def weigh(
         if height == 1:
             square = _diagonal_square(tile, anchors, roots, biases, c)
         else:
-            for j in range(d):
+            for j in range(d if c < len(anchors) else 0):
                 store(gaps, j * width, load(tile, j * width) - anchors[c, j])
-            square = _triangular_square(gaps, roots, biases, c * height, height)
+            if not len(shifts):
+                square = _triangular_square(gaps, roots, biases, c * height, height)
+            else:
+                if c == 0:
+                    _whiten(gaps, roots, biases, white)
+                square = _shifted_square(white, shifts, c)
         log = larger(fma(square, -0.5, offsets[c]), least)
         store(logs, c * width, log)
         best, top = where(top < log, c, best), larger(log, top)

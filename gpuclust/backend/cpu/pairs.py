@@ -32,6 +32,7 @@ from gpuclust.backend.families.pairs import MUTUAL_TILE_ROWS, Finish, Leeway, Me
 from gpuclust.backend.protocol import Array
 
 _FEWEST_QUICK_COLUMNS = 12
+_TYPICAL_SQUARE = 2.0**8  # in the frame, typical rows are at least this far from its origin
 _CYCLES_PER_COLUMN = {
     PairFormula.POWER: 40.0,
     PairFormula.KL: 25.0,
@@ -194,7 +195,7 @@ def _mutual_sums(
 def _frame_rows(
     first: int, last: int, values: Array, origin: Array, scale: float, framed: Array, squares: Array
 ) -> None:
-    """Rows and squared norms with the very bits that `pair_fill` gives a held tile."""
+    """Rows and squared norms with the bits that `pair_fill` gives a held tile. `framed` may be empty."""
     tile = new_tile(len(origin), framed)
     width = tile.shape[1]
     ids = np.empty(width, np.int32)
@@ -202,9 +203,22 @@ def _frame_rows(
         rows = row_range(top, len(values), ids)
         pack(values, origin[:0], rows, origin, scale, tile)
         store(squares, top, squared_norms(tile))
-        for row in rows:
+        for row in rows[: len(framed) and width]:
             for j in range(len(origin)):
                 framed[row, j] = (values[row, j] - origin[j]) * scale
+
+
+def _framed(threads: int, rows: Array, leeway: Leeway) -> tuple[Array, float, Array, Array]:
+    """What `make_context` takes as `quick`. Rows that lie around the origin already need no copy."""
+    (n, d), dtype = rows.shape, np.dtype(np.float32 if leeway.single else np.float64)
+    origin, scale = leeway.frame.origin[0], float(leeway.frame.scale[0])
+    as_they_are = (
+        rows.dtype == dtype and 2**-16 < scale < 2**16 and (origin @ origin) * scale**2 < _TYPICAL_SQUARE
+    )
+    origin, scale = (np.zeros(d), 1.0) if as_they_are else (origin, scale)
+    framed, squares = np.empty((0 if as_they_are else n, d), dtype), np.empty(n + LANES, dtype)
+    spread(threads, -(-n // LANES), n * d, _frame_rows, read_only(rows), origin, scale, framed, squares)
+    return origin, scale, rows if as_they_are else framed, squares
 
 
 class CpuWalker:
@@ -214,23 +228,13 @@ class CpuWalker:
         self, threads: int, measure: Measure, left: Array, right: Array | None, leeway: Leeway | None
     ) -> None:
         self.threads, self.measure, self.left, self.right = threads, measure, left, right
-        n, d = (left if right is None else right).shape
+        d = (left if right is None else right).shape[1]
         self.cycles = (
             3 + d * _CYCLES_PER_COLUMN.get(measure.formula, 0.15) + 20 * (measure.finish == Finish.ARC)
         )
         quick = None
         if leeway and measure.formula == PairFormula.SQUARES and d >= _FEWEST_QUICK_COLUMNS:
-            origin, scale = leeway.frame.origin[0], float(leeway.frame.scale[0])
-            framed = np.empty((n, d), np.float32 if leeway.single else np.float64)
-            quick = origin, scale, framed, np.empty(n + LANES, framed.dtype)
-            spread(
-                threads,
-                -(-n // LANES),
-                n * d,
-                _frame_rows,
-                read_only(left if right is None else right),
-                *quick,
-            )
+            quick = _framed(threads, np.ascontiguousarray(left if right is None else right), leeway)
         self.context, self._kept = make_context(measure, left, right, quick)
 
     def _over_rows(self, reduction: Array, items: int, rows: Array, others: Array, *arguments: Array) -> None:

@@ -9,7 +9,7 @@ centres, or all. What a tier cannot settle goes to the full screen, and then to 
 import numpy as np
 
 from gpuclust.backend.cpu import screen as screening
-from gpuclust.backend.cpu.exact import nearest_two
+from gpuclust.backend.cpu.exact import nearest_two, row_range
 from gpuclust.backend.cpu.jit import helper, kernel
 from gpuclust.backend.cpu.lanes import prefetch
 from gpuclust.backend.cpu.pool import spread
@@ -75,8 +75,8 @@ def _fetch(values: Array, ids: Array) -> None:
 @kernel
 def _assign(
     first: int, last: int, block_rows: int, values: Array, factors: Array, origin: Array, scale: Array,
-    centres: Array, stage: Array, formula: int, tiers: Array, moves: Array, order: Array, packed: Array,
-    bias: Array, radius: Array, labels: Array, upper: Array, lower: Array,
+    centres: Array, stage: Array, formula: int, bounded: bool, tiers: Array, moves: Array, order: Array,
+    packed: Array, bias: Array, radius: Array, labels: Array, upper: Array, lower: Array,
 ) -> None:  # fmt: skip
     sets, n, d = values.shape
     blocks, restarts, full = -(-n // block_rows), len(centres) // sets, len(tiers) - 1
@@ -99,9 +99,13 @@ def _assign(
             upper[p],
             lower[p],
         )
-        for tier in range(full + 1):
-            slack[tier] = moves[p, centre_at[tiers[tier - 1] if tier else 0]]
-        _sift(start, min(n, start + block_rows), moves[p], slack, label, high, low, queues, lengths)
+        if bounded:
+            for tier in range(full + 1):
+                slack[tier] = moves[p, centre_at[tiers[tier - 1] if tier else 0]]
+            _sift(start, min(n, start + block_rows), moves[p], slack, label, high, low, queues, lengths)
+        else:
+            for tier in range(full + 2):
+                lengths[tier] = len(row_range(start, n, queues[full])) if tier == full else 0
 
         for tier in range(full + 1):
             queue, onward = queues[tier, : lengths[tier]], full + (tier == full)
@@ -189,11 +193,11 @@ class CpuTracker:
             self._threads, len(stage), 4 * centres.size, screening.prepare,
             centres, stage, *self._frame, self._formula, self._bounded, self._previous, *self._packed,
         )  # fmt: skip
-        self._bounded = True
         spread(
             self._threads, self._items, self._cycles, _assign,
-            self._block_rows, *self._rows, *self._frame, centres, stage, self._formula, self._tiers,
-            *self._packed, self.labels, *self._bounds,
+            self._block_rows, *self._rows, *self._frame, centres, stage, self._formula, self._bounded,
+            self._tiers, *self._packed, self.labels, *self._bounds,
         )  # fmt: skip
+        self._bounded = True
         if self._running:
             self._running.update(self.labels, stage)

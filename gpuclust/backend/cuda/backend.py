@@ -37,6 +37,7 @@ class CudaBackend:
 
     xp: Any = cupy
     steps_ahead = 4
+    piece_cells = 2**24
     fresh_byte_cost = 0
     least_screened_work = (
         2**26

@@ -52,7 +52,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
     metric_params : dict or None, default=None
     n_init : "auto" or int, default="auto"
         Random starts to try, or samples under "clara". "auto" is 5 samples; 32 starts under method="auto",
-        falling from 1,024 rows to one above 4,096; and otherwise one.
+        falling from 724 rows to one above 2,896; and otherwise one.
     sample_size : "auto" or int, default="auto"
         The rows in each sample of "clara". "auto" is 20 for each cluster, and at least 3,000.
     verbose : bool, default=False

@@ -14,7 +14,7 @@ from gpuclust.distance.space import Space
 METHODS = "auto", "pam", "fasterpam", "alternate", "clara"
 _AFFORDABLE_WORK, _COLUMNS_OF_OVERHEAD = 2**33, 16  # pairs times columns, in one cycle of swaps
 _ALWAYS_AFFORDABLE_SAMPLES = 2
-_MOST_RESTARTS, _PAIRS_OF_ALL_RESTARTS = 32, 2**25
+_MOST_RESTARTS, _PAIRS_OF_ALL_RESTARTS = 32, 2**24
 _SAMPLES = 5
 
 
