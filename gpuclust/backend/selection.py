@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-import warnings
 from functools import cache
 from numbers import Integral
 
@@ -13,6 +12,7 @@ from gpuclust.backend.cpu.pool import core_count
 from gpuclust.backend.forks import no_fork
 from gpuclust.backend.notices import DeviceWarning
 from gpuclust.backend.protocol import Backend
+from gpuclust.warning import warn
 
 
 class DeviceError(RuntimeError):
@@ -80,7 +80,7 @@ def _open(index: int) -> Backend | str:
 @cache
 def _warn_once(reason: str) -> None:
     if gpus.visible():
-        warnings.warn(f"Running on the CPU, as the GPU cannot be used: {reason}", DeviceWarning, stacklevel=2)
+        warn(f"Running on the CPU, as the GPU cannot be used: {reason}", DeviceWarning)
 
 
 if hasattr(os, "register_at_fork"):

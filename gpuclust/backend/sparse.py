@@ -44,9 +44,9 @@ class SparseBackend:
     def magnitudes(self, values: Array) -> np.ndarray:
         if not isinstance(values, Csr):
             return self.dense.magnitudes(values)
-        return (
-            self.dense.magnitudes(values.data[None, :, None]) if len(values.data) else np.array([[0, np.inf]])
-        )
+        if not len(values.data):
+            return np.array([[0, np.inf]])
+        return self.dense.magnitudes(values.data[None, :, None])
 
     @_or_dense
     def moments(self, rows: Rows, origin: Array) -> np.ndarray:

@@ -68,14 +68,8 @@ def _condense(
             large[step] = min(2, large[step] + np.int64(parts))
     # Rows that leave at one height are counted before they are added, as their order is arbitrary.
     leaving = np.zeros(len(parents), np.int64)
-    parents[0], sizes[0], births[0], deaths[0], homes[2 * n - 2], exits[2 * n - 2] = (
-        0,
-        n,
-        np.inf,
-        np.inf,
-        0,
-        -1,
-    )
+    parents[0], sizes[0], births[0], deaths[0] = 0, n, np.inf, np.inf
+    homes[2 * n - 2], exits[2 * n - 2] = 0, -1
     for step in range(n - 2, -1, -1):
         home, height = homes[n + step], tree[step, 2]
         for side in range(2):

@@ -1,6 +1,5 @@
 """The DBSCAN estimator."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +19,7 @@ from gpuclust.distance.estimator import CELL_BYTES
 from gpuclust.distance.index_search import search_for
 from gpuclust.distance.metrics import resolve
 from gpuclust.graph.symmetry import require_symmetric
+from gpuclust.warning import warn
 
 _KINDS = np.array(["noise", "border", "core"])
 
@@ -118,7 +118,7 @@ class DBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
         if self.p is None or resolve(self.metric)[0] != "minkowski":
             return {}
         if "p" in (self.metric_params or {}):
-            warnings.warn(f"metric_params holds p, so p={self.p} is ignored.", SyntaxWarning, stacklevel=3)
+            warn(f"metric_params holds p, so p={self.p} is ignored.", SyntaxWarning)
         return {"p": self.p}
 
     def _publish(self, xp: Any, found: Clustering, eps: float, gpu: int | None) -> None:

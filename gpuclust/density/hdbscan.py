@@ -186,11 +186,9 @@ class HDBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
     def _publish(self, settings: condensing.Settings, gpu: int | None) -> None:
         found = condensing.cut(self.linkage_matrix_, settings)
         self.labels_, self.probabilities_, self.outlier_scores_ = (deliver(each, gpu) for each in found[:3])
-        self._ceilings, self._floors, self.n_clusters_ = (
-            found.ceilings,
-            found.floors,
-            int(found.labels.max()) + 1,
-        )
+        self._ceilings = found.ceilings
+        self._floors = found.floors
+        self.n_clusters_ = int(found.labels.max()) + 1
         cells = self._rows if self._cells is None else self._cells
         for name in ("centroids_", "medoids_"):
             self.__dict__.pop(name, None)

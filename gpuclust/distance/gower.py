@@ -1,6 +1,5 @@
 """Gower's distance for tables that mix kinds of columns and have missing values."""
 
-import warnings
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +10,8 @@ from gpuclust import parameters
 from gpuclust.backend.families.pairs import Measure, PairFormula
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.data.columns import Column, Kind, position
-from gpuclust.distance.transforms import Cells, State
+from gpuclust.distance.cells import Cells, State
+from gpuclust.warning import warn
 
 PARAMETERS = ("weights", "categorical", "ordinal", "asymmetric", "missing")
 _HUGE = 1e180  # a scale at which any gap counts in full
@@ -142,14 +142,12 @@ def warn_of_strangers(backend: Backend, state: State, left: Array, right: Array 
     always = backend.to_device((weight > 0) & (floor < 0))
     if (always & ~xp.isnan(left).any(axis=0) & ~xp.isnan(left if right is None else right).any(axis=0)).any():
         return
-    (rows, known, telling), (others, other_known, other_telling) = (
-        patterns(left),
-        patterns(left if right is None else right),
-    )
+    rows, known, telling = patterns(left)
+    others, other_known, other_telling = patterns(left if right is None else right)
     strangers = (telling @ other_known.T + known @ other_telling.T == 0) & (
         (rows[:, None] != others) | (right is not None)
     )
     if strangers.any():
         i, j = divmod(int(strangers.argmax()), len(others))
         message = f"Some rows, such as {int(rows[i])} and {int(others[j])}, have no column in common"
-        warnings.warn(f"{message}; their Gower distance is 1.", UserWarning, stacklevel=2)
+        warn(f"{message}; their Gower distance is 1.")

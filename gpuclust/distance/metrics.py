@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from gpuclust.backend.families.pairs import Finish, Measure, PairFormula
 from gpuclust.backend.protocol import Array, Backend
-from gpuclust.distance import gower, sphere, transforms
-from gpuclust.distance.transforms import Cells, State
+from gpuclust.distance import gower, scaling, sphere, transforms, whitening
+from gpuclust.distance.cells import Cells, State
 
 _EUCLIDEAN = Measure(PairFormula.SQUARES, Finish.ROOT)
 _COSINE = Measure(PairFormula.SQUARES, Finish.HALF)
@@ -23,7 +23,7 @@ class Recipe(NamedTuple):
 
 
 def _scaled(learn: Callable[..., State], *parameters: str) -> Recipe:
-    return Recipe(transforms.power_measure, transforms.scaled, learn, parameters, transforms.polish_scaled)
+    return Recipe(scaling.power_measure, scaling.scaled, learn, parameters, scaling.polish_scaled)
 
 
 def _great_circle(radius: float, half_turn: float) -> Recipe:
@@ -40,12 +40,12 @@ RECIPES = {
     "sqeuclidean": Recipe(Measure(PairFormula.SQUARES)),
     "manhattan": Recipe(Measure(PairFormula.ABSOLUTE)),
     "chebyshev": Recipe(Measure(PairFormula.MAXIMUM)),
-    "minkowski": _scaled(transforms.learn_power, "p", "w"),
-    "seuclidean": _scaled(transforms.learn_variances, "V"),
+    "minkowski": _scaled(scaling.learn_power, "p", "w"),
+    "seuclidean": _scaled(scaling.learn_variances, "V"),
     "cosine": Recipe(_COSINE, transforms.directions),
     "correlation": Recipe(_COSINE, transforms.centred_directions),
     "mahalanobis": Recipe(
-        _EUCLIDEAN, transforms.whitened, transforms.learn_whitening, ("V", "VI"), transforms.polish_whitened
+        _EUCLIDEAN, whitening.whitened, whitening.learn_whitening, ("V", "VI"), whitening.polish_whitened
     ),
     "hamming": Recipe(Measure(PairFormula.MISMATCH)),
     "jaccard": Recipe(Measure(PairFormula.JACCARD), transforms.presence),

@@ -12,18 +12,18 @@ from gpuclust.backend.protocol import Array, Backend, Rows, on_host
 from gpuclust.backend.selection import select_backend
 from gpuclust.data import survey
 from gpuclust.data.arrays import (
-    SMALLEST_SCALE,
     as_array,
     as_floats,
     bytes_to_move,
+    check_scale,
     checked_magnitudes,
     holding_gpu,
 )
 from gpuclust.data.columns import Schema, Table, check_finite, conform, names_of, position, read_columns
 from gpuclust.data.source import ResidentRows
 from gpuclust.distance import gower
+from gpuclust.distance.cells import Cells, State, widened
 from gpuclust.distance.metrics import RECIPES, resolve
-from gpuclust.distance.transforms import Cells, State, widened
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +125,7 @@ def load_new(
     backend = select_backend(device, n_jobs, holding_gpu(X))
     with backend.active():
         cells = _cells(backend, X if metric.schema is None else conform(X, metric.schema), "X")
-        _check_columns(cells, metric, user)
+        check_columns(cells.name, cells.values.shape[1], cells.columns, metric, user)
         return _space(backend, metric, cells, holding_gpu(X))
 
 
@@ -153,14 +153,8 @@ def load_together(
         cells = [each._replace(rough=rough) for each in cells]
         unlearnt = Metric(name, {}, cells[0].values.shape[1], cells[0].columns, schema)
         for each in cells[1:]:
-            _check_columns(each, unlearnt, "the metric")
-        learnt = Metric(
-            name,
-            learn(backend, cells, **parameters) if learn else {},
-            unlearnt.n_columns,
-            unlearnt.names,
-            schema,
-        )
+            check_columns(each.name, each.values.shape[1], each.columns, unlearnt, "the metric")
+        learnt = replace(unlearnt, state=learn(backend, cells, **parameters)) if learn else unlearnt
         return [_space(backend, learnt, each, gpu) for each in cells]
 
 
@@ -201,18 +195,16 @@ def _cells(backend: Backend, X: Any, name: str) -> Cells:
     return Cells(backend.to_device(values), name, names, table)
 
 
-def _check_columns(cells: Cells, metric: Metric, user: str) -> None:
-    found = cells.values.shape[1]
+def check_columns(name: str, found: int, columns: list[str] | None, metric: Metric, user: str) -> None:
+    """Refuse an input whose number of columns, or their names, are not the metric's."""
     if found != metric.n_columns:
         meaning = ", a distance to each fitted row" if metric.precomputed else ""
         raise ValueError(
-            f"{cells.name} has {found} features, but {user} is expecting {metric.n_columns} "
+            f"{name} has {found} features, but {user} is expecting {metric.n_columns} "
             f"features as input{meaning}."
         )
-    if cells.columns and metric.names and cells.columns != metric.names:
-        raise ValueError(
-            f"The columns of {cells.name} are {cells.columns}, but {user} is expecting {metric.names}."
-        )
+    if columns and metric.names and columns != metric.names:
+        raise ValueError(f"The columns of {name} are {columns}, but {user} is expecting {metric.names}.")
 
 
 def _space(backend: Backend, metric: Metric, cells: Cells, gpu: int | None) -> Space:
@@ -222,10 +214,8 @@ def _space(backend: Backend, metric: Metric, cells: Cells, gpu: int | None) -> S
         if cells.table is not None and metric.schema is None:
             np.asarray(cells.table)  # refuses a column that is not numeric
         largest, smallest = checked_magnitudes(backend, cells.values[None], cells.name, cells.columns)[0]
-        if 0 < largest < SMALLEST_SCALE and metric.measure.formula == PairFormula.SQUARES and not encode:
-            raise ValueError(
-                f"The values of {cells.name} are at most {largest:g}, too small to square. Rescale them."
-            )
+        if metric.measure.formula == PairFormula.SQUARES and not encode:
+            check_scale(largest, cells.name)
         if encode and not metric.precomputed and smallest < np.finfo(np.float32).tiny:
             cells = cells._replace(values=widened(backend, cells.values))
     values = encode(backend, cells, metric.state) if encode else cells.values

@@ -12,10 +12,10 @@ from gpuclust.backend.families.sparse import Csr, Postings
 from gpuclust.backend.protocol import Array, Backend, Formula, Rows, on_host
 from gpuclust.backend.selection import select_backend
 from gpuclust.backend.sparse import SparseBackend
-from gpuclust.data.arrays import SMALLEST_SCALE, holding_gpu
+from gpuclust.data.arrays import check_scale, holding_gpu
 from gpuclust.data.sparse import as_sparse, is_sparse, load_sparse, sparse_gpu
 from gpuclust.distance.metrics import resolve
-from gpuclust.distance.space import Metric, Space, load, load_together
+from gpuclust.distance.space import Metric, Space, check_columns, load, load_together
 
 _METRICS = ("euclidean", "sqeuclidean", "cosine")
 _BYTES_PER_VALUE = 64  # a float64 copy, its index by column, and the sort between them
@@ -85,9 +85,8 @@ class LabelSums:
         self._space, self._ends = space, backend.to_device(np.cumsum(sizes, dtype=np.int32))
         self._means: Array = None
         # Means are dense, so they must stay in proportion to the input.
-        if space.metric.name == "cosine" and k * space.values.d <= max(
-            2 * _CENTRE_CELLS, len(space.values.data)
-        ):
+        most_cells = max(2 * _CENTRE_CELLS, len(space.values.data))
+        if space.metric.name == "cosine" and k * space.values.d <= most_cells:
             self._summarise(sizes)
 
     def _summarise(self, sizes: np.ndarray) -> None:
@@ -142,11 +141,7 @@ def load_any(
                 spaces.append(_space(backend, name, as_sparse(X, label), label, gpu))
         else:
             spaces.append(replace(load_together({label: X}, name, {}, backend.name, n_jobs)[0], gpu=gpu))
-        found, expected = spaces[-1].metric.n_columns, spaces[0].metric.n_columns
-        if found != expected:
-            raise ValueError(
-                f"{label} has {found} features, but the metric is expecting {expected} features as input."
-            )
+        check_columns(label, spaces[-1].metric.n_columns, None, spaces[0].metric, "the metric")
     return spaces
 
 
@@ -161,8 +156,8 @@ def load_either(
 
 def _space(backend: Backend, metric: str, X: Any, name: str, gpu: int | None) -> SparseSpace:
     sparse, rows, ((largest, _),) = load_sparse(backend, X, name)
-    if 0 < largest < SMALLEST_SCALE and metric != "cosine":
-        raise ValueError(f"The values of {name} are at most {largest:g}, too small to square. Rescale them.")
+    if metric != "cosine":
+        check_scale(largest, name)
     what = f"Indexing the {len(rows.data):,} stored values of {name}"
     require(backend, _BYTES_PER_VALUE * len(rows.data), what, "Use fewer rows, or another device.")
     values = replace(rows, data=sparse.family.points(Rows(rows), metric == "cosine"))

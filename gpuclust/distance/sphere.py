@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gpuclust.backend.protocol import Array, Backend
-from gpuclust.distance.transforms import Cells, State, replace_where
+from gpuclust.distance.cells import Cells, State, replace_where
 
 EARTH_RADIUS = 6_371_008.8  # metres: the mean radius
 _POOR_WITHIN = 1e-5  # radians of 0 or of half a turn, where a chord has under 10 digits of the angle
@@ -47,16 +47,12 @@ def polish(backend: Backend, matrix: Array, left: Array, right: Array, state: St
     xp, radius, half_turn = backend.xp, state["radius"], state["half_turn"]
 
     def exact(x: Array, y: Array) -> Array:
-        (lat_x, lon_x), (lat_y, lon_y), half = (
-            x.astype(np.float64).T,
-            y.astype(np.float64).T,
-            math.pi / half_turn / 2,
-        )
+        lat_x, lon_x = x.astype(np.float64).T
+        lat_y, lon_y = y.astype(np.float64).T
+        half = math.pi / half_turn / 2
         wrap = half_turn * xp.rint((lon_x - lon_y) / (2 * half_turn))
-        east, rings = (
-            ((lon_x - wrap) - (lon_y + wrap)) * half,
-            _cosine(xp, lat_x, half_turn) * _cosine(xp, lat_y, half_turn),
-        )
+        east = ((lon_x - wrap) - (lon_y + wrap)) * half
+        rings = _cosine(xp, lat_x, half_turn) * _cosine(xp, lat_y, half_turn)
         near = xp.sin((lat_x - lat_y) * half) ** 2 + rings * xp.sin(east) ** 2
         far = xp.sin((lat_x + lat_y) * half) ** 2 + rings * xp.cos(east) ** 2
         return 2 * radius * xp.arctan2(xp.sqrt(near), xp.sqrt(far))

@@ -70,11 +70,9 @@ def _neighbour_lists(search: Search, rank: int, verbose: bool) -> tuple[Array, A
     width = min(n, _SHORT_LIST if d <= _FEW_COLUMNS else _LONG_LIST)
     ids, levels, cores = xp.empty((n, width), np.int32), xp.empty((n, width)), xp.empty(n)
     for rows, some_ids, some_levels in nearest_in_parts(search, max(width, rank), verbose):
-        ids[rows], levels[rows], cores[rows] = (
-            some_ids[:, :width],
-            some_levels[:, :width],
-            some_levels[:, rank - 1],
-        )
+        ids[rows] = some_ids[:, :width]
+        levels[rows] = some_levels[:, :width]
+        cores[rows] = some_levels[:, rank - 1]
     return ids, levels, abs(cores)  # -0.0 in a precomputed matrix would sort last by its bits
 
 

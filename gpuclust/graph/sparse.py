@@ -3,11 +3,11 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 
 from gpuclust.backend.budget import require
 from gpuclust.backend.selection import select_backend
 from gpuclust.data.arrays import LARGEST_VALUE
+from gpuclust.data.sparse import as_sparse
 from gpuclust.graph.merges import contract
 from gpuclust.graph.spanning_tree import Edges
 
@@ -51,13 +51,10 @@ def read_graph(X: Any, n_fitted: int | None = None) -> Graph:
     if X.ndim != 2 or not X.shape[0] or X.shape[1] != (n_fitted or X.shape[0]):
         wanted = f"have {n_fitted} columns, one for each fitted row" if n_fitted else "be square"
         raise ValueError(f"A precomputed distance matrix must {wanted}, and X has shape {X.shape}.")
-    if X.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported: X has dtype {X.dtype}.")
     require_edges(X.nnz)
-    rows = scipy.sparse.csr_array(X, dtype=np.float64, copy=True)
-    rows.sum_duplicates()
-    cells = rows.tocoo()
-    graph = Graph(X.shape[0], cells.row.astype(np.int32), cells.col.astype(np.int32), cells.data)
+    cells = as_sparse(X).tocoo()
+    starts, ends = cells.row.astype(np.int32), cells.col.astype(np.int32)
+    graph = Graph(X.shape[0], starts, ends, cells.data.astype(np.float64, copy=False))
     if not (sound := (graph.lengths >= 0) & (graph.lengths <= LARGEST_VALUE)).all():
         at = sound.argmin()
         raise ValueError(

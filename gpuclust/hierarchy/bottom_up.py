@@ -17,8 +17,8 @@ from gpuclust.data import survey
 from gpuclust.data.arrays import as_array, as_floats, deliver, holding_gpu
 from gpuclust.data.columns import names_of
 from gpuclust.data.source import ResidentRows
+from gpuclust.distance.cells import widened
 from gpuclust.distance.space import Space, load
-from gpuclust.distance.transforms import widened
 from gpuclust.graph.merges import linkage_from_edges
 from gpuclust.graph.spanning_tree import spanning_tree
 from gpuclust.graph.symmetry import require_symmetric

@@ -1,6 +1,5 @@
 """From a user's connectivity matrix to a connected graph of distances."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -9,16 +8,23 @@ from sklearn.utils import check_array
 
 from gpuclust.backend.protocol import on_host
 from gpuclust.data.arrays import as_array
+from gpuclust.data.sparse import as_sparse
 from gpuclust.distance.space import Space
 from gpuclust.graph.merges import contract
 from gpuclust.graph.sparse import Graph, require_edges
+from gpuclust.warning import warn
 
 _EDGES_AT_ONCE = 512
 
 
 def connected_pairs(space: Space, connectivity: Any) -> tuple[np.ndarray, np.ndarray, int]:
     """The int32 low and high rows of each linked pair, in order, and the number of parts that were given."""
-    given = connectivity if scipy.sparse.issparse(connectivity) else on_host(as_array(connectivity))
+    if isinstance(connectivity, str):
+        raise ValueError(f"connectivity must be a matrix, a function of X or None, not {connectivity!r}.")
+    if scipy.sparse.issparse(connectivity):
+        given = as_sparse(connectivity, "connectivity")
+    else:
+        given = on_host(as_array(connectivity, "connectivity"))
     matrix = check_array(given, accept_sparse="csr", input_name="connectivity")
     if matrix.shape != (space.n, space.n):
         raise ValueError(f"connectivity has shape {matrix.shape}, and X needs {(space.n, space.n)}.")
@@ -27,10 +33,9 @@ def connected_pairs(space: Space, connectivity: Any) -> tuple[np.ndarray, np.nda
     parts = contract(space.n, a, b)[0]
     if (count := int(parts.max()) + 1) > 1:
         require_edges(len(a) + count * (count - 1) // 2)
-        warnings.warn(
+        warn(
             f"connectivity has {count} parts that are not connected. The closest rows of every two parts are "
-            "linked, so that the tree is whole.",
-            stacklevel=4,
+            "linked, so that the tree is whole."
         )
         a, b = _distinct(*np.hstack([np.stack([a, b]), *_bridges(space, parts, count)]))
     return a, b, count

@@ -1,6 +1,5 @@
 """The estimators that build a whole tree, and cut it."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +16,7 @@ from gpuclust.distance.estimator import CELL_BYTES, MetricMixin
 from gpuclust.distance.space import Space
 from gpuclust.hierarchy import bottom_up, constrained, routing, top_down
 from gpuclust.hierarchy.cutting import scikit_learn_labels
+from gpuclust.warning import warn
 
 
 class _Hierarchy(ClusterMixin, MetricMixin, BaseEstimator):
@@ -34,10 +34,8 @@ class _Hierarchy(ClusterMixin, MetricMixin, BaseEstimator):
             self._rows = space.keep()
         tree = Tree(self._matrix)
         self.linkage_matrix_ = deliver(self._matrix.copy(), space.gpu)
-        self.children_, self.distances_ = (
-            deliver(tree.children, space.gpu),
-            deliver(tree.heights.copy(), space.gpu),
-        )
+        self.children_ = deliver(tree.children, space.gpu)
+        self.distances_ = deliver(tree.heights.copy(), space.gpu)
         self.n_leaves_ = space.n
         self._cut(tree, space.gpu)
         self._remember(space)
@@ -79,11 +77,10 @@ class _Hierarchy(ClusterMixin, MetricMixin, BaseEstimator):
             undone = tree.undone(self.n_clusters) & (tree.ceilings() > 0)
         self.n_clusters_ = int(undone.sum()) + 1
         if self.n_clusters_ < (self.n_clusters or 0):
-            warnings.warn(
+            warn(
                 f"Number of distinct clusters ({self.n_clusters_}) found smaller than n_clusters "
                 f"({self.n_clusters}). Rows at distance 0 share a label; cut_tree can part them.",
                 ConvergenceWarning,
-                stacklevel=3,
             )
         self._labels = self._label(tree, undone)
         self.labels_ = deliver(self._labels.copy(), gpu)
@@ -261,10 +258,8 @@ class DivisiveClustering(_Hierarchy):
     def _build(self, space: Space, X: Any) -> tuple[np.ndarray, int]:
         seed = parameters.seed_from(self.random_state)
         matrix = top_down.divide(space, self.method, seed, self.n_jobs, bool(self.verbose))
-        self.divisive_coefficient_, self._by_means = (
-            top_down.divisive_coefficient(matrix),
-            self.method == "bisecting",
-        )
+        self.divisive_coefficient_ = top_down.divisive_coefficient(matrix)
+        self._by_means = self.method == "bisecting"
         return matrix, 1
 
     def _label(self, tree: Tree, undone: np.ndarray) -> np.ndarray:

@@ -65,11 +65,9 @@ class Forest:
             self._sorted_at = self.count
         places = np.full(len(self.rows) + 1, -1, np.int32)
         places[slots] = np.arange(len(slots))
-        self.clusters, self.rows, self.alive = (
-            self.clusters.subset(slots),
-            self.rows[slots],
-            self.alive[slots],
-        )
+        self.clusters = self.clusters.subset(slots)
+        self.rows = self.rows[slots]
+        self.alive = self.alive[slots]
         self.neighbours, self.values = places[self.neighbours[slots]], self.values[slots]
 
     def hand_means_to_host(self) -> None:

@@ -26,11 +26,9 @@ def forks_of(
     numbers, members = np.empty(2 * n - 1, np.int64), np.empty(k, np.int64)
     numbers[tree.tops(undone)[:n]], numbers[n + np.flatnonzero(undone)] = labels, np.arange(k, 2 * k - 1)
     members[labels] = np.arange(n)
-    forks, means, sizes = (
-        numbers[tree.children[undone]],
-        np.zeros((2 * k - 1, d)),
-        np.bincount(labels, minlength=2 * k - 1),
-    )
+    forks = numbers[tree.children[undone]]
+    means = np.zeros((2 * k - 1, d))
+    sizes = np.bincount(labels, minlength=2 * k - 1)
     anchors, step = fitted[members].astype(np.float64), _CELLS_AT_ONCE // d + 1
     for at in range(0, n, step):  # summed about a member, so that nothing is lost far from the origin
         some = labels[at : at + step]

@@ -104,10 +104,8 @@ class _KMeansFitter(Fitter):
 
     def __init__(self, estimator: KMeans, X: Any, backend: Backend) -> None:
         super().__init__(estimator, X, backend)
-        self._given, geometry = (
-            as_sparse(X) if is_sparse(X) else as_floats(X),
-            job.geometry_of(estimator.metric),
-        )
+        self._given = as_sparse(X) if is_sparse(X) else as_floats(X)
+        geometry = job.geometry_of(estimator.metric)
         with backend.active():
             self._data = job.load(backend, self._given, None, geometry, column_names(X))
 

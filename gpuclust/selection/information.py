@@ -1,6 +1,5 @@
 """Entropy and its kin, in nats. They are sums over counts or short vectors, and run on the host."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from gpuclust import parameters
 from gpuclust.backend.protocol import on_host
 from gpuclust.data.arrays import as_array, as_floats
 from gpuclust.selection.labels import encode_labels
+from gpuclust.warning import warn
 
 _CELLS_IN_THE_CACHE = 2**14
 _SERIES_WITHIN = 0.01
@@ -53,10 +53,9 @@ def differential_entropy(
             sample, window_length=window_length, axis=axis, method=method
         )
     if not np.isfinite(found).all():
-        warnings.warn(
+        warn(
             "x repeats a value too often to have a density, so its differential entropy is minus infinity. "
-            "Use entropy for discrete values, or a larger window_length.",
-            stacklevel=2,
+            "Use entropy for discrete values, or a larger window_length."
         )
     return _plain(np.where(np.isfinite(found), found, -np.inf))
 

@@ -42,9 +42,7 @@ def reference_maker(
         return partial(_mixed, table, {position(table.columns, key) for key in declared})
     with space.backend.active():
         at = space.backend.to_device(rows)
-        sample = on_host(space.cells[(at[:, None], at) if space.metric.precomputed else at]).astype(
-            np.float64
-        )
+        sample = on_host(space.cells[(at[:, None], at) if space.metric.precomputed else at]).astype(float)
     if space.metric.precomputed:
         return _from_distances(sample)
     if metric in ("hamming", "jaccard"):

@@ -45,10 +45,8 @@ def davies_bouldin_score(
     xp, k, worst = backend.xp, len(spread.sizes), []
     step = max(1, _PAIRS_AT_ONCE // k)
     with backend.active():
-        means, radii = (
-            backend.to_device(spread.means[None]),
-            backend.to_device(spread.distances / spread.sizes),
-        )
+        means = backend.to_device(spread.means[None])
+        radii = backend.to_device(spread.distances / spread.sizes)
         for at in range(0, k, step):
             gaps = backend.centre_distances(Rows(means[:, at : at + step]), means, Formula.SQUARES, True, 1.0)
             own = xp.arange(len(gaps))

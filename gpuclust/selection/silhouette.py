@@ -1,6 +1,5 @@
 """Exact silhouettes (Rousseeuw, 1987), in linear memory for any number of clusters."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -14,6 +13,7 @@ from gpuclust.data.arrays import deliver
 from gpuclust.distance.space import Space
 from gpuclust.distance.sparse import LabelSums, SparseSpace, load_either
 from gpuclust.selection.labels import NOISE, check_count, scored_codes
+from gpuclust.warning import warn
 
 _MOST_QUIET_NOISE = 0.2
 # Sums to every cluster are held for all rows at once only up to this many cells, or this many clusters.
@@ -69,7 +69,7 @@ def _codes(labels: Any, n: int, noise: str) -> np.ndarray:
     codes = scored_codes(labels, n, noise)
     if (share := np.mean(codes == NOISE)) > _MOST_QUIET_NOISE:
         message = f"{share:.0%} of rows are noise (-1) and are left out, which flatters the silhouette."
-        warnings.warn(f"{message} Pass noise='cluster' to keep them.", UserWarning, stacklevel=3)
+        warn(f"{message} Pass noise='cluster' to keep them.")
     return codes
 
 

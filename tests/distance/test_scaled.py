@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from gpuclust import DBSCAN, pairwise_distances
+from gpuclust import DBSCAN, HDBSCAN, pairwise_distances
 
 X = np.random.default_rng(0).normal(size=(40, 3)) * [1, 50, 1e-3]
 W = np.array([2.0, 0.0, 0.3])
@@ -15,6 +15,21 @@ def test_minkowski_weights_are_scipys_even_for_close_rows_far_from_the_rest(p, d
     rows = np.vstack([X, 1e9 + X[:5]])
     found = pairwise_distances(rows, metric="minkowski", p=p, w=W, device=device)
     np.testing.assert_allclose(found, cdist(rows, rows, "minkowski", p=p, w=W), rtol=1e-9)
+
+
+def test_a_power_below_one_keeps_a_small_gap_between_distant_rows(device):
+    rows, given = np.array([[0, 0], [1e6, 5], [1e6 + 1e-9, 100], [0, 1], [0, 7]]), {"p": 0.2, "w": [3, 7]}
+    found = pairwise_distances(rows, metric="minkowski", device=device, **given)
+    np.testing.assert_allclose(found, cdist(rows, rows, "minkowski", **given), rtol=1e-9)
+
+
+def test_the_least_power_gives_a_finite_tree_of_the_largest_values():
+    rows = X / abs(X).max(axis=0) * 1e120
+    model = HDBSCAN(min_samples=2, metric="minkowski", metric_params={"p": 0.004}).fit(rows)
+    expected = np.sort(cdist(rows, rows, "minkowski", p=0.004))[:, 1]
+    np.testing.assert_allclose(model.core_distances_, expected, rtol=1e-9)
+    with pytest.raises(ValueError, match="out of float64's range"):
+        model.set_params(metric_params={"p": 0.001}).fit(rows)
 
 
 def test_variances_are_learnt_from_both_inputs_and_a_constant_column_does_not_count(device):
@@ -39,6 +54,9 @@ def test_the_order_of_the_rows_changes_no_bit_of_a_score():
         (X * 1e-200, {"metric": "seuclidean"}, "too little"),
         (X * 1e-200, {"metric": "minkowski"}, "too small"),
         (X, {"metric": "minkowski", "w": [1e300] * 3}, "once scaled"),
+        (X, {"metric": "minkowski", "p": 0.001}, "For 3 columns, use p >= 0.004"),
+        (X, {"metric": "minkowski", "p": 0.01, "w": [1e-9, 1, 1]}, "these weights, use p >= 0.07"),
+        (X, {"metric": "minkowski", "p": 0.01, "w": [4000, 1, 1]}, "these weights"),
     ],
 )
 def test_refusals(rows, given, message):

@@ -2,7 +2,6 @@
 
 import pickle
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +13,7 @@ import gpuclust
 from gpuclust import pairwise_distances
 from gpuclust.backend.protocol import on_host
 from gpuclust.data.sparse import as_sparse, is_sparse, load_sparse
+from tests.gates import fake_sparse
 from tests.sparse.rows import scattered
 
 
@@ -67,6 +67,16 @@ def test_broken_indices_are_refused(form, array, at, value, message):
         as_sparse(X)
 
 
+def test_broken_graphs_are_refused():
+    graph = csr_matrix(([1.0, 1.0], [1, 0], [0, 9, 2, 2]), (3, 3))
+    with pytest.raises(ValueError, match="X is not a valid CSR"):
+        gpuclust.DBSCAN(metric="precomputed").fit(graph)
+    with pytest.raises(ValueError, match="connectivity is not a valid CSR"):
+        gpuclust.AgglomerativeClustering(connectivity=graph).fit(np.eye(3))
+    with pytest.raises(ValueError, match=r"connectivity must be a matrix.*'knn'"):
+        gpuclust.AgglomerativeClustering(connectivity="knn").fit(np.eye(3))
+
+
 @pytest.mark.parametrize(
     ("X", "message"),
     [
@@ -114,20 +124,9 @@ def test_other_estimators_refuse_sparse_rows(name):
 
 @pytest.mark.emulator
 def test_cupy_matrices_give_cupy_results(monkeypatch):
-    cupy = sys.modules["cupy"]
-
-    class Matrix:
-        """As much of `cupyx.scipy.sparse.csr_matrix` as tidy rows need."""
-
-        format, has_canonical_format = "csr", True
-
-        def __init__(self, arrays, shape):
-            (self.data, self.indices, self.indptr), self.shape, self.dtype = arrays, shape, arrays[0].dtype
-
-    module = SimpleNamespace(issparse=lambda X: isinstance(X, Matrix))
-    monkeypatch.setitem(sys.modules, "cupyx.scipy.sparse", module)
+    monkeypatch.setitem(sys.modules, "cupyx.scipy.sparse", fake_sparse.module)
     X = scattered(0, 9, 5, 2)
-    held = Matrix([cupy.asarray(array) for array in (X.data, X.indices, X.indptr)], X.shape)
+    held = fake_sparse.csr_matrix(X)
     assert is_sparse(held)
     for device in ("cpu", "cuda"):
         assert_array_equal(pairwise_distances(held, device=device).get(), pairwise_distances(X))

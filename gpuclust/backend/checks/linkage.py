@@ -20,11 +20,9 @@ def _expect_nearest(found: tuple[np.ndarray, np.ndarray], values: np.ndarray) ->
 
 def check_linkage_merges(backend: Backend) -> None:
     """Slots 0 to 29 are joined by 120 to 149."""
-    X, primitives, to = (
-        np.random.default_rng(0).normal(size=(150, 5)),
-        backend.primitives(LINKAGE),
-        backend.to_device,
-    )
+    X = np.random.default_rng(0).normal(size=(150, 5))
+    primitives = backend.primitives(LINKAGE)
+    to = backend.to_device
     slots, shares = np.arange(120, dtype=np.int32), np.eye(120, 150) + np.eye(120, 150, 120)
     merges, sizes = Merges(slots[:30], slots[:30] + 120, np.zeros(30)), shares.sum(axis=1)
     shares /= sizes[:, None]
@@ -33,10 +31,8 @@ def check_linkage_merges(backend: Backend) -> None:
     means.merge(merges)
     _expect_nearest(means.nearest(slots), _squares(shares @ X) * 2 / (1 / sizes + 1 / sizes[:, None]))
 
-    matrix, averages = (
-        primitives.matrix(to(_squares(X)), np.ones(150), Rule.AVERAGE),
-        shares @ _squares(X) @ shares.T,
-    )
+    matrix = primitives.matrix(to(_squares(X)), np.ones(150), Rule.AVERAGE)
+    averages = shares @ _squares(X) @ shares.T
     matrix.merge(merges)
     matrix = matrix.subset(slots)
     _expect_nearest(matrix.nearest(slots), averages)
@@ -48,11 +44,9 @@ def check_linkage_merges(backend: Backend) -> None:
 
 def check_linkage_splits(backend: Backend) -> None:
     """Each of two runs holds two far-apart groups."""
-    random, rows, ends = (
-        np.random.default_rng(0),
-        np.arange(330, dtype=np.int32),
-        np.array([30, 330], np.int32),
-    )
+    random = np.random.default_rng(0)
+    rows = np.arange(330, dtype=np.int32)
+    ends = np.array([30, 330], np.int32)
     groups = rows % 7 == 3
     X = random.normal(size=(330, 3)) + 50 * groups[:, None]
     primitives, values = backend.primitives(LINKAGE), backend.to_device(X)

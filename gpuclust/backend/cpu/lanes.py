@@ -45,16 +45,16 @@ class _Model(models.PrimitiveModel):
         )
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, vector: Any) -> Any:
+def emit_address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, vector: Any) -> Any:
     data = context.make_array(array_type)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
 
 
-def _shuffle(builder: Any, a: Any, b: Any, picks: list[int]) -> Any:
+def emit_shuffle(builder: Any, a: Any, b: Any, picks: list[int]) -> Any:
     return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(picks)), picks))
 
 
-def _call(builder: Any, name: str, *operands: Any) -> Any:
+def emit_call(builder: Any, name: str, *operands: Any) -> Any:
     vector = operands[0].type
     suffix = f"v{vector.count}f{32 if isinstance(vector.element, ir.FloatType) else 64}"
     signature = ir.FunctionType(vector, [vector] * len(operands))
@@ -63,13 +63,13 @@ def _call(builder: Any, name: str, *operands: Any) -> Any:
     )
 
 
-def _convert(context: Any, builder: Any, value: Any, source: Any, target: Lanes) -> Any:
+def emit_cast(context: Any, builder: Any, value: Any, source: Any, target: Lanes) -> Any:
     """A scalar repeated in every lane, or a float vector at another precision."""
     vector = context.get_value_type(target)
     if not isinstance(source, Lanes):
         scalar = context.cast(builder, value, source, target.dtype)
         one = builder.insert_element(ir.Constant(vector, ir.Undefined), scalar, _I32(0))
-        return _shuffle(builder, one, one, [0] * target.count)
+        return emit_shuffle(builder, one, one, [0] * target.count)
     if source == target:
         return value
     return (builder.fpext if source.dtype.bitwidth < target.dtype.bitwidth else builder.fptrunc)(
@@ -77,11 +77,11 @@ def _convert(context: Any, builder: Any, value: Any, source: Any, target: Lanes)
     )
 
 
-def _loader(array: Any, lanes: Lanes) -> Callable[..., Any]:
+def loader(array: Any, lanes: Lanes) -> Callable[..., Any]:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         stored = Lanes(array.dtype, lanes.count)
-        address = _address(context, builder, array, args[0], args[1], context.get_value_type(stored))
-        return _convert(context, builder, builder.load(address, align=1), stored, lanes)
+        address = emit_address(context, builder, array, args[0], args[1], context.get_value_type(stored))
+        return emit_cast(context, builder, builder.load(address, align=1), stored, lanes)
 
     return emit
 
@@ -90,14 +90,14 @@ def _loader(array: Any, lanes: Lanes) -> Callable[..., Any]:
 def load(typer: Any, array: Any, offset: Any) -> Any:
     """One tile column, from a flat offset into a C-contiguous array."""
     lanes = Lanes(array.dtype, TILE_BYTES * 8 // array.dtype.bitwidth)
-    return lanes(array, types.intp), _loader(array, lanes)
+    return lanes(array, types.intp), loader(array, lanes)
 
 
 @intrinsic
 def load_block(typer: Any, array: Any, offset: Any) -> Any:
     """BLOCK neighbouring values, as float64."""
     lanes = Lanes(types.float64, BLOCK)
-    return lanes(array, types.intp), _loader(array, lanes)
+    return lanes(array, types.intp), loader(array, lanes)
 
 
 @intrinsic
@@ -105,8 +105,8 @@ def store(typer: Any, array: Any, offset: Any, lanes: Any) -> Any:
     """Write lanes at a flat offset, rounding floats to the array's dtype."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        value = _convert(context, builder, args[2], lanes, Lanes(array.dtype, lanes.count))
-        builder.store(value, _address(context, builder, array, args[0], args[1], value.type), align=1)
+        value = emit_cast(context, builder, args[2], lanes, Lanes(array.dtype, lanes.count))
+        builder.store(value, emit_address(context, builder, array, args[0], args[1], value.type), align=1)
 
     return types.none(array, types.intp, lanes), emit
 
@@ -116,7 +116,7 @@ def prefetch(typer: Any, array: Any, offset: Any) -> Any:
     """Start fetching the cache line at a flat offset."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = _address(context, builder, array, args[0], args[1], ir.IntType(8))
+        address = emit_address(context, builder, array, args[0], args[1], ir.IntType(8))
         function = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
         fetch = cgutils.get_or_insert_function(builder.module, function, "llvm.prefetch.p0")
         builder.call(fetch, [address, _I32(0), _I32(2), _I32(1)])
@@ -128,7 +128,7 @@ def prefetch(typer: Any, array: Any, offset: Any) -> Any:
 def splat(typer: Any, value: Any, like: Any) -> Any:
     """`value` in as many lanes as `like` has: int32 for an integer, else the dtype of `like`."""
     lanes = Lanes(types.int32, like.count) if isinstance(value, types.Integer) else like
-    return lanes(value, like), lambda context, builder, _, args: _convert(
+    return lanes(value, like), lambda context, builder, _, args: emit_cast(
         context, builder, args[0], value, lanes
     )
 
@@ -138,7 +138,7 @@ def where(typer: Any, mask: Any, yes: Any, no: Any) -> Any:
     """Lane by lane, `yes if mask else no`. `yes` may be a scalar."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.select(args[0], _convert(context, builder, args[1], yes, no), args[2])
+        return builder.select(args[0], emit_cast(context, builder, args[1], yes, no), args[2])
 
     return no(mask, yes, no), emit
 
@@ -147,7 +147,7 @@ def where(typer: Any, mask: Any, yes: Any, no: Any) -> Any:
 def widened(typer: Any, lanes: Any) -> Any:
     """The same lanes in float64."""
     wide = Lanes(types.float64, lanes.count)
-    return wide(lanes), lambda context, builder, _, args: _convert(context, builder, args[0], lanes, wide)
+    return wide(lanes), lambda context, builder, _, args: emit_cast(context, builder, args[0], lanes, wide)
 
 
 def _mask_test(sign: str, pattern: int) -> Any:
@@ -173,14 +173,17 @@ def store_transposed(typer: Any, array: Any, offset: Any, stride: Any, block: An
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         target, half = Lanes(array.dtype, BLOCK), BLOCK // 2
         rows = [
-            _convert(context, builder, v, block.dtype, target) for v in cgutils.unpack_tuple(builder, args[3])
+            emit_cast(context, builder, v, block.dtype, target)
+            for v in cgutils.unpack_tuple(builder, args[3])
         ]
         zips = [[start + i // 2 + i % 2 * BLOCK for i in range(BLOCK)] for start in (0, half)]
         for _ in range(BLOCK.bit_length() - 1):  # log2(BLOCK) perfect shuffles make a transpose
-            rows = [_shuffle(builder, rows[i], rows[i + half], picks) for i in range(half) for picks in zips]
+            rows = [
+                emit_shuffle(builder, rows[i], rows[i + half], picks) for i in range(half) for picks in zips
+            ]
         for i, column in enumerate(rows):
             at = builder.add(args[1], builder.mul(args[2], args[2].type(i)))
-            builder.store(column, _address(context, builder, array, args[0], at, column.type), align=1)
+            builder.store(column, emit_address(context, builder, array, args[0], at, column.type), align=1)
 
     return types.none(array, types.intp, types.intp, block), emit
 
@@ -210,7 +213,7 @@ def _define(function: Any, arity: int, emit: Callable[..., Any], gives_mask: boo
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         lanes = signature.args[0]
         operands = [
-            _convert(context, builder, v, t, lanes) for v, t in zip(args, signature.args, strict=True)
+            emit_cast(context, builder, v, t, lanes) for v, t in zip(args, signature.args, strict=True)
         ]
         return emit(builder, *operands)
 
@@ -232,6 +235,6 @@ _define(operator.truediv, 2, lambda builder, a, b: builder.fdiv(a, b))
 _define(operator.lt, 2, lambda builder, a, b: builder.fcmp_ordered("<", a, b), gives_mask=True)
 _define(smaller, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 _define(larger, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
-_define(abs, 1, lambda builder, a: _call(builder, "fabs", a))
-_define(sqrt, 1, lambda builder, a: _call(builder, "sqrt", a))
-_define(fma, 3, lambda builder, a, b, c: _call(builder, "fmuladd", a, b, c))
+_define(abs, 1, lambda builder, a: emit_call(builder, "fabs", a))
+_define(sqrt, 1, lambda builder, a: emit_call(builder, "sqrt", a))
+_define(fma, 3, lambda builder, a, b, c: emit_call(builder, "fmuladd", a, b, c))

@@ -87,12 +87,10 @@ def _note(table: Table, kept: int, gone: int, value: float) -> None:
 def _join_rows(table: Table, t: int) -> None:
     """Make the row of merge t's union. Every cell has the bits that its mirror image will get."""
     kept, gone = np.int64(table.pairs[t, 0]), np.int64(table.pairs[t, 1])
-    row, other, sizes, rule = (
-        _current_row(table, kept, t),
-        _current_row(table, gone, t),
-        table.sizes,
-        table.rule,
-    )
+    row = _current_row(table, kept, t)
+    other = _current_row(table, gone, t)
+    sizes = table.sizes
+    rule = table.rule
     share, value, a, b = table.terms[t, 0], table.terms[t, 1], table.terms[t, 2], table.terms[t, 3]
     for j in range(len(row)):
         row[j] = _combined(rule, row[j], other[j], sizes[j], share, value, a, b)

@@ -56,11 +56,9 @@ def _add_segments(
     """Panels go to the segments in turn. The last column of `masses` is for the log-likelihood."""
     (n, d), (k, width) = values.shape, about.shape
     room, shares, ids = new_room(k, values), _aligned(k, _PANEL, values), np.empty(_PANEL, np.uint32)
-    panel, gaps, scaled = (
-        _aligned(_PANEL, width, values),
-        _aligned(BATCH, width, values),
-        _aligned(BATCH, width, values),
-    )
+    panel = _aligned(_PANEL, width, values)
+    gaps = _aligned(BATCH, width, values)
+    scaled = _aligned(BATCH, width, values)
     panel[:] = 0
     for segment in range(first, last):
         for start in range(segment * _PANEL, n, len(sums) * _PANEL):
@@ -122,10 +120,8 @@ class Primitives:
         if isinstance(owners, Components):
             table, labels = table_of(owners, dtype), np.empty(0, np.int32)
         else:
-            table, labels = (
-                table_of(Components(np.empty((0, d)), np.empty((0, d)), np.empty(0)), dtype),
-                owners,
-            )
+            table = table_of(Components(np.empty((0, d)), np.empty((0, d)), np.empty(0)), dtype)
+            labels = owners
         about = np.zeros((k, padded_width(d, dtype.itemsize)), dtype)
         about[:, :d] = request.about
         shape = k, 2 + full * (d + -d % BAND), about.shape[1]

@@ -6,7 +6,15 @@ from typing import Any
 from llvmlite import ir
 from numba.core import types
 
-from gpuclust.backend.cpu.lanes import TILE_BYTES, Lanes, _address, _call, _convert, _loader, intrinsic
+from gpuclust.backend.cpu.lanes import (
+    TILE_BYTES,
+    Lanes,
+    emit_address,
+    emit_call,
+    emit_cast,
+    intrinsic,
+    loader,
+)
 
 STRIP_BYTES = 64 if TILE_BYTES == 256 else 32  # so that eight strips of sums stay in registers
 # By width in bits: the fraction's bits, the exponent's bias, the series' degree, and the least argument.
@@ -18,7 +26,7 @@ _LN2_HEAD, _LN2_TAIL = 0.693359375, -2.1219444005469058277e-4  # whole multiples
 def load_strip(typer: Any, array: Any, offset: Any) -> Any:
     """STRIP_BYTES of neighbouring values, from a flat offset."""
     lanes = Lanes(array.dtype, STRIP_BYTES * 8 // array.dtype.bitwidth)
-    return lanes(array, types.intp), _loader(array, lanes)
+    return lanes(array, types.intp), loader(array, lanes)
 
 
 @intrinsic
@@ -26,8 +34,8 @@ def add_into(typer: Any, array: Any, offset: Any, lanes: Any) -> Any:
     """Add lanes to the values at a flat offset, in the array's precision."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        value = _convert(context, builder, args[2], lanes, Lanes(array.dtype, lanes.count))
-        address = _address(context, builder, array, args[0], args[1], value.type)
+        value = emit_cast(context, builder, args[2], lanes, Lanes(array.dtype, lanes.count))
+        address = emit_address(context, builder, array, args[0], args[1], value.type)
         builder.store(builder.fadd(builder.load(address, align=1), value), address, align=1)
 
     return types.none(array, types.intp, lanes), emit
@@ -48,13 +56,13 @@ def exp(typer: Any, lanes: Any) -> Any:
         x = builder.select(kept, args[0], constant(least))
         # Adding this rounds x / ln 2 to a whole number, and leaves its biased value in the lowest bits.
         rounder = constant(1.5 * 2**fraction_bits + bias)
-        rounded = _call(builder, "fmuladd", x, constant(1 / math.log(2)), rounder)
+        rounded = emit_call(builder, "fmuladd", x, constant(1 / math.log(2)), rounder)
         whole = builder.fsub(rounded, rounder)
         for part in (_LN2_HEAD, _LN2_TAIL):
-            x = _call(builder, "fmuladd", whole, constant(-part), x)
+            x = emit_call(builder, "fmuladd", whole, constant(-part), x)
         series = constant(1 / math.factorial(degree))
         for term in range(degree - 1, -1, -1):
-            series = _call(builder, "fmuladd", series, x, constant(1 / math.factorial(term)))
+            series = emit_call(builder, "fmuladd", series, x, constant(1 / math.factorial(term)))
         power = builder.shl(builder.bitcast(rounded, integers), constant(fraction_bits, integers))
         return builder.select(kept, builder.fmul(series, builder.bitcast(power, floats)), constant(0.0))
 

@@ -8,7 +8,7 @@ from numba.core import types
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from gpuclust.backend.cpu.jit import helper, inlined
-from gpuclust.backend.cpu.lanes import Lanes, _address, _convert, _loader, _shuffle, intrinsic
+from gpuclust.backend.cpu.lanes import Lanes, emit_address, emit_cast, emit_shuffle, intrinsic, loader
 from gpuclust.backend.families.neighbours import LEAF, NOBODY
 from gpuclust.backend.protocol import Array
 
@@ -24,7 +24,7 @@ def _as_integer(builder: Any, mask: Any) -> Any:
 def load_leaf(typer: Any, array: Any, offset: Any) -> Any:
     """LEAF neighbouring values, from a flat offset."""
     lanes = Lanes(array.dtype, LEAF)
-    return lanes(array, types.intp), _loader(array, lanes)
+    return lanes(array, types.intp), loader(array, lanes)
 
 
 @intrinsic
@@ -39,8 +39,8 @@ def _comparison(sign: str) -> Any:
         lanes = Lanes(array.dtype, LEAF)
 
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            loaded = _loader(array, lanes)(context, builder, signature, args)
-            wanted = _convert(context, builder, args[2], value, lanes)
+            loaded = loader(array, lanes)(context, builder, signature, args)
+            wanted = emit_cast(context, builder, args[2], value, lanes)
             return _as_integer(builder, builder.icmp_signed(sign, loaded, wanted))
 
         return types.int64(array, types.intp, value), emit
@@ -67,7 +67,7 @@ def _swap_if(typer: Any, array: Any, offset: Any, expected: Any, value: Any) -> 
     """An atomic compare-and-swap on int32. It gives the value that was there."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _address(context, builder, array, args[0], args[1], ir.IntType(32))
+        address = emit_address(context, builder, array, args[0], args[1], ir.IntType(32))
         return builder.extract_value(builder.cmpxchg(address, args[2], args[3], "acq_rel", "acquire"), 0)
 
     return types.int32(array, types.intp, types.int32, types.int32), emit
@@ -107,9 +107,9 @@ def insert(typer: Any, ids: Any, levels: Any, offset: Any, id_: Any, level: Any)
     kinds = Lanes(types.int32, SHORT_LIST), Lanes(types.float64, SHORT_LIST)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        news = [_convert(context, builder, args[3 + i], kind.dtype, kind) for i, kind in enumerate(kinds)]
+        news = [emit_cast(context, builder, args[3 + i], kind.dtype, kind) for i, kind in enumerate(kinds)]
         places = [
-            _address(context, builder, signature.args[i], args[i], args[2], news[i].type) for i in (0, 1)
+            emit_address(context, builder, signature.args[i], args[i], args[2], news[i].type) for i in (0, 1)
         ]
         olds = [builder.load(place, align=1) for place in places]
         tied = builder.and_(
@@ -117,7 +117,7 @@ def insert(typer: Any, ids: Any, levels: Any, offset: Any, id_: Any, level: Any)
         )
         stays = builder.or_(builder.fcmp_ordered("<", olds[1], news[1]), tied)
         for place, old, new in zip(places, olds, news, strict=True):
-            moved = _shuffle(
+            moved = emit_shuffle(
                 builder, builder.select(stays, new, old), new, [SHORT_LIST, *range(SHORT_LIST - 1)]
             )
             builder.store(builder.select(stays, old, moved), place, align=1)

@@ -234,12 +234,10 @@ def nearest(
                     nodes[depth], masks[depth] = near, late
                     store(floors, depth * LEAF, to_near)
                     depth += 1
-                nodes[depth], masks[depth], nodes[depth + 1], masks[depth + 1] = (
-                    far,
-                    lanes,
-                    near,
-                    lanes & ~late,
-                )
+                nodes[depth] = far
+                masks[depth] = lanes
+                nodes[depth + 1] = near
+                masks[depth + 1] = lanes & ~late
                 store(floors, depth * LEAF, to_far)
                 store(floors, (depth + 1) * LEAF, to_near)
                 depth += 2

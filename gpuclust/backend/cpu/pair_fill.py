@@ -226,10 +226,8 @@ def _fill_quick(
     reals = numba.carray(_pointer(context[_REALS]), 3, np.float64)
     squares = numba.carray(_pointer(context[_SQUARES]), _UNBOUNDED, work)
     tiles = numba.carray(_part(scratch, _TILES + d), (LANES // width, d, width), work)
-    own_squares, sums = (
-        numba.carray(_part(scratch, _OWN_SQUARES), LANES, work),
-        numba.carray(_part(scratch, _SUMS), PRODUCTS * width, work),
-    )
+    own_squares = numba.carray(_part(scratch, _OWN_SQUARES), LANES, work)
+    sums = numba.carray(_part(scratch, _SUMS), PRODUCTS * width, work)
     if not scratch[_QUICK_PACKED]:
         scratch[_QUICK_PACKED] = 1
         ids, origin = scratch[_IDS * LANES :], numba.carray(_pointer(context[_ORIGIN]), d, np.float64)
@@ -307,19 +305,13 @@ def _filler(formula: int, left_type: Any, right_type: Any, work_type: Any) -> An
     work_type = work_type or np.float64
 
     def filler(context_at: int, scratch_at: int, others_at: int, m: int, out_at: int) -> None:
-        context, scratch = (
-            numba.carray(_pointer(context_at), 11, np.int64),
-            numba.carray(_pointer(scratch_at), _UNBOUNDED, np.int64),
-        )
-        others, out = (
-            numba.carray(_pointer(others_at), m, np.int32),
-            numba.carray(_pointer(out_at), _UNBOUNDED, np.float64),
-        )
+        context = numba.carray(_pointer(context_at), 11, np.int64)
+        scratch = numba.carray(_pointer(scratch_at), _UNBOUNDED, np.int64)
+        others = numba.carray(_pointer(others_at), m, np.int32)
+        out = numba.carray(_pointer(out_at), _UNBOUNDED, np.float64)
         shape = 2**31, context[_D]
-        left, right = (
-            numba.carray(_pointer(context[_LEFT]), shape, left_type),
-            numba.carray(_pointer(context[_RIGHT]), shape, right_type),
-        )
+        left = numba.carray(_pointer(context[_LEFT]), shape, left_type)
+        right = numba.carray(_pointer(context[_RIGHT]), shape, right_type)
         if stored:
             for lane in range(scratch[_COUNT]):
                 row = scratch[_IDS * LANES + lane]
@@ -352,14 +344,10 @@ def make_context(
     right = cast(Array, left if right is None else np.ascontiguousarray(right))
     origin, scale, framed, squares = quick or (np.zeros(d), 1.0, None, None)
     cut = 0.0
-    if (
-        framed is not None
-    ):  # the error, as a share of |x|^2 + |y|^2, over the share of a distance that is allowed
-        cut = (
-            (min(d, _CHUNK) + d // _CHUNK + 8)
-            * np.finfo(framed.dtype).epsneg
-            / (0.9e-4 if framed.itemsize == 4 else 0.9e-9)
-        )
+    if framed is not None:
+        # The error, as a share of |x|^2 + |y|^2, over the share of a distance that is allowed.
+        error = (min(d, _CHUNK) + d // _CHUNK + 8) * np.finfo(framed.dtype).epsneg
+        cut = error / (0.9e-4 if framed.itemsize == 4 else 0.9e-9)
     filler = _filler(
         int(measure.formula), left.dtype.type, right.dtype.type, None if framed is None else framed.dtype.type
     )

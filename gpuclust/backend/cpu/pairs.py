@@ -39,9 +39,8 @@ _CYCLES_PER_COLUMN = {
     PairFormula.JENSEN: 50.0,
     PairFormula.STORED: 0.0,
 }
-_MIRROR_LINES = (
-    4  # tiles of rows that take turns on a strip, so that its mirror image is written in long runs
-)
+# Tiles of rows that take turns on a strip, so that its mirror image is written in long runs.
+_MIRROR_LINES = 4
 
 
 @inlined
@@ -132,10 +131,8 @@ def _label_sums(
             for place in range(left, min(left + STRIP, len(others))):
                 weight, at = weights[place] if weights.size else 1.0, (place - left) * LANES
                 if weight != 0:  # even an infinite distance then adds nothing
-                    low, high = (
-                        fma(load(strip, at), weight, low),
-                        fma(load(strip, at + WIDTH64), weight, high),
-                    )
+                    low = fma(load(strip, at), weight, low)
+                    high = fma(load(strip, at + WIDTH64), weight, high)
                 if place + 1 == ends[label]:
                     store(line, 0, low)
                     store(line, WIDTH64, high)
@@ -175,10 +172,8 @@ def _mutual_sums(
                 for c in range(left, min(left + STRIP, len(others))):
                     a, b = load(strip, (c - left) * LANES), load(strip, (c - left) * LANES + WIDTH64)
                     if lanes < LANES:
-                        a, b = (
-                            where(load(numbers, 0) < lanes, a, zero),
-                            where(load(numbers, WIDTH64) < lanes, b, zero),
-                        )
+                        a = where(load(numbers, 0) < lanes, a, zero)
+                        b = where(load(numbers, WIDTH64) < lanes, b, zero)
                     low, high = low + a, high + b
                     store(
                         columns, c * WIDTH64, a + b if top == own[0] else a + b + load(columns, c * WIDTH64)
@@ -203,7 +198,7 @@ def _frame_rows(
         rows = row_range(top, len(values), ids)
         pack(values, origin[:0], rows, origin, scale, tile)
         store(squares, top, squared_norms(tile))
-        for row in rows[: len(framed) and width]:
+        for row in rows[: width if len(framed) else 0]:
             for j in range(len(origin)):
                 framed[row, j] = (values[row, j] - origin[j]) * scale
 

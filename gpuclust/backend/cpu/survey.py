@@ -58,10 +58,8 @@ def _moments(
         for j in range(d):
             squares[j] = 0.0
         for row in range(np.uint64(block * block_rows), np.uint64(min(n, (block + 1) * block_rows))):
-            weight, factor = (
-                weights[s, row] if weights.size else 1.0,
-                factors[s, row] if factors.size else 1.0,
-            )
+            weight = weights[s, row] if weights.size else 1.0
+            factor = factors[s, row] if factors.size else 1.0
             mass += weight
             for j in range(d):
                 gap = x[row, j] * factor - at[j]

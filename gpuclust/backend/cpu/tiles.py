@@ -97,13 +97,11 @@ def products(tile: Array, centres: Array, bias: Array, first: int) -> tuple[Arra
     """bias[c] + row . centres[c], for the PRODUCTS centres from `first`."""
     d, width = tile.shape
     c = np.uint64(first)
-    c1, c2, c3, c4, c5 = (
-        c + np.uint64(1),
-        c + np.uint64(2),
-        c + np.uint64(3),
-        c + np.uint64(4),
-        c + np.uint64(5),
-    )
+    c1 = c + np.uint64(1)
+    c2 = c + np.uint64(2)
+    c3 = c + np.uint64(3)
+    c4 = c + np.uint64(4)
+    c5 = c + np.uint64(5)
     x = load(tile, 0)
     s0, s1, s2 = splat(bias[c], x), splat(bias[c1], x), splat(bias[c2], x)
     s3, s4, s5 = splat(bias[c3], x), splat(bias[c4], x), splat(bias[c5], x)

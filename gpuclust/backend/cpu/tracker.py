@@ -91,14 +91,12 @@ def _assign(
         p = s * restarts + item % restarts
         if stage[p] >= DONE:
             continue
-        x, factor, centre_at, label, high, low = (
-            values[s],
-            factors[s],
-            order[p],
-            labels[p],
-            upper[p],
-            lower[p],
-        )
+        x = values[s]
+        factor = factors[s]
+        centre_at = order[p]
+        label = labels[p]
+        high = upper[p]
+        low = lower[p]
         if bounded:
             for tier in range(full + 1):
                 slack[tier] = moves[p, centre_at[tiers[tier - 1] if tier else 0]]
@@ -165,12 +163,10 @@ class CpuTracker:
         self.labels = np.zeros((b, n), np.int32)
         self._running = grid and RunningSums(threads, values, weights, factors, grid, b, k)
         self.sums = self._running and self._running.sums
-        self._threads, self._formula, self._frame, self._rows = (
-            threads,
-            int(formula),
-            frame,
-            (values, factors),
-        )
+        self._threads = threads
+        self._formula = int(formula)
+        self._frame = frame
+        self._rows = values, factors
         self._previous, self._tiers = np.zeros((b, k, d)), _tiers(k, d)
         self._packed = (
             np.empty((b, k), np.float32),  # moves

@@ -1,7 +1,6 @@
 """The CUDA backend: CuPy arrays and RawKernels."""
 
 import math
-import warnings
 from contextlib import AbstractContextManager
 from functools import cached_property
 from importlib import import_module
@@ -28,6 +27,7 @@ from gpuclust.backend.protocol import (
     T,
     Tracker,
 )
+from gpuclust.warning import warn
 
 _WORK_BETWEEN_WAITS = 2**38  # in multiply-adds; the host must see Ctrl-C now and then
 
@@ -77,10 +77,8 @@ class CudaBackend:
 
     def magnitudes(self, values: Array) -> np.ndarray:
         sets, cells = len(values), values[0].size
-        spread, out = (
-            self._gpu.spread(blocks(cells, 16 * THREADS), 16, sets),
-            cupy.zeros((sets, 2), np.uint64),
-        )
+        spread = self._gpu.spread(blocks(cells, 16 * THREADS), 16, sets)
+        out = cupy.zeros((sets, 2), np.uint64)
         arguments = {"values": values, "cells": cells, "spread": spread, "out": out}
         self._gpu.module("survey", REAL=c_type(values)).bind("magnitudes", sets * spread, arguments)()
         bits, unsigned = out.get(), f"u{values.dtype.itemsize}"
@@ -127,10 +125,8 @@ class CudaBackend:
             return False
         random = np.random.default_rng(0)
         for n, d, k in ((131, 37, 21), (131, 21, 131), (259, 133, 67)):  # one for each instance of the kernel
-            rows, centres = (
-                Rows(self.to_device(random.normal(size=(1, n, d)).astype(np.float32))),
-                random.normal(size=(1, k, d)),
-            )
+            rows = Rows(self.to_device(random.normal(size=(1, n, d)).astype(np.float32)))
+            centres = random.normal(size=(1, k, d))
             frame, stage = Frame(cupy.zeros((1, d)), cupy.ones(1)), cupy.zeros(1, np.int32)
             paths = [
                 path(self._gpu, rows, frame, None, 1, k, Formula.SQUARES)
@@ -140,7 +136,7 @@ class CudaBackend:
                 path.assign(self.to_device(centres), stage)
             if not (paths[0].labels == paths[1].labels).all():
                 message = "The tensor-core kernel failed its check here, so the slower direct one is used."
-                warnings.warn(message, DeviceWarning, stacklevel=2)
+                warn(message, DeviceWarning)
                 return False
         return True
 
@@ -217,10 +213,8 @@ class CudaBackend:
             "spread": spread,
         }
         module = self._gpu.module("seed", REAL=c_type(rows.values), FORMULA=formula.name)
-        score, choose = (
-            module.bind("score_candidates", b * spread, arguments),
-            module.bind("choose_candidates", b, arguments, 256),
-        )
+        score = module.bind("score_candidates", b * spread, arguments)
+        choose = module.bind("choose_candidates", b, arguments, 256)
         between_waits = blocks(_WORK_BETWEEN_WAITS, b * n * d * trials)
         for step in range(1, k + 1):
             score()

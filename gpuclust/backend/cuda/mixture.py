@@ -109,11 +109,9 @@ class Primitives:
 
     def moments(self, rows: Rows, owners: Components | Array, request: Request) -> Moments:
         (k, d), full = request.about.shape, request.full
-        sweep, slabs, soft = (
-            _Sweep(self._gpu, rows, k, full),
-            blocks(d, _SLAB),
-            isinstance(owners, Components),
-        )
+        sweep = _Sweep(self._gpu, rows, k, full)
+        slabs = blocks(d, _SLAB)
+        soft = isinstance(owners, Components)
         patches, size = (
             (slabs * (slabs + 1) // 2, _SLAB**2 + _SLAB + 1) if full else (blocks(d, _SPAN), 2 * _SPAN + 1)
         )

@@ -1,6 +1,5 @@
 """The walks of `families.neighbours` on tensor cores, for wide Euclidean rows."""
 
-import warnings
 from functools import cache
 from typing import Any
 
@@ -13,6 +12,7 @@ from gpuclust.backend.families.neighbours import Terms
 from gpuclust.backend.families.pairs import Finish, Measure, PairFormula
 from gpuclust.backend.notices import DeviceWarning
 from gpuclust.backend.protocol import Array
+from gpuclust.warning import warn
 
 LEAST_WORK = 2**31  # multiply-adds below which the float16 copies cost more than they save
 SPAN_BYTES = 2**24  # of the other rows in one launch, which all blocks then find in the second-level cache
@@ -108,6 +108,6 @@ def _works(gpu: Gpu) -> bool:
             message = (
                 "The tensor-core neighbour search failed its check here, so the slower direct one is used."
             )
-            warnings.warn(message, DeviceWarning, stacklevel=2)
+            warn(message, DeviceWarning)
             return False
     return True

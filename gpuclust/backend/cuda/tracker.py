@@ -122,10 +122,8 @@ class ScreenedTracker(DirectTracker):
         def over_rows(kernel: str, spread: int) -> Callable[[], None]:
             return self._wide.bind(kernel, b * spread, arguments | {"spread": spread})
 
-        screen, threads = (
-            gpu.module("screen", SCREEN_WARPS=self._warps, TILE_CENTRES=self._tile),
-            32 * self._warps,
-        )
+        screen = gpu.module("screen", SCREEN_WARPS=self._warps, TILE_CENTRES=self._tile)
+        threads = 32 * self._warps
         spread = gpu.spread(blocks(n, threads), 3 if self._tile == 64 else 256 // threads, b)
         shared = self._shared_bytes(self._warps)
         launches = [

@@ -1,0 +1,112 @@
+"""Minkowski and standardised Euclidean distances, which give each column a factor."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backend.families.pairs import Finish, Measure, PairFormula
+from gpuclust.backend.protocol import Array, Backend, on_host
+from gpuclust.data.arrays import as_floats, check_scale, checked_magnitudes
+from gpuclust.distance.cells import (
+    Cells,
+    State,
+    refuse_slight_columns,
+    replace_where,
+    row_totals,
+    widened,
+)
+
+_MOST_DIGITS = 130  # of a root; times any value that is taken, it leaves room for weighted sums of distances
+
+
+def learn_power(backend: Backend, tables: list[Cells], p: Any = 2, w: Any = None) -> State:
+    if not isinstance(p, Real) or not float(p) > 0:
+        raise ValueError(f"p must be a positive number, not {p!r}.")
+    weights = np.ones(tables[0].values.shape[1]) if w is None else _by_column("w", w, tables)
+    _check_roots(float(p), weights)
+    if w is None:
+        return {"p": float(p)}
+    factors = np.where(weights > 0, weights ** (1 / float(p)), 0)
+    return _scaling(_sorted_columns(backend, tables), float(p), factors)
+
+
+def _check_roots(p: float, weights: np.ndarray) -> None:
+    """Distances grow with the pth roots of the number of columns and of each weight."""
+    digits = abs(np.log10([len(weights), *weights[weights > 0]])).max()
+    least = min(1.0, float(np.ceil(1000 * digits / _MOST_DIGITS)) / 1000)
+    if p < least:
+        what = f"{len(weights):,} columns" + ("" if (weights == 1).all() else " with these weights")
+        raise ValueError(f"p={p:g} takes distances out of float64's range. For {what}, use p >= {least:g}.")
+
+
+def learn_variances(backend: Backend, tables: list[Cells], V: Any = None) -> State:
+    """A column of variance 0 does not count, as under the pseudo-inverse of a covariance."""
+    columns = _sorted_columns(backend, tables)
+    if V is not None:
+        variances = _by_column("V", V, tables)
+    elif columns.shape[1] < 2:
+        raise ValueError("metric='seuclidean' cannot learn variances from 1 sample. Pass V.")
+    else:
+        gaps = columns - columns[:, columns.shape[1] // 2, None]
+        gaps -= gaps.mean(axis=1, keepdims=True)
+        variances = on_host((gaps * gaps).sum(axis=1)) / (columns.shape[1] - 1)
+        refuse_slight_columns(variances, gaps.T)
+    return _scaling(columns, 2.0, 1 / np.sqrt(np.where(variances > 0, variances, np.inf)))
+
+
+def _by_column(name: str, given: Any, tables: list[Cells]) -> np.ndarray:
+    values, d = on_host(as_floats(given, name, ndim=1)).astype(np.float64), tables[0].values.shape[1]
+    if values.shape != (d,) or not ((values >= 0) & (values < np.inf)).all():
+        raise ValueError(f"{name} must hold a finite number of at least 0 for each of the {d} columns.")
+    return values
+
+
+def _sorted_columns(backend: Backend, tables: list[Cells]) -> Array:
+    """(d, n) float64. What is learnt from them does not depend on the order of the rows."""
+    for cells in tables:
+        checked_magnitudes(backend, cells.values[None], cells.name, cells.columns)
+    xp = backend.xp
+    rows = xp.concatenate([widened(backend, cells.values) for cells in tables])
+    return xp.sort(xp.ascontiguousarray(rows.T), axis=1)
+
+
+def _scaling(columns: Array, p: float, factors: np.ndarray) -> State:
+    return {"p": p, "centre": on_host(columns[:, columns.shape[1] // 2].copy()), "factors": factors}
+
+
+def power_measure(state: State) -> Measure:
+    folded = {
+        1: Measure(PairFormula.ABSOLUTE),
+        2: Measure(PairFormula.SQUARES, Finish.ROOT),
+        np.inf: Measure(PairFormula.MAXIMUM),
+    }
+    return folded.get(state["p"], Measure(PairFormula.POWER, parameter=state["p"]))
+
+
+def scaled(backend: Backend, cells: Cells, state: State) -> Array:
+    """The rows, less their median and times a factor for each column if the metric has those."""
+    rows, name = cells.values, cells.name
+    if "factors" in state:
+        with np.errstate(over="ignore", invalid="ignore"):
+            rows = (rows - backend.to_device(state["centre"])) * backend.to_device(state["factors"])
+        name = f"{name} (once scaled)"
+    largest = checked_magnitudes(backend, rows[None], name, cells.columns)[0, 0]
+    if state["p"] == 2:
+        check_scale(largest, name)
+    return rows
+
+
+def polish_scaled(backend: Backend, matrix: Array, left: Array, right: Array, state: State) -> None:
+    """Scaling's rounding grows with the distance from the centre, so close pairs are scaled as gaps."""
+    if "factors" not in state:
+        return
+
+    def exact(x: Array, y: Array) -> Array:
+        gaps = (x.astype(np.float64) - y) * backend.to_device(state["factors"])
+        return row_totals(backend, power_measure(state), gaps)[:, 0]
+
+    sizes = exact(left, backend.to_device(state["centre"]))
+    # A power below 1 magnifies a single small gap, however far apart the rows are.
+    limits = 3e-6 * sizes if state["p"] >= 1 else sizes + np.inf
+    replace_where(backend.xp, matrix, left, right, lambda part, rows: part < limits[rows, None], exact)

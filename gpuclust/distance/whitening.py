@@ -1,0 +1,66 @@
+"""Mahalanobis distances, as Euclidean ones between whitened rows."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backend.families.pairs import PairFormula
+from gpuclust.backend.protocol import Array, Backend, on_host
+from gpuclust.data.arrays import as_floats
+from gpuclust.distance.cells import Cells, State, against, refuse_slight_columns, replace_where, row_totals
+
+
+def learn_whitening(backend: Backend, tables: list[Cells], V: Any = None, VI: Any = None) -> State:
+    """A centre, and the rows W for which |W (x - y)| is the Mahalanobis distance."""
+    xp, d = backend.xp, tables[0].values.shape[1]
+    rows = xp.concatenate([cells.values for cells in tables]) if len(tables) > 1 else tables[0].values
+    first = rows[0].astype(np.float64)
+    gaps = rows - first
+    mean = gaps.mean(axis=0)
+    if V is not None and VI is not None:
+        raise ValueError("Give either the covariance V or its inverse VI, not both.")
+    if V is None and VI is None:
+        if len(rows) < 2:
+            raise ValueError("metric='mahalanobis' cannot learn a covariance from 1 sample. Pass VI.")
+        gaps -= mean
+        matrix = on_host(gaps.T @ gaps) / (len(rows) - 1)
+        refuse_slight_columns(matrix.diagonal(), gaps)
+    else:
+        name = "V" if VI is None else "VI"
+        matrix = on_host(as_floats(V if VI is None else VI, name)).astype(np.float64)
+        if matrix.shape != (d, d) or not np.isfinite(matrix).all():
+            raise ValueError(
+                f"{name} must be a finite matrix of shape {(d, d)}, and has shape {matrix.shape}."
+            )
+    # In units of each column's own spread, the cut below drops only true dependence between columns.
+    spread = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))
+    strengths, axes = np.linalg.eigh((matrix + matrix.T) / 2 / spread / spread[:, None])
+    if strengths[0] < -1e-5 * abs(strengths[-1]):
+        raise ValueError("V and VI must be positive semi-definite, and this one has a negative eigenvalue.")
+    kept = strengths > strengths[-1] * d * 1e-14
+    power = -1 if VI is None else 1
+    whitening = axes[:, kept].T * np.sqrt(strengths[kept, None]) ** power * spread**power
+    return {
+        "centre": on_host(first + mean),
+        "whitening": np.ascontiguousarray(whitening) if kept.any() else np.zeros((1, d)),
+    }
+
+
+def whitened(backend: Backend, cells: Cells, state: State) -> Array:
+    return against(
+        backend, PairFormula.PRODUCT, cells.values - backend.to_device(state["centre"]), state["whitening"]
+    )
+
+
+def polish_whitened(backend: Backend, matrix: Array, left: Array, right: Array, state: State) -> None:
+    """Whitening's rounding grows with the distance from the centre, so close pairs are whitened as gaps."""
+    xp, whitening = backend.xp, state["whitening"]
+    sizes = abs(left - backend.to_device(state["centre"])) @ backend.to_device(
+        np.linalg.norm(whitening, axis=0)
+    )
+
+    def exact(x: Array, y: Array) -> Array:
+        gaps = against(backend, PairFormula.PRODUCT, x.astype(np.float64) - y, whitening)
+        return xp.sqrt(row_totals(backend, PairFormula.SQUARES, gaps))[:, 0]
+
+    replace_where(xp, matrix, left, right, lambda part, rows: part < 3e-6 * sizes[rows, None], exact)
