@@ -6,17 +6,18 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
+import duckdb
 import numpy as np
 
 from gpuclust.backend.selection import thread_count
 from gpuclust.data.arrays import MOST_ROWS
 from gpuclust.data.columns import position
-from gpuclust.data.cursor import Cursor
 from gpuclust.data.database import NUMBER, Database, connect_frugally, literal, reading
 from gpuclust.data.parquet_files import ParquetTable, Paths, list_parquet
 from gpuclust.data.scans import Scan
 
 _SCALAR, _LIST = rf"{NUMBER}|BOOLEAN", rf"({NUMBER}|BOOLEAN)\[\d*\]"
+_VALUES_AT_ONCE = 2**18
 
 
 def scan_parquet(paths: Paths, columns: Sequence[str] | None = None) -> "ParquetScan":
@@ -66,6 +67,33 @@ def _width(database: Database, table: ParquetTable, at: int) -> int | None:
     raise ValueError(f"Column {table.names[at]!r} of {table.listing.name} has no values. Leave it out.")
 
 
+class _Cursor:
+    """A query's one column, which has no nulls, read in order while DuckDB is still decoding the rest."""
+
+    def __init__(self, database: Database, query: str) -> None:
+        """The connection serves nothing else."""
+        database.execute("SET enable_progress_bar = false")
+        self._database, self._batches = database, database.sql(query).to_arrow_reader(_VALUES_AT_ONCE)
+        self._spare = np.empty(0)  # what is left of the last batch
+
+    def fill(self, out: np.ndarray) -> None:
+        """Write the next values over all of `out`, which is flat."""
+        while len(out):
+            if not len(self._spare):
+                self._spare = self._next_batch()
+            n = min(len(out), len(self._spare))
+            out[:n] = self._spare[:n]
+            out, self._spare = out[n:], self._spare[n:]
+
+    def _next_batch(self) -> np.ndarray:
+        try:
+            return self._batches.read_next_batch().column(0).to_numpy()
+        except StopIteration:
+            raise duckdb.Error("It has fewer rows than when it was opened.") from None
+        except OSError as error:  # as which pyarrow passes on DuckDB's errors
+            raise duckdb.Error(str(error)) from None
+
+
 class ParquetScan(Scan):
     """What `scan_parquet` gives.
 
@@ -86,7 +114,7 @@ class ParquetScan(Scan):
         self.shape = len(table), len(self.columns)
         self._lock = threading.Lock()  # a Dask worker's threads share one scan
         self._database: Database | None = None
-        self._open: tuple[Cursor, int, int] | None = None  # with its file and its next row
+        self._open: tuple[_Cursor, int, int] | None = None  # with its file and its next row
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ParquetScan, (self._table, self._widths)
@@ -114,7 +142,7 @@ class ParquetScan(Scan):
         if start + len(out) < self._table.starts[file + 1]:
             self._open = cursor, file, start + len(out)
 
-    def _cursor(self, file: int, start: int) -> Cursor:
+    def _cursor(self, file: int, start: int) -> _Cursor:
         """The cells of the rest of a file, row by row."""
         self._database = self._database or connect_frugally(thread_count(None))
         own, table = self._database.cursor(), self._table
@@ -127,7 +155,7 @@ class ParquetScan(Scan):
             else:
                 lists.append("[" + ", ".join(f"coalesce(c{at}::{work}, 'NaN')" for at in run) + "]")
         row = lists[0] if len(lists) == 1 else f"flatten([{', '.join(lists)}])"
-        return Cursor(own, f"coalesce(unnest({row}), 'NaN')", rows, self.dtype)
+        return _Cursor(own, f"SELECT coalesce(unnest({row}), 'NaN')::{work} FROM ({rows})")
 
 
 def _even(cell: str, name: str, width: int) -> str:

@@ -140,10 +140,10 @@ def test_pickles_small_in_mid_read_and_serves_threads(tmp_path, monkeypatch):
     np.testing.assert_array_equal(np.vstack(parts), X)
 
 
-def test_needs_neither_pandas_nor_pyarrow_and_exits_in_mid_read(tmp_path):
+def test_needs_no_pandas_and_exits_in_mid_read(tmp_path):
     path = write(tmp_path / "t.parquet", {"x": np.arange(3e6)})
     code = (
-        "import sys; sys.modules.update(pandas=None, pyarrow=None); import gpuclust; "
+        "import sys; sys.modules.update(pandas=None); import gpuclust; "
         "scan = gpuclust.scan_parquet(sys.argv[1]); print(scan.read(5, 7).tolist())"
     )
     done = subprocess.run([sys.executable, "-c", code, path], capture_output=True, text=True, check=True)
