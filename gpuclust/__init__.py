@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from gpuclust.lazy import from_home
+
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
@@ -42,7 +44,6 @@ if TYPE_CHECKING:
     from gpuclust.table.profiles import profile as profile
     from gpuclust.table.reading import read_table as read_table
 
-# Names load on first use, so that importing the package costs nothing.
 _HOMES = {
     "AgglomerativeClustering": "hierarchy.estimators",
     "DivisiveClustering": "hierarchy.estimators",
@@ -83,14 +84,7 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "plot":
-        return import_module("gpuclust.plot")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'gpuclust' has no attribute {name!r}")
-    from gpuclust.backend.forks import no_fork
-
-    with no_fork:  # also, scikit-learn fails to import from two threads at once
-        return getattr(import_module(f"gpuclust.{_HOMES[name]}"), name)
+    return import_module("gpuclust.plot") if name == "plot" else from_home(__name__, _HOMES, name)
 
 
 def __dir__() -> list[str]:

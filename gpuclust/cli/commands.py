@@ -88,7 +88,9 @@ def cluster(
             check_output(report, file, _HTML)
         if save_model:
             check_output(save_model, file, None)
-        check_apart(output, report, save_model)
+        check_apart(output, report, save_model, checkpoint)
+        if checkpoint and checkpoint.is_file():
+            raise ValueError(f"--checkpoint takes a folder, and {checkpoint} is a file.")
         result = running.cluster({**context.params, "k": count}, file, selection, output, measures)
         if save_model:
             with phase("write"):

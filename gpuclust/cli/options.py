@@ -29,8 +29,9 @@ Metric = Annotated[
     Option(
         metavar="M",
         help="euclidean, cosine or manhattan; and, but for kmeans and gmm, gower, chebyshev, minkowski, "
-        "sqeuclidean, correlation, mahalanobis, hamming, jaccard, kl, jensenshannon, haversine, geo or "
-        "precomputed. The default is gower for a mixed table if the algorithm allows, or else euclidean.",
+        "sqeuclidean, seuclidean, correlation, mahalanobis, hamming, jaccard, kl, jensenshannon, haversine, "
+        "geo or precomputed. The default is gower for a mixed table if the algorithm allows, or else "
+        "euclidean.",
     ),
 ]
 Power = Annotated[float | None, Option(metavar="P", help="The power of --metric minkowski.")]

@@ -181,12 +181,11 @@ def _show_topics(every: list[dict[str, Any]]) -> None:
 
 
 def _show_clusters(profile: dict[str, Any]) -> None:
+    from gpuclust.plot.traits import telling_columns
+
     clusters, named_by = profile["clusters"][:_MOST_CLUSTERS], profile["named_by"]
     _show_descriptions(clusters, "what sets it apart")
-    # Each cluster's own most telling column is shown, however little it tells about the others.
-    wanted = [trait["column"] for c in clusters for trait in c["traits"][:1]] + list(profile["explained"])
-    shown = set(list(dict.fromkeys(wanted))[:_MOST_TYPICAL])
-    names = [name for name in profile["explained"] if name in shown]
+    names = telling_columns(profile, _MOST_CLUSTERS, _MOST_TYPICAL)
     heads = ["typical values", *names, "most typical row", *([f"its {named_by}"] if named_by else [])]
     blocks = [
         [

@@ -77,10 +77,8 @@ def _streamed(given: Given, file: Path, selection: Selection) -> "Size | None":
     """The file's size, if it is to be read in stretches. What would have to be, and cannot, is refused."""
     from gpuclust.table.sizing import size_of
 
-    size, remote = (
-        size_of(file, options.read_options(given), given["memory_limit"]),
-        given.get("scheduler") is not None,
-    )
+    size = size_of(file, options.read_options(given), given["memory_limit"])
+    remote = given.get("scheduler") is not None
     if size.fits and not remote:
         return None
     from gpuclust.table.job import checked_options

@@ -103,16 +103,13 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             for column in table.typed
         ]
         for key, weight in (self.weights or {}).items():
-            at, root = (
-                position(table.columns, key),
-                parameters.non_negative(f"The weight of {key!r}", weight) ** 0.5,
-            )
+            at = position(table.columns, key)
+            root = parameters.non_negative(f"The weight of {key!r}", weight) ** 0.5
             codecs[at] = codecs[at]._replace(weight=codecs[at].weight * root)
         if not any(codec.weight for codec in codecs):
             raise ValueError("At least one column's weight must be positive.")
-        return self._keep(
-            table.schema, codecs, {c.name: int(np.count_nonzero(c.missing)) for c in table.typed}
-        )
+        n_missing = {column.name: int(np.count_nonzero(column.missing)) for column in table.typed}
+        return self._keep(table.schema, codecs, n_missing)
 
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
         """Fit, and encode the same rows."""

@@ -36,10 +36,8 @@ def list_parquet(paths: Paths) -> Listing:
         each = [list_parquet(path) for path in paths]
         if not each:
             raise ValueError("The list of Parquet files is empty.")
-        files, partitioned = (
-            [file for one in each for file in one.files],
-            all(one.partitioned for one in each),
-        )
+        files = [file for one in each for file in one.files]
+        partitioned = all(one.partitioned for one in each)
         return Listing(each[0].name + " and the files after it" * (len(each) > 1), files, partitioned)
     path = Path(paths)
     if path.is_file():
@@ -100,9 +98,8 @@ class ParquetTable:
 
         `only` names a table whose column `place` lists the rows that are wanted among these.
         """
-        options = f"hive_partitioning = {self.listing.partitioned}, hive_types_autocast = false"
-        options = options if self.listing.partitioned else "hive_partitioning = false"
-        rows = f"read_parquet({pattern(self.listing.files[file])}, {options})"
+        hive = "true, hive_types_autocast = false" if self.listing.partitioned else "false"
+        rows = f"read_parquet({pattern(self.listing.files[file])}, hive_partitioning = {hive})"
         present = {name.lower() for name in database.sql(f"FROM {rows}").columns}
         cells = ", ".join(
             f"{identifier(name) if (name := self.names[at]).lower() in present else 'NULL'}"

@@ -1,7 +1,8 @@
 """Plots: arrays in, matplotlib Axes out. matplotlib is imported only when one is drawn."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from gpuclust.lazy import from_home
 
 if TYPE_CHECKING:
     from gpuclust.plot.blades import silhouette as silhouette
@@ -24,9 +25,7 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return from_home(__name__, _HOMES, name)
 
 
 def __dir__() -> list[str]:

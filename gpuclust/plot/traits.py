@@ -25,19 +25,22 @@ def written(value: float | str | None, most: int = 24) -> str:
     return f"{value:.4g}"
 
 
+def telling_columns(found: Mapping[str, Any], max_clusters: int, max_columns: int) -> list[str]:
+    """The most telling first. Each cluster's own best is kept, however little it tells about the others."""
+    own = [trait["column"] for c in found["clusters"][:max_clusters] for trait in c["traits"][:1]]
+    kept = set(list(dict.fromkeys([*own, *found["explained"]]))[:max_columns])
+    return [name for name in found["explained"] if name in kept]
+
+
 def grid(found: Mapping[str, Any], max_clusters: int, max_columns: int) -> dict[str, list[Cell]]:
     """By column, the most telling first: a cell for each of the largest clusters, and one for all rows."""
     clusters = found["clusters"][:max_clusters]
-    # Each cluster's own most telling column is shown, however little it tells about the others.
-    wanted = [trait["column"] for c in clusters for trait in c["traits"][:1]] + list(found["explained"])
-    kept = set(list(dict.fromkeys(wanted))[:max_columns])
     return {
         name: [
             *(_cell(cluster, name, found["overall"][name]) for cluster in clusters),
             Cell(written(found["overall"][name]), (255, 255, 255)),
         ]
-        for name in found["explained"]
-        if name in kept
+        for name in telling_columns(found, max_clusters, max_columns)
     }
 
 

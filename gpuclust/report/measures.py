@@ -83,10 +83,8 @@ def strangeness(space: Space, result: Result) -> Strangeness:
     else:
         clusters = sorted(result.summary["profile"]["clusters"], key=lambda cluster: cluster["label"])
         in_file = [cluster["typical_rows"][0] for cluster in clusters]
-        what, middles = (
-            "most typical row",
-            np.cumsum(result.features.observed)[result.source.own(in_file)] - 1,
-        )
+        what = "most typical row"
+        middles = np.cumsum(result.features.observed)[result.source.own(in_file)] - 1
     meaning = f"the distance to the {what} of the row's cluster"
     return Strangeness(_to_middles(space, result.labels, middles, centres), meaning)
 
@@ -102,7 +100,6 @@ def _to_middles(
         walker, places = space.walker(centres), backend.to_device(middles.astype(np.int32))
         for at, rows in enumerate(members):
             if len(rows) > 1:
-                scores[rows] = on_host(walker.nearest(backend.to_device(rows), places[at : at + 1], 1)[1])[
-                    :, 0
-                ]
+                _, distances = walker.nearest(backend.to_device(rows), places[at : at + 1], 1)
+                scores[rows] = on_host(distances)[:, 0]
     return scores

@@ -1,6 +1,5 @@
 """From a result to the page."""
 
-import warnings
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
@@ -10,6 +9,7 @@ import jinja2
 import numpy as np
 
 from gpuclust import __version__, plot
+from gpuclust.backend.notices import muted
 from gpuclust.distance.space import Space, load
 from gpuclust.outputs import drafted
 from gpuclust.plot.canvas import PALETTE, colour, shown
@@ -58,14 +58,11 @@ def write_report(path: Path, result: Result, command: str) -> None:
         (view, widths), shapes = documents.sketched(result), list[Plot]()
         anomalies, meaning = documents.strangest(result), documents.SCORE_MEANING
     else:
-        with warnings.catch_warnings(action="ignore"):  # the fit has already warned of these rows
+        with muted("", Warning):  # the fit has already warned of these rows
             given = getattr(result.model, "metric_params", None) or {}
             space = load(result.features.rows, result.metric, device=result.model.device, **given)
-        view, widths, shapes = (
-            view_of(result),
-            measures.silhouettes(space, result.labels),
-            _shapes(space, result),
-        )
+        view, widths = view_of(result), measures.silhouettes(space, result.labels)
+        shapes = _shapes(space, result)
         scores, meaning = measures.strangeness(space, result)
         anomalies = top_anomalies(space, result, scores)
     warned = [warning["text"] for warning in summary["warnings"]]

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +9,7 @@ import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
 
+from gpuclust.backend.notices import muted
 from gpuclust.plot import trees
 from gpuclust.plot.points import MOST_POINTS
 from gpuclust.plot.projection import View, is_gower, project, stratified, taken
@@ -19,12 +19,12 @@ _MOST_CELLS, _FEWEST_POINTS = 4_000_000, 2000
 _LEAVES = 40
 # The browser draws the text, as its fonts cover every script. The salt makes the bytes repeatable.
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "gpuclust", "text.parse_math": False}
+_OF_FONTS = "Glyph .* missing|Matplotlib currently does not support"
 
 
 def picture(draw: Callable[[Any], Any], width: float, height: float) -> str:
     """What `draw(ax)` draws, as an address for an <img>, within which no markup can act."""
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings(), io.BytesIO() as svg:
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+    with matplotlib.style.context(["default", _STYLE]), muted(_OF_FONTS, Warning), io.BytesIO() as svg:
         figure = Figure((width, height), layout="constrained")
         draw(figure.add_subplot())
         figure.savefig(svg, format="svg", dpi=150, metadata={"Date": None})

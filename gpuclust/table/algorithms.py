@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 import gpuclust
+from gpuclust import parameters
 from gpuclust.backend.selection import select_backend
 from gpuclust.selection.choice import KChoice
 from gpuclust.table import sketch
@@ -24,17 +25,22 @@ if TYPE_CHECKING:
 _ROWS_WORTH_PROGRESS, _ROWS_WORTH_PROGRESS_OF_A_FIT = 20_000, 100_000
 _LABELS_AT_ONCE = 2**20
 _MOST_DIANA_ROWS_ON_CPU, _MOST_DIANA_ROWS_ON_GPU = 50_000, 500_000
+_OF_A_MATRIX = ("complete", "average", "weighted")
+_WITHOUT_A_MATRIX = "Pass --linkage ward or --linkage single, which need no matrix."
 # The estimators speak of their parameters, and a user of the command line has options.
 _IN_OPTIONS = (
     (r"\b(metric|method)='(\w+)'", r"--\1 \2"),
     (r"\bmin_samples\b", "--min-samples"),
     (r"^choose_k", "Choosing k"),
     (r"Use TableEncoder\.", "Name the columns for this metric with --columns."),
+    (r"\b(n_clusters|n_components)=", "-k "),
     (r"\bn_clusters\b", "-k"),
+    (r"\brandom_state=", "--seed "),
+    (r"\bcovariance_type='(\w+)'", r"--covariance \1"),
     (r"\bmemory_limit\b", "--memory-limit"),
     (r"fewer components or another reg_covar", "a smaller -k or --covariance tied"),
     (r"Raise max_iter or tol\.", "Try a smaller -k or another --seed."),
-    (r"On rows, the linkages .*", "Pass --linkage ward or --linkage single, which need no matrix."),
+    (r"On rows, the linkages .*", _WITHOUT_A_MATRIX),
 )
 
 
@@ -61,23 +67,20 @@ def fit(features: Features, settings: Settings, ks: Iterable[int] | None = None,
         if settings.algorithm == "dbscan" and settings.eps is None:
             suggestion, settings = _suggested(features, settings)
         if settings.algorithm not in ("dbscan", "hdbscan") and not (settings.k or settings.height):
-            here = (
-                settings._replace(device=own_device(settings), memory_limit=None) if elsewhere else settings
-            )
+            here = settings._replace(device=own_device(settings), memory_limit=None)
             with phase("choose_k"), _troubles():  # those of a k that is not chosen are nobody's concern
                 choice = (sketch.choose_k if of_documents else gpuclust.choose_k)(
                     features.rows,
                     ks,
-                    _estimator(features, here),
+                    _estimator(features, here if elsewhere else settings),
                     settings.seed,
                     verbose=len(features.table) >= _ROWS_WORTH_PROGRESS,
                 )
             settings = settings._replace(k=choice.best_k)
         with phase("fit"), _troubles() as troubles:
             # A mixture is fitted again, to hear of its repairs, and only the final fit has a checkpoint.
-            if choice and not (
-                settings.algorithm == "gmm" or settings.checkpoint or of_documents or elsewhere
-            ):
+            again = settings.algorithm == "gmm" or settings.checkpoint or of_documents or elsewhere
+            if choice and not again:
                 model = choice.best_estimator
             else:
                 shown = n >= _ROWS_WORTH_PROGRESS_OF_A_FIT and (elsewhere or settings.algorithm != "kmeans")
@@ -128,6 +131,12 @@ def _with_defaults(features: Features, settings: Settings) -> Settings:
 def _check_size(n: int, settings: Settings) -> None:
     if settings.k and settings.k > n:
         raise ValueError(f"-k {settings.k} is more than the {n:,} rows that have values.")
+    limit = parameters.byte_count("--memory-limit", settings.memory_limit)
+    if settings.linkage in _OF_A_MATRIX and limit and 8 * n * n > limit:
+        raise MemoryError(
+            f"--linkage {settings.linkage} needs {8 * n * n:,} bytes for {n:,} rows, and --memory-limit is "
+            f"{limit:,}. {_WITHOUT_A_MATRIX}"
+        )
     if settings.method == "diana":
         device = select_backend(settings.device).name
         most = _MOST_DIANA_ROWS_ON_CPU if device == "cpu" else _MOST_DIANA_ROWS_ON_GPU
@@ -228,8 +237,7 @@ def _renumbered(text: str, numbers: np.ndarray) -> str:
     """With a mixture's components under the numbers that their clusters have in the output."""
 
     def clusters(found: re.Match[str]) -> str:
-        return f"cluster{found[1]} " + ", ".join(
-            map(str, sorted(numbers[list(map(int, found[2].split(",")))]))
-        )
+        own = numbers[list(map(int, found[2].split(",")))]
+        return f"cluster{found[1]} " + ", ".join(map(str, sorted(own)))
 
     return re.sub(r"component(s?) (\d+(?:, \d+)*)", clusters, text)

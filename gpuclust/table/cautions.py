@@ -133,9 +133,8 @@ def _crossing(columns: list[Column], labels: np.ndarray) -> list[str]:
     """A few columns, chosen greedily, whose combinations tell the labels; or none."""
 
     def joint(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return np.unique(
-            first * len(labels) + np.unique(second, return_inverse=True)[1], return_inverse=True
-        )[1]
+        pairs = first * len(labels) + np.unique(second, return_inverse=True)[1]
+        return np.unique(pairs, return_inverse=True)[1]
 
     def entropy(codes: np.ndarray) -> float:
         return float(entr(np.bincount(codes) / len(codes)).sum())
@@ -172,10 +171,8 @@ def about_gaps(features: Features, settings: Settings) -> Iterator[Caution]:
 def about_sizes(settings: Settings, sizes: list[int], n_rows: int) -> Iterator[Caution]:
     """Too much noise, or one cluster that swallows the rest, and which option to change."""
     noise, largest = 1 - sum(sizes) / n_rows, max(sizes, default=0) / n_rows
-    samples, size = (
-        f"--min-samples than {settings.min_samples}",
-        f"--min-cluster-size than {settings.min_cluster_size}",
-    )
+    samples = f"--min-samples than {settings.min_samples}"
+    size = f"--min-cluster-size than {settings.min_cluster_size}"
     if noise > _MOST_NOISE:
         by_eps = f"a larger --eps than {settings.eps}, or a smaller {samples}"
         advice = by_eps if settings.eps else f"a smaller {samples}, or a smaller {size}"
@@ -230,9 +227,8 @@ def _are_codes(name: str, distinct: np.ndarray, counts: np.ndarray) -> bool:
     if not is_whole(distinct) or words & _COUNT_WORDS or distinct.tolist() == [0, 1]:
         return False
     numbered = distinct[0] in (0, 1) and np.ptp(distinct) == len(distinct) - 1 < FEW_VALUES
-    tails_off = (
-        len(counts) > 3 and counts[-1] * 5 < counts.max() and counts[-1] == counts.min()
-    )  # as counts do
+    # Counts tail off, and codes do not.
+    tails_off = len(counts) > 3 and counts[-1] * 5 < counts.max() and counts[-1] == counts.min()
     return bool(words & _CODE_WORDS or (numbered and not tails_off))
 
 

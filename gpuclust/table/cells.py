@@ -47,6 +47,7 @@ class Cells:
     na: Mapping[str, Collection[str]]  # the user's words for missing, by column
     decimal: str | None  # the mark in the rest of the file
     findings: Findings
+    partial: bool  # whether these are only some of the file's rows, and so cannot settle a column's mark
 
     def fetch(self, expressions: Sequence[str], clause: str = "") -> list[np.ndarray]:
         """The values of all these, in one pass."""
@@ -144,11 +145,13 @@ class Cells:
     def _checked_mark(self, name: str, found: dict[str, numbers.Written], unit: str) -> str:
         """The column's decimal mark, after doubting a cell that does not fit the others."""
         marks = numbers.proven_marks(found.values())
-        known = marks.pop() if len(marks) == 1 else self.decimal
+        known = marks.pop() if len(marks) == 1 and not self.partial else self.decimal
         mark = known or "."
         for text, number in found.items():
             if number.unit != unit and number.value:
                 cause = "is not in the unit of the other cells. Mend it, or pass --ignore or --categorical."
+            elif mark not in number.readings and self.partial:
+                cause = f"needs --decimal {''.join(number.readings)} as the file is read in stretches."
             elif mark not in number.readings:
                 cause = "has a different decimal mark from other cells. Mend it, or pass --ignore."
             elif known is None and len(set(number.readings.values())) > 1:
@@ -208,6 +211,5 @@ class Cells:
         self.findings.notes += [merged] if merged else []
         ordered = sorted(spelt, key=spelt.__getitem__)
         code_of = {key: code for code, key in enumerate(ordered)}
-        return tuple(spelt[key] for key in ordered), np.array(
-            [code_of.get(key, np.nan) for key in keys], float
-        )
+        codes = np.array([code_of.get(key, np.nan) for key in keys], float)
+        return tuple(spelt[key] for key in ordered), codes

@@ -4,6 +4,7 @@ With these witnesses a sample has each column's ends, levels, gaps and first bad
 choose and type a whole file's columns give the same answers on it.
 """
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from gpuclust.data.columns import Column, Kind
 from gpuclust.data.encoding import MOST_LEVELS
 from gpuclust.data.scans import NpyScan
 from gpuclust.table.cells import level_key
+from gpuclust.table.numbers import MISSING_WORDS
 from gpuclust.table.reading import Source, matching
 from gpuclust.table.stretches import LargeFile, refused_row
 
@@ -23,6 +25,16 @@ class Census(NamedTuple):
     witnesses: np.ndarray  # rows
     missing: dict[str, int]  # by column of the file, with skipped rows; of an embedding, in its first part
     gapped: set[str]  # the columns with a gap anywhere
+    worded: dict[str, Counter[str]]  # by column, the cells such as NA that their own stretch took for a level
+
+    def settled(self, sample: Source) -> "Census":
+        """With the words that the sample and the witnesses show to be gaps counted as such."""
+        everywhere, missing = set(map(level_key, sample.findings.missing_text)), dict(self.missing)
+        for name, words in self.worded.items():
+            numeric = sample.table[name].kind == Kind.NUMERIC
+            missing[name] += sum(count for word, count in words.items() if numeric or word in everywhere)
+        more = {name for name in self.worded if missing[name] > self.missing[name]}
+        return self._replace(missing=missing, gapped=self.gapped | more, worded={})
 
 
 @dataclass
@@ -32,6 +44,7 @@ class _Seen:
     missing: int = 0
     best: dict[str, tuple[float, int]] = field(default_factory=dict)  # by what is sought, a score and its row
     levels: dict[str | float, int] = field(default_factory=dict)  # a row of each
+    worded: Counter[str] = field(default_factory=Counter)
 
     def offer(self, sought: str, scores: np.ndarray, rows: range) -> None:
         """Keep the first row with the highest score. NaN is no candidate."""
@@ -42,20 +55,20 @@ class _Seen:
     def add_levels(self, column: Column, rows: range) -> None:
         if len(self.levels) > MOST_LEVELS:  # which is too many for any use
             return
-        codes, first = np.unique(column.stored, return_index=True)
-        for code, at in zip(codes[: MOST_LEVELS + 1].tolist(), first.tolist(), strict=False):
+        codes, first, counts = np.unique(column.stored, return_index=True, return_counts=True)
+        for code, at, count in zip(codes[: MOST_LEVELS + 1].tolist(), first, counts, strict=False):
             if not np.isnan(code):
-                self.levels.setdefault(
-                    level_key(column.levels[int(code)]) if column.levels else code, rows[at]
-                )
+                level = level_key(column.levels[int(code)]) if column.levels else code
+                self.levels.setdefault(level, rows[at])
+                if level in MISSING_WORDS:
+                    self.worded[str(level)] += int(count)
 
 
 def take_census(file: LargeFile, coded: Collection[str]) -> Census:
     """The `coded` columns will be read as categories, even if they hold numbers."""
     seen, coded = {name: _Seen() for name in file.names}, matching(file.names, coded)
-    plain = (
-        None if file.parquet or coded or file.options.na or file.options.categorical else NpyScan(file.path)
-    )
+    retyped = coded or file.options.na or file.options.categorical
+    plain = None if file.parquet or retyped else NpyScan(file.path)
     for rows in file.stretches:
         if plain is None or not _ordinary(plain.read(rows.start, rows.stop)):
             _look(file.source(rows), rows, seen, coded)
@@ -66,6 +79,7 @@ def take_census(file: LargeFile, coded: Collection[str]) -> Census:
         np.array(sorted(witnesses.union(file.skipped)), np.int64),
         {name: one.missing for name, one in seen.items()},
         {name for name, one in seen.items() if "gap" in one.best},
+        {name: one.worded for name, one in seen.items() if one.worded},
     )
 
 

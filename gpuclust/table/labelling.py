@@ -70,7 +70,7 @@ def _label_whole(pipeline: Pipeline, source: Source, client: Any) -> Labelled:
         return _label_source(pipeline, source)
     with phase("prepare"):
         features = pipeline.preparation.apply(source)
-    step = min(_ROWS_SENT_AT_ONCE, len(features.observed) // workers.thread_count(client) + 1)
+    step = min(_ROWS_SENT_AT_ONCE, len(features.observed) // workers.slots(client) + 1)
     parts = (features.part(slice(at, at + step)) for at in range(0, len(features.observed), step))
     found = list(workers.in_order(client, _labelled, pipeline, parts))
     return found[0]._replace(

@@ -40,12 +40,10 @@ def find_layout(path: Path, header: bool | None, decimal: str | None, known: str
     for number, line in enumerate(lines, 1):
         if re.search("[\0\udc80-\udcff]", line):
             raise ValueError(f"{path.name} cannot be read. {not_utf8(number)}")
-    try:
-        splits = {
-            sep: list(csv.reader(lines, delimiter=sep, skipinitialspace=True)) for sep in known or _SEPARATORS
-        }
-    except csv.Error as error:
-        raise ValueError(f"{path.name} cannot be read as CSV: {error}. Is a quote left open?") from None
+    csv.field_size_limit(max(csv.field_size_limit(), sum(map(len, lines))))  # a cell may be a whole document
+    splits = {
+        sep: list(csv.reader(lines, delimiter=sep, skipinitialspace=True)) for sep in known or _SEPARATORS
+    }
     separator = max(splits, key=lambda sep: _regularity(splits[sep]))
     if (header is not False or decimal == ",") and _may_be_one_column(lines, decimal):
         if decimal != ",":
@@ -54,7 +52,7 @@ def find_layout(path: Path, header: bool | None, decimal: str | None, known: str
                 "Pass --decimal , or --no-header."
             )
         separator = ";"
-    records, (width, _) = splits[separator], _usual_width(splits[separator])
+    records, width = splits[separator], _usual_width(splits[separator])
     used = max((len(_trimmed(record, 0)) for record in records if len(record) == width), default=0)
     skipped = next((at for at, record in enumerate(records) if not _is_title(record, used)), None)
     if skipped is None:
@@ -93,15 +91,17 @@ def _trimmed(record: list[str], least: int) -> list[str]:
     return record[: max([least, *(at + 1 for at, cell in enumerate(record) if cell.strip())])]
 
 
-def _usual_width(records: list[list[str]]) -> tuple[int, int]:
-    """The commonest number of cells, and how many records have it."""
+def _usual_width(records: list[list[str]]) -> int:
+    """The commonest number of cells."""
     counts = Counter(len(record) for record in records if _filled(record))
-    return counts.most_common(1)[0] if counts else (0, 0)
+    return counts.most_common(1)[0][0] if counts else 0
 
 
 def _regularity(records: list[list[str]]) -> tuple[int, bool]:
-    width, count = _usual_width(records)
-    return (count if width > 1 else 0), any(len(record) > 1 for record in records) == (width > 1)
+    """Lines are counted, and not records, as the lines within one document may look like a table too."""
+    width = _usual_width(records)
+    lines = sum(1 + "".join(r).count("\n") for r in records if len(r) == width > 1 and _filled(r))
+    return lines, any(len(record) > 1 for record in records) == (width > 1)
 
 
 def _is_title(record: list[str], width: int) -> bool:

@@ -62,8 +62,9 @@ def learn(file: LargeFile, selection: Selection, settings: Settings) -> Learnt:
     rng = np.random.default_rng(settings.seed)
     drawn = rng.choice(file.n, _sample_size(file), replace=False)
     rows = np.union1d(drawn, census.witnesses)
-    counts = {name: file.n - count for name, count in census.missing.items()}
-    source = replace(file.source(rows), counts=counts)
+    source = file.source(rows)
+    census = census.settled(source)
+    source = replace(source, counts={name: file.n - count for name, count in census.missing.items()})
     with rows_named_as_in_file(rows):
         compared = compared_column(source, selection.compare) if selection.compare else None
         features = prepared(source, selection, settings)

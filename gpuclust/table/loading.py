@@ -106,7 +106,7 @@ def _load_written(database: Database, loaded: Loaded) -> None:
         try:
             _load_text(database, loaded, text, "," if workbook else None)
         except duckdb.Error as error:
-            if not re.search(r"invalid state|Found: 1\b", str(error)):
+            if not re.search(r"invalid state|unterminated quote|Found: 1\b", str(error)):
                 raise
             tidy = scratch()
             tidy.write_bytes(_UNTIDY.sub(rb"\1", text.read_bytes()))
@@ -155,6 +155,10 @@ def _explained(error: duckdb.Error) -> str:
         return f"Line {line[1]} has {side} cells than the table's {counts[1]} columns. Mend or delete it."
     if line and "Invalid unicode" in text:
         return not_utf8(int(line[1]))
+    if "Maximum line size" in text:
+        return "A row is longer than 2 MB. If no quote is left open, save the table as Parquet."
+    if line and "unterminated quote" in text:
+        return f"A quote in line {line[1]} is left open, or is followed by more text. Mend it."
     if "invalid state" in text:
         return "It has a stray quote or line end. Save it again as CSV."
     return text

@@ -107,8 +107,6 @@ def added_columns(
     elif algorithm == "gmm":
         rows, step = np.asarray(features.rows), _CELLS_AT_ONCE // model.n_components + 1
         parts = [model.predict_proba(rows[at : at + step]).max(axis=1) for at in range(0, len(rows), step)]
-        added["probability"], scores = (
-            features.spread(np.concatenate(parts), np.nan),
-            -model.score_samples(rows),
-        )
+        added["probability"] = features.spread(np.concatenate(parts), np.nan)
+        scores = -model.score_samples(rows)
     return added if scores is None else added | {"anomaly_score": features.spread(scores, np.nan)}

@@ -95,11 +95,8 @@ def profile(table: Any, labels: Any) -> Profile:
         if not said:  # a few rows share little information with anything, however far out they are
             said = [c.phrase(at) for c in sorted(telling, key=lambda c: -c.offset(at)) if c.offset(at) > _FAR]
         description = ", ".join(said[:_TRAITS_DESCRIBED]) or "no single column sets it apart"
-        label, size, rows = (
-            int(groups.labels[at]),
-            int(groups.sizes[at]),
-            nearest[at][:_TYPICAL_ROWS].tolist(),
-        )
+        label, size = int(groups.labels[at]), int(groups.sizes[at])
+        rows = nearest[at][:_TYPICAL_ROWS].tolist()
         typical = {column.name: column.decoded(column.middles[at]) for column in columns}
         alike[frozenset(said[:_TRAITS_DESCRIBED])].append((len(clusters), at))
         clusters.append(ClusterProfile(label, size, size / len(labels), description, typical, traits, rows))

@@ -127,7 +127,7 @@ def typed_source(loaded: Loaded) -> Source:
     sql = {name: f"c{at}" for at, name in enumerate(names)}
     skipped = _skip(loaded, database, list(sql.values()), findings)
     decimal = loaded.layout.decimal if loaded.layout else options.decimal or "."
-    cells = Cells(database, sql, _na_by_column(names, options.na), decimal, findings)
+    cells = Cells(database, sql, _na_by_column(names, options.na), decimal, findings, loaded.rows is not None)
     stored = dict(zip(names, map(str, database.table("cells").types), strict=False))
     lists = [name for name in names if re.fullmatch(rf"{NUMBER}\[\d*\]", stored[name])]
     found = {name: _vectors(cells, name, stored[name], loaded.widths.get(name.casefold())) for name in lists}
@@ -140,19 +140,8 @@ def typed_source(loaded: Loaded) -> Source:
     for name in names:
         columns += _spread(name, embeddings[name]) if name in embeddings else [typed[name]]
     table, nested = Table(tuple(columns)), [name for name in simple if _is_nested(stored[name])]
-    return Source(
-        table,
-        names,
-        options,
-        findings,
-        database,
-        loaded.layout,
-        None,
-        embeddings,
-        nested,
-        skipped,
-        loaded.rows,
-    )
+    source = Source(table, names, options, findings, database, loaded.layout)
+    return replace(source, embeddings=embeddings, nested=nested, skipped=skipped, rows=loaded.rows)
 
 
 def unique_names(names: Sequence[str]) -> list[str]:

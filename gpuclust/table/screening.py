@@ -86,9 +86,8 @@ def _worded(source: Source, left_out: dict[str, str]) -> str | None:
 
     def words(name: str) -> float:
         cells = source.table[name].levels[:1000]
-        return sum(len(cell.split()) + sum(map(len, UNSPACED.findall(cell))) // 2 for cell in cells) / len(
-            cells
-        )
+        total = sum(len(cell.split()) + sum(map(len, UNSPACED.findall(cell))) // 2 for cell in cells)
+        return total / len(cells)
 
     varied = (
         name for name, why in left_out.items() if why.startswith(("free text", "identifier", "too many"))
@@ -122,9 +121,8 @@ def reason_to_leave_out(column: Column, count: int | None = None) -> str | None:
     if column.kind == Kind.NOMINAL:
         return "identifier" if _named_as_identifier(column.name) else _reason_for_text(column, count)
     if column.kind == Kind.NUMERIC and is_whole(observed):
-        return (
-            "identifier" if _named_as_identifier(column.name) or _numbers_the_rows(observed, count) else None
-        )
+        identifies = _named_as_identifier(column.name) or _numbers_the_rows(observed, count)
+        return "identifier" if identifies else None
     return None
 
 

@@ -79,9 +79,9 @@ def obstacle_to_streaming(settings: Settings, selection: Selection) -> tuple[str
         return f"--metric {settings.metric}, with its medians,", "Pass --algorithm kmedoids"
     if settings.method not in (None, "auto", "clara"):
         return f"--method {settings.method}", "Pass --method clara"
-    return (
-        ("--metric precomputed", "Cluster the rows themselves") if settings.metric == "precomputed" else None
-    )
+    if settings.metric == "precomputed":
+        return "--metric precomputed", "Cluster the rows themselves"
+    return None
 
 
 def flag(name: str) -> str:

@@ -18,6 +18,7 @@ from gpuclust.data.columns import Kind
 from gpuclust.data.database import Database, connect_frugally, reading
 from gpuclust.data.parquet_files import ParquetTable, list_parquet
 from gpuclust.data.scans import NpyScan
+from gpuclust.data.tiling import rows_numbered
 from gpuclust.table.documents import source_with_text
 from gpuclust.table.features import Preparation
 from gpuclust.table.loading import Loaded
@@ -145,16 +146,15 @@ def _rows_of(row_bytes: int) -> int:
 
 @contextmanager
 def rows_named_as_in_file(rows: range | np.ndarray) -> Iterator[None]:
-    """Work on some rows counts from the first of them, and its refusals must count as the file does."""
+    """`rows_numbered`, and likewise for the refusal of one cell, which counts from 1."""
     try:
         yield
     except ValueError as error:
-        text = re.sub(r"(?<= at row )\d+(?=, column )", lambda row: str(rows[int(row[0])]), str(error))
-        if (own := refused_row(text)) is not None:
-            text = re.sub(rf"(^Data row |--skip-rows ){own + 1}\b", rf"\g<1>{rows[own] + 1}", text)
-        if text == str(error):
-            raise
-        raise ValueError(text) from None
+        if (own := refused_row(text := str(error))) is None:
+            with rows_numbered(rows):
+                raise
+        error.args = (re.sub(rf"(^Data row |--skip-rows ){own + 1}\b", rf"\g<1>{rows[own] + 1}", text),)
+        raise
 
 
 def refused_row(message: str) -> int | None:

@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
@@ -13,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuclust.backend.notices import muted
 from gpuclust.data.scans import ArrayScan, Scan
 from gpuclust.table.timing import phase
 
@@ -37,10 +37,7 @@ def connected(address: str | None) -> Iterator[Any]:
         client = Client(address, timeout=PATIENCE)
     except (OSError, ValueError) as error:
         raise OSError(f"No Dask scheduler answers at {address} ({error}). {_ADVICE}") from None
-    with client, warnings.catch_warnings():
-        warnings.filterwarnings(
-            "ignore", "Sending large graph"
-        )  # the rows of a file that workers cannot read
+    with client, muted("Sending large graph", UserWarning):  # the rows of a file that workers cannot read
         try:
             client.wait_for_workers(1, timeout=PATIENCE)
         except TimeoutError:
@@ -90,7 +87,8 @@ def dask_rows(rows: Any) -> Any:
     return dask.array.from_array(rows, as_dask(ArrayScan(rows)).chunks, name=False)
 
 
-def thread_count(client: Any) -> int:
+def slots(client: Any) -> int:
+    """How many tasks the workers run at once."""
     return max(1, sum(client.nthreads().values()))
 
 
@@ -103,7 +101,7 @@ def in_order(
         return
     # As a task's result it travels once, and unlike scattered data it outlives a worker.
     sent = client.submit(pickle.loads, pickle.dumps(shared), pure=False)
-    ahead, pending = 2 * thread_count(client), deque[Any]()
+    ahead, pending = 2 * slots(client), deque[Any]()
     for item in items:
         pending.append(client.submit(function, sent, item, pure=False))
         if len(pending) > ahead:

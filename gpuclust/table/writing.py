@@ -105,9 +105,8 @@ def _write_table(
             cells = [_narrowed(database, *pair) for pair in zip(cells, source.table.typed, strict=True)]
     else:
         commas = source.layout and source.layout.decimal == ","
-        options = f"FORMAT csv, HEADER {header}, DELIMITER " + literal(
-            "\t" if path.suffix == ".tsv" else ";" if commas else ","
-        )
+        separator = "\t" if path.suffix == ".tsv" else ";" if commas else ","
+        options = f"FORMAT csv, HEADER {header}, DELIMITER {literal(separator)}"
         names, cells, in_names, in_cells = _defused(database, source, names, cells)
     cells += [cell for _, cell in extra]
     listed = ", ".join(

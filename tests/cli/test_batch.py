@@ -289,3 +289,45 @@ def test_a_run_killed_while_writing_leaves_the_old_output(run):
     ]
     done = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(Path(gpuclust.__file__).parents[1])})
     assert done.returncode == -signal.SIGKILL and Path("out.csv").read_text() == "old"
+
+
+def test_a_decimal_comma_that_only_some_stretches_prove_must_be_named(run):
+    cells = [f"{row % 9 + 1},{row % 900 + 100}" if row < 2400 else f"{row % 9},5" for row in range(N)]
+    arguments = ["cluster", write("t.parquet", {"a": blobs()[0][:, 0], "b": cells}), "-k", 1]
+    assert "column 'b': '8,5' needs --decimal ," in refusal(run, *arguments, *LIMIT)
+    summary(run, *arguments, "--decimal", ",", "--scale", "none", "--save-model", "m", *LIMIT)
+    mean = np.mean([float(cell.replace(",", ".")) for cell in cells])
+    assert gpuclust.load("m").model.cluster_centers_[0, 1] == pytest.approx(mean)
+    assert "needs --decimal ." in refusal(
+        run, "predict", "m", write("u.parquet", {"a": np.ones(N), "b": ["1.5"] * N}), "-o", "l.npy", *LIMIT
+    )
+
+
+def test_a_linkages_matrix_is_held_to_the_limit(run):
+    np.save("x.npy", blobs()[0][:100])
+    arguments = ["cluster", "x.npy", "-k", 3, "--algorithm", "agglomerative", "--linkage"]
+    assert "needs 80,000 bytes" in refusal(run, *arguments, "average", *LIMIT)
+    assert summary(run, *arguments, "average", "--memory-limit", "80kB")["n_clusters"] == 3
+    assert summary(run, *arguments, "ward", *LIMIT)["n_clusters"] == 3
+
+
+@pytest.mark.parametrize("algorithm", ["kmeans", "gmm"])
+def test_a_refused_checkpoint_is_explained_in_options(run, algorithm):
+    np.save("x.npy", blobs()[0])
+    np.save("y.npy", blobs()[0][::-1])
+    summary(run, "cluster", "x.npy", "-k", 3, "--algorithm", algorithm, "--checkpoint", "c")
+    for arguments, cause in {
+        "x.npy -k 2 --checkpoint c": "(-k 3)",
+        "x.npy -k 3 --seed 1 --checkpoint c": "(--seed 0)",
+        "y.npy -k 3 --checkpoint c": "other data",
+        "x.npy --checkpoint y.npy": "takes a folder",
+        "x.npy --checkpoint l.npy -o l.npy": "named for two things",
+    }.items():
+        assert cause in refusal(run, "cluster", *arguments.split(), "--algorithm", algorithm)
+
+
+def test_a_word_for_missing_is_counted_where_a_stretch_alone_cannot_tell(run):
+    numbers = [f"{row % 40}.5" if row < 2200 else "NA" for row in range(N)]
+    write("t.parquet", {"a": blobs()[0][:, 0], "b": numbers, "c": ["x", "y", "NA"] * (N // 3)})
+    for found in both(run, "cluster", "t.parquet", "-k", 2):
+        assert [column["missing"] for column in found["file_columns"]] == [0, 800, 1000]

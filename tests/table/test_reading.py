@@ -23,6 +23,8 @@ def lists(table):
         "sep=;\nx;y\n1\u00a0234,5;10\n\u22122;25\n7;3\n",
         'Sales,\n,\n x , y \n"$1,234.50", 10\n($2.00), 25\n$7.00, 3\n',
         'x,y\n"1234.5",10\r\n  \n-2,25\n7,3\r\n',
+        'x,y\r\n1234.5,"10"\n-2,"25"\r\n7,"3"\n',
+        'x,y\n1234.5,"10"\r\n-2,"25"\n7,"3"\r\n',
         "x,y,\n1234.5,10 kg,\n-2,25 kg,\n7,3 kg,\n",
     ],
 )
@@ -186,3 +188,14 @@ def test_skipping_the_rows_with_numeric_gaps_keeps_text_gaps_missing(tmp_path):
     path.write_text("mass,sex\n3.5,f\nNA,NA\n4.5,NA\n5.5,m\n")
     sex = gpuclust.read_table(path, skip_rows=[2])["sex"]
     assert sex.levels == ("f", "m") and sex.missing.tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("body", ["word, " * 30_000, "| a | b |\n" * 20, "x = 1;\n" * 700], ids=len)
+def test_a_cell_may_be_a_whole_document(read, body):
+    table = read("n,body\n" + "".join(f'{n},"{body}{n}"\n' for n in range(3)))
+    assert lists(table) == {"n": [0, 1, 2], "body": [" ".join(f"{body}{n}".split()) for n in range(3)]}
+
+
+def test_an_open_quote_is_named_by_its_line(read):
+    with pytest.raises(ValueError, match="quote in line 3 is left open"):
+        read('n,body\n0,a\n1,"b\n' + "2,c\n" * 40)
