@@ -87,6 +87,11 @@ class Dataset:
         """Some of the rows, as `source.take` gives them, but perhaps with other weights."""
         return Dataset(ResidentRows(self.backend, rows), self.geometry, self.magnitudes)
 
+    def gathered(self) -> "Dataset":
+        """All rows, resident."""
+        source = self.source
+        return self if source.resident else self.of(source.take(self.backend.xp.arange(source.n)[None]))
+
 
 def weighted(rows: Rows, values: Array) -> Array:
     """(s, n) `values` times the rows' weights."""
@@ -115,11 +120,8 @@ def prepare(source: RowSource, geometry: Geometry, columns: list[str] | None = N
 
 def _on_the_sphere(lifts: np.ndarray, backend: Backend, rows: Rows) -> Rows:
     xp, (sets, n, d) = backend.xp, rows.values.shape
-    lift, origin, zeros = (
-        backend.to_device(lifts) * xp.ones(n),
-        xp.zeros((sets, 1, d)),
-        xp.zeros((sets, n), np.int32),
-    )
+    lift = backend.to_device(lifts) * xp.ones(n)
+    origin, zeros = xp.zeros((sets, 1, d)), xp.zeros((sets, n), np.int32)
     squares, _ = backend.own_distances(Rows(rows.values, None, lift), origin, zeros, Formula.SQUARES)
     blank = squares < 1e-290
     factors = xp.where(blank, 0.0, lift / xp.sqrt(xp.where(blank, 1.0, squares)))

@@ -48,9 +48,7 @@ def fit(data: Dataset, plan: Plan) -> Solution:
         data = sample() if whole else data  # few rows are gathered, wherever they were
         plan = plan._replace(sampled=not whole)
 
-    for_centres = source.sets * plan.k * source.d * _BYTES_PER_CENTRE_CELL
-    what = f"Fitting {plan.k:,} centres of {source.d:,} columns"
-    require(data.backend, for_centres, what, "Use fewer clusters or columns.")
+    for_centres = require_centres(data, plan.k)
     batch = 1  # a checkpoint must not depend on the free memory
     if source.resident and not plan.bookmark:
         each, wanted = source.sets * source.n * WORKING_BYTES_PER_ROW + for_centres, plan.restarts
@@ -63,13 +61,22 @@ def fit(data: Dataset, plan: Plan) -> Solution:
 
     if plan.refine:
         bookmark = plan.bookmark.at("refined")
-        centres, changed = (
-            (best.centres, np.ones(1, bool)) if bookmark.load() else _refined(sample(), best, plan)
-        )
+        if bookmark.load():
+            centres, changed = best.centres, np.ones(1, bool)
+        else:
+            centres, changed = _refined(sample(), best, plan)
         if changed.any():
             refined = lloyd(data, centres, plan.stopping, changed, bookmark)
             best = choose(xp, refined.inertia < best.inertia, refined, best)
     return best
+
+
+def require_centres(data: Dataset, k: int) -> int:
+    """The bytes that the state of k centres takes, if they are free."""
+    needed = data.source.sets * k * data.source.d * _BYTES_PER_CENTRE_CELL
+    what = f"Fitting {k:,} centres of {data.source.d:,} columns"
+    require(data.backend, needed, what, "Use fewer clusters or columns.")
+    return needed
 
 
 def _refined(sample: Dataset, best: Solution, plan: Plan) -> tuple[Array, np.ndarray]:

@@ -100,15 +100,11 @@ def kmeans_plusplus(
         k = job.check_clusters(data, n_clusters)
         if x_squared_norms is not None and len(x_squared_norms) != data.source.n:
             raise ValueError(f"x_squared_norms has {len(x_squared_norms)} values for {data.source.n} rows.")
-        trials = (
-            default_trials(k)
-            if n_local_trials is None
-            else parameters.whole("n_local_trials", n_local_trials)
-        )
+        trials = default_trials(k) if n_local_trials is None else n_local_trials
+        trials = parameters.whole("n_local_trials", trials)
         needed = data.rows.values.nbytes + (data.source.n + k) * trials * 8
         require(backend, needed, "Seeding on all rows", "Use fewer rows or trials, or KMeans, which samples.")
         rows = greedy_rows(data, k, [np.random.default_rng(parameters.seed_from(random_state))], trials)
         chosen = data.source.take(rows).values
-        return deliver((chosen.dense() if is_sparse(values) else chosen)[0], gpu), deliver(
-            rows[0].astype(np.int64), gpu
-        )
+        chosen = chosen.dense() if is_sparse(values) else chosen
+        return deliver(chosen[0], gpu), deliver(rows[0].astype(np.int64), gpu)

@@ -44,9 +44,8 @@ def load(
 ) -> Dataset:
     """A float array, (n, d) or (s, n, d), or a sparse matrix as resident rows."""
     check_sparse(X, geometry)
-    return prepare(
-        resident(backend, X, sample_weight, sorting_bytes(geometry, X.shape[-1])), geometry, columns
-    )
+    source = resident(backend, X, sample_weight, sorting_bytes(geometry, X.shape[-1]))
+    return prepare(source, geometry, columns)
 
 
 def check_sparse(X: Any, geometry: Geometry) -> None:
@@ -84,21 +83,9 @@ def plan_for(
         parameters.non_negative("tol", tol),
         bool(verbose),
     )
-    given = not isinstance(init, str) and not callable(init)
-    if isinstance(init, str):
-        parameters.one_of("init", init, ("k-means++", "random"))
-    if isinstance(n_init, str):
-        parameters.one_of("n_init", n_init, ("auto",))
-        n_init = 1 if given or init == "k-means++" else _RANDOM_RESTARTS
-    restarts = parameters.whole("n_init", n_init)
-    if given and restarts > 1:
-        warn(f"init holds the centres, so there is one start and not n_init={restarts}.", RuntimeWarning)
+    given, restarts = holds_centres(init), restart_count(init, n_init, _RANDOM_RESTARTS)
     refine = parameters.one_of("refine", refine, ("auto", True, False))
-    refine, restarts, bookmark = (
-        not given if refine == "auto" else bool(refine),
-        1 if given else restarts,
-        Bookmark(),
-    )
+    refine, bookmark = not given if refine == "auto" else bool(refine), Bookmark()
     if checkpoint is not None:
         settings = {
             "n_clusters": k,
@@ -112,6 +99,25 @@ def plan_for(
         bookmark, seed = checkpoint.open(data.source, settings, seed)
     start = init if isinstance(init, str) else start_maker(data, X, init, k, seed)
     return Plan(k, start, restarts, refine, stopping, seed, bookmark, memory_limit)
+
+
+def holds_centres(init: Any) -> bool:
+    """Whether `init` is an array, and not a callable or a known name."""
+    if isinstance(init, str):
+        parameters.one_of("init", init, ("k-means++", "random"))
+    return not isinstance(init, str) and not callable(init)
+
+
+def restart_count(init: Any, n_init: Any, if_random: int) -> int:
+    """The starts that `n_init` stands for."""
+    given = holds_centres(init)
+    if isinstance(n_init, str):
+        parameters.one_of("n_init", n_init, ("auto",))
+        return 1 if given or init == "k-means++" else if_random
+    restarts = parameters.whole("n_init", n_init)
+    if given and restarts > 1:
+        warn(f"init holds the centres, so there is one start and not n_init={restarts}.", RuntimeWarning)
+    return 1 if given else restarts
 
 
 def run(data: Dataset, plan: Plan) -> Fitted:

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuclust import parameters
 from gpuclust.backend.budget import require
-from gpuclust.backend.protocol import Array, Formula, on_host
+from gpuclust.backend.protocol import Array, Backend, Formula, on_host
 from gpuclust.centroid import job
 from gpuclust.centroid.assignment import Assigner
 from gpuclust.centroid.dataset import Dataset, Geometry, blank_rows, prepare
@@ -94,13 +94,7 @@ class CentresModel(
         """The distance, under the metric, from each row to each centre."""
 
         def distances(given: Input, data: Dataset, centres: Array) -> Array:
-            needed = data.source.n * centres.shape[1] * data.source.dtype.itemsize
-            require(
-                data.backend,
-                needed,
-                "The matrix of distances",
-                "Transform fewer rows at once, or use predict.",
-            )
+            require_distances(data.backend, data.source.n, centres.shape[1], data.source.dtype)
             return deliver(data.source.collect(_distances, centres, data.geometry), given.gpu)
 
         return self._against(X, None, distances)
@@ -124,10 +118,9 @@ class CentresModel(
     def _current_centres(self, data: Dataset) -> Array:
         """The float64 centres, unless `cluster_centers_` has been set or edited since the fit."""
         published = on_host(as_floats(self.cluster_centers_, "cluster_centers_"))
-        if hasattr(self, "_centres") and np.array_equal(
-            published, job.rounded(self._centres, published.dtype)
-        ):
-            return data.backend.to_device(self._centres[None].copy())
+        exact = getattr(self, "_centres", None)
+        if exact is not None and np.array_equal(published, job.rounded(exact, published.dtype)):
+            return data.backend.to_device(exact[None].copy())
         return job.as_centres(data, published, (len(published), data.source.d), "cluster_centers_")
 
     @property
@@ -139,6 +132,12 @@ class CentresModel(
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         tags.input_tags.sparse = self.metric in ("euclidean", "l2", "cosine")
         return tags
+
+
+def require_distances(backend: Backend, n: int, k: int, dtype: np.dtype) -> None:
+    """Refuse a result of `transform` that would not fit."""
+    instead = "Transform fewer rows at once, or use predict."
+    require(backend, n * k * dtype.itemsize, "The matrix of distances", instead)
 
 
 def _distances(shard: Shard, centres: Array, geometry: Geometry) -> Array:

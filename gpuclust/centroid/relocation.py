@@ -46,12 +46,8 @@ def _far_rows(
             noise = centres[p] * 2.0**-49
             far = far * (far > (noise * noise).sum(axis=1)[labels[p]])
         rows = _farthest(shard.backend.xp, far if own is None else far * (own > 0), count)
-        fields = (
-            far[rows],
-            rows + shard.start,
-            labels[p][rows],
-            np.ones(len(rows)) if own is None else own[rows],
-        )
+        masses = np.ones(len(rows)) if own is None else own[rows]
+        fields = far[rows], rows + shard.start, labels[p][rows], masses
         found.append(tuple(map(on_host, fields)))
     return found
 

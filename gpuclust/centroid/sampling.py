@@ -6,13 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from gpuclust.backend.budget import NOT_WORTH_ASKING
 from gpuclust.backend.protocol import Array, on_host
 from gpuclust.centroid.assignment import Assigner
 from gpuclust.centroid.dataset import Dataset, weighted
 from gpuclust.centroid.seeding import greedy_rows, rough_mass, weighted_rows
 from gpuclust.data.draws import stratified, with_replacement
-from gpuclust.data.source import WORKING_BYTES_PER_ROW, Shard
+from gpuclust.data.source import Shard
 from gpuclust.data.tally import CERTAINTY, label_sums
 
 _FEWEST_ROWS = 4096
@@ -24,8 +23,7 @@ def sample_size(data: Dataset, k: int) -> int:
     """The rows to seed and refine on; all where a sample would save too little."""
     source, size = data.source, max(_FEWEST_ROWS, _ROWS_PER_CENTRE * k)
     size = size if source.n > 2 * size else source.n
-    each = 2 * source.d * source.dtype.itemsize + WORKING_BYTES_PER_ROW
-    return int(min(size, max(max(source.room, NOT_WORTH_ASKING) / each, _FEWEST_PER_CENTRE * k)))
+    return int(min(size, max(source.room_for_rows(), _FEWEST_PER_CENTRE * k)))
 
 
 def weighted_sample(data: Dataset, k: int, stream: np.random.Generator) -> Dataset:
@@ -37,12 +35,12 @@ def weighted_sample(data: Dataset, k: int, stream: np.random.Generator) -> Datas
     """
     source, size = data.source, sample_size(data, k)
     if size == source.n:
-        return data if source.resident else data.of(source.take(data.backend.xp.arange(size)[None]))
+        return data.gathered()
     pilot = data.of(source.take(weighted_rows(data, stratified(stream, size // 4)))._replace(weights=None))
     groups = _Groups(Assigner.of(data), pilot.source.points(greedy_rows(pilot, k, [stream], trials=2)))
-    heaviest = (
-        2.0**data.grid.bits / on_host(data.grid.scales)[:, 1] if source.weighted else np.ones(source.sets)
-    )
+    heaviest = np.ones(source.sets)
+    if source.weighted:
+        heaviest = 2.0**data.grid.bits / on_host(data.grid.scales)[:, 1]
     census = source.total(groups.census, heaviest, source.n, exact=True)
     by_label, by_ring, ring_rows = np.split(census, [k, k + _RINGS], axis=1)
     tables = _equal_shares(by_label) + 2 / rough_mass(data), _ring_shares(by_ring, ring_rows)
@@ -97,9 +95,8 @@ def _equal_shares(mass: np.ndarray) -> np.ndarray:
 def _ring_shares(mass: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """`_equal_shares`, where rows that are nearer than is typical all share one ring."""
     rings = np.arange(_RINGS)
-    typical = (rows * rings).sum(axis=1, keepdims=True) // np.maximum(
-        rows[:, 1:].sum(axis=1, keepdims=True), 1
-    )
+    apart = np.maximum(rows[:, 1:].sum(axis=1, keepdims=True), 1)
+    typical = (rows * rings).sum(axis=1, keepdims=True) // apart
     inner = np.where(rings <= typical, mass, 0).sum(axis=1, keepdims=True)
     shares = _equal_shares(np.where(rings > typical, mass, inner * (rings == typical)))
     return np.take_along_axis(shares, np.maximum(rings, typical.astype(int)), axis=1)

@@ -5,7 +5,7 @@ import sys
 from contextlib import nullcontext
 from itertools import count
 from numbers import Number
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import scipy.sparse
@@ -34,6 +34,11 @@ def bytes_to_move(backend: Backend, values: Array) -> int:
     return int(values.nbytes) if (holding_gpu(values) is None) != (backend.name == "cpu") else 0
 
 
+def ways_to_fit(backend: Backend) -> str:
+    """Advice for rows that are too large for the device."""
+    return "Use fewer rows or float32" + ("." if backend.name == "cpu" else ", or device='cpu'.")
+
+
 def column_names(X: Any) -> list[str] | None:
     """The column names of a data frame."""
     if not hasattr(type(X), "columns"):
@@ -54,11 +59,7 @@ def as_floats(X: Any, name: str = "X", ndim: int = 2) -> Array:
             f"{name} must have shape {shapes[ndim]}, but it is a {X.ndim}D array of shape {X.shape}."
             + (hint if (X.ndim, ndim) == (1, 2) else "")
         )
-    if X.size == 0:
-        lacking = "feature" if ndim > 1 and X.shape[-1] == 0 and len(X) else "sample"
-        raise ValueError(
-            f"{name} is empty: 0 {lacking}(s) (shape={X.shape}) while a minimum of 1 is required."
-        )
+    check_not_empty(X.shape, name, ndim)
     if X.shape[max(ndim - 2, 0)] > MOST_ROWS:
         raise ValueError(f"{name} has shape {X.shape}, and the limit is {MOST_ROWS:,} rows.")
     if X.dtype.kind == "c":
@@ -70,9 +71,14 @@ def as_floats(X: Any, name: str = "X", ndim: int = 2) -> Array:
             converted = X.astype(float_dtype(X.dtype), order="C", copy=False)
     except (ValueError, OverflowError) as error:
         raise ValueError(f"{name} must hold numbers only: {error}") from None
-    return (
-        converted.copy() if isinstance(converted, np.ndarray) and not converted.flags.aligned else converted
-    )
+    misaligned = isinstance(converted, np.ndarray) and not converted.flags.aligned
+    return converted.copy() if misaligned else converted
+
+
+def check_not_empty(shape: tuple[int, ...], name: str, ndim: int = 2) -> None:
+    if 0 in shape:
+        lacking = "feature" if ndim > 1 and shape[-1] == 0 and shape[0] else "sample"
+        raise ValueError(f"{name} is empty: 0 {lacking}(s) (shape={shape}) while a minimum of 1 is required.")
 
 
 def float_dtype(dtype: np.dtype) -> np.dtype:
@@ -161,12 +167,14 @@ def checked_magnitudes(
     limit = min(LARGEST_VALUE, float(np.finfo(values.dtype).max))
     step = _CELLS_SEARCHED_AT_ONCE // values.shape[2] + 1
     start = next(at for at in count(0, step) if not (abs(values[s, at : at + step]) <= limit).all())
-    row, column = divmod(
-        int(backend.xp.argmin(abs(values[s, start : start + step]) <= limit)), values.shape[2]
-    )
+    first_bad = int(backend.xp.argmin(abs(values[s, start : start + step]) <= limit))
+    row, column = divmod(first_bad, values.shape[2])
     value = float(values[s, start + row, column])
     place = f"row {first_row + start + row}, column {repr(columns[column]) if columns else column}"
-    place = f"problem {s}, {place}" if len(values) > 1 else place
+    refuse_cell(name, value, f"problem {s}, {place}" if len(values) > 1 else place)
+
+
+def refuse_cell(name: str, value: float, place: str) -> NoReturn:
     if np.isfinite(value):
         raise ValueError(
             f"{name} holds {value:g} at {place}; the limit is {LARGEST_VALUE:g}. Rescale or drop it."

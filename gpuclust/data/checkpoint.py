@@ -79,6 +79,8 @@ class Checkpoint(NamedTuple):
     def open(self, source: RowSource, settings: dict[str, Any], seed: int) -> tuple[Bookmark, int]:
         """The checkpoint and its run's seed. `settings` are all else that decides the result."""
         path, settings = self.folder / _FILE, settings | {"random_state": seed if self.seeded else None}
+        if self.folder.is_file():
+            raise ValueError(f"checkpoint must be a folder, and {self.folder} is a file.")
         self.folder.mkdir(parents=True, exist_ok=True)
         about = {
             "format": FORMAT,

@@ -54,20 +54,24 @@ def _read(scan: Scan, block_info: Any = None) -> np.ndarray:
 
 def checked_array(X: Any) -> tuple[Any, list[str] | None]:
     """A Dask array or data frame as an array whose chunks are whole rows of known number, and its columns."""
-    columns = [str(name) for name in X.columns] if hasattr(type(X), "columns") else None
-    X = _sized(X)
-    as_floats(
-        np.empty([min(size, 1) for size in X.shape] if X.ndim != 2 or X.size else X.shape, _plain(X.dtype))
-    )
+    columns = None
+    if hasattr(type(X), "to_dask_array") and X.ndim == 2:
+        columns = list(X.columns) if all(isinstance(name, str) for name in X.columns) else None
+        # A frame without rows shows which columns are not numbers. As floats, missing values are NaN.
+        empty = X._meta.to_pandas() if hasattr(type(X._meta), "to_pandas") else X._meta
+        X = X.astype(as_array(empty).dtype)
+    X = _sized(X, "X")
+    shape = [min(size, 1) for size in X.shape] if X.ndim != 2 or X.size else X.shape
+    as_floats(np.empty(shape, float if X.dtype.kind in "OSUT" else X.dtype))
     return X.rechunk((tuple(size for size in X.chunks[0] if size), -1)), columns
 
 
-def _plain(dtype: np.dtype) -> np.dtype:
-    return np.dtype(float) if dtype.kind in "OSUT" else dtype
+def _sized(X: Any, name: str) -> Any:
+    import dask.array
 
-
-def _sized(X: Any) -> Any:
-    X = X.to_dask_array(lengths=True) if hasattr(X, "to_dask_array") else X
+    X = X.to_dask_array(lengths=True) if hasattr(type(X), "to_dask_array") else X
+    if not isinstance(X, dask.array.Array):
+        raise TypeError(f"{name} is a Dask {type(X).__name__}. Pass a Dask array or data frame.")
     return X.copy().compute_chunk_sizes() if math.isnan(X.size) else X
 
 
@@ -119,7 +123,8 @@ class _Chunk:
         weights = None if self.weights is None else backend.to_device(self.weights)
         rows, stays = Rows(backend.to_device(self.values)[None], weights), size <= allowance.spare
         stays = stays and 4 * size < backend.free_bytes()
-        shard = Shard(backend, rows, self.start, change, Allowance(math.inf if stays else 0))
+        # Or each of thousands of small chunks would keep its own sums for every centre.
+        shard = Shard(backend, rows, self.start, change, Allowance((size + self.values.nbytes) * stays))
         if stays:
             self.held, allowance.spare = (shard, change), allowance.spare - size
         return shard
@@ -185,11 +190,20 @@ class DaskRows(RowSource):
         starts, open_chunk = np.cumsum((0, *self._sizes)).tolist(), dask.delayed(_Chunk, pure=False)
         chunks = zip(starts, ((size, self.d) for size in self._sizes), *parts, strict=False)
         self._chunks = client.compute([open_chunk(*chunk) for chunk in chunks])
-        # Waiting for each chunk shows a fault in one, and settles where they are.
-        found = client.gather(client.map(operator.attrgetter("heaviest"), self._chunks, pure=False))
-        if self.weighted:
-            check_heaviest(max(found))
-        self.device = ", ".join(sorted(set(self.map(_device_name))))
+        try:
+            # Waiting for each chunk shows a fault in one, and settles where they are.
+            found = self._results(client.map(operator.attrgetter("heaviest"), self._chunks, pure=False))
+            if self.weighted:
+                check_heaviest(max(found))
+            self.device = ", ".join(sorted(set(self.map(_device_name))))
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        """Let the workers drop the chunks, even if a traceback still refers to them."""
+        for chunk in self._chunks:
+            chunk.release()
 
     def map(self, function: Callable[..., T], *arguments: Any) -> list[T]:
         groups, results = self._run(function, arguments, added=False)
@@ -209,15 +223,20 @@ class DaskRows(RowSource):
         self._change = change
 
     def _run(self, function: Callable[..., Any], arguments: tuple[Any, ...], added: bool) -> tuple[Any, Any]:
-        work, groups = (
-            partial(_work, _Pass(self._placement, self._change, function, arguments, added)),
-            self._groups(),
-        )
+        work = partial(_work, _Pass(self._placement, self._change, function, arguments, added))
+        groups = self._groups()
         tasks = [
             self._submit(worker, work, *(self._chunks[at] for at in group))
             for worker, group in groups.items()
         ]
-        return groups.values(), self._client.gather(tasks)
+        return groups.values(), self._results(tasks)
+
+    def _results(self, tasks: list[Any]) -> list[Any]:
+        try:
+            return self._client.gather(tasks)
+        finally:  # the client keeps a task's error, whose traceback would keep the task for ever
+            for task in tasks:
+                task.release()
 
     def _submit(self, worker: str, function: Callable[..., Any], *chunks: Any) -> Any:
         return self._client.submit(function, *chunks, workers=[worker], allow_other_workers=True, pure=False)
@@ -251,7 +270,8 @@ def _weights_like(X: Any, weights: Any) -> Array:
 
     if isinstance(weights, Number):
         return dask.array.full(len(X), weights, chunks=X.chunks[:1])
-    weights = _sized(weights) if is_dask(weights) else on_host(as_array(weights, "sample_weight"))
+    name = "sample_weight"
+    weights = _sized(weights, name) if is_dask(weights) else on_host(as_array(weights, name))
     if weights.shape != X.shape[:1]:
         raise ValueError(f"sample_weight has shape {weights.shape}, and the rows need {X.shape[:1]}.")
     return weights.rechunk(X.chunks[:1]) if is_dask(weights) else dask.array.from_array(weights, X.chunks[:1])

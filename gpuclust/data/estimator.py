@@ -1,5 +1,6 @@
 """Bookkeeping that every estimator shares."""
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,9 @@ class HostPickleMixin:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A parameter that is newer than the pickle keeps its default.
-        super().__setstate__(vars(type(self)()) | state)  # type: ignore[misc]
+        parameters = inspect.signature(type(self)).parameters.values()
+        defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
+        super().__setstate__(defaults | state)  # type: ignore[misc]
 
 
 def set_features(estimator: Any, count: int, names: list[str] | None) -> None:

@@ -1,8 +1,8 @@
 """What a user passes as X, and the row source that suits it: resident, streamed or on Dask workers."""
 
 import os
-import sys
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +12,15 @@ from gpuclust import parameters
 from gpuclust.backend.budget import NOT_WORTH_ASKING, NoRoomError, require
 from gpuclust.backend.protocol import Array, Backend, Rows
 from gpuclust.backend.selection import select_backend
-from gpuclust.data.arrays import MOST_ROWS, as_floats, as_weights, bytes_to_move, column_names, holding_gpu
+from gpuclust.data.arrays import (
+    MOST_ROWS,
+    as_floats,
+    as_weights,
+    bytes_to_move,
+    column_names,
+    holding_gpu,
+    ways_to_fit,
+)
 from gpuclust.data.scans import ArrayScan, NpyScan, Scan
 from gpuclust.data.source import WORKING_BYTES_PER_ROW, ResidentRows, RowSource, T
 from gpuclust.data.sparse import as_sparse, is_sparse, load_sparse, sparse_gpu
@@ -35,7 +43,7 @@ class Placement(NamedTuple):
 
     @classmethod
     def of(cls, estimator: Any) -> "Placement":
-        limit = getattr(estimator, "memory_limit", None)  # older pickles have none
+        limit = getattr(estimator, "memory_limit", None)  # a subclass's pickle may have none
         return cls(estimator.device, estimator.n_jobs, parameters.byte_count("memory_limit", limit))
 
     def budget(self, backend: Backend) -> int:
@@ -48,7 +56,8 @@ class Placement(NamedTuple):
 
 
 def is_dask(X: Any) -> bool:
-    return "dask" in sys.modules and hasattr(type(X), "__dask_graph__")
+    """Whether X is one of Dask's own collections. Wrappers, such as xarray's, are read as any array is."""
+    return hasattr(type(X), "__dask_graph__") and type(X).__module__.startswith("dask")
 
 
 def as_scan(X: Any) -> Scan | None:
@@ -84,8 +93,7 @@ def resident(backend: Backend, X: Array, sample_weight: Any, extra_bytes_per_row
     """A float array, (n, d) or (s, n, d), or a sparse matrix, on the device, if it and its state will fit."""
     shape, magnitudes = X.shape[:-1], None
     needed = int(np.prod(shape)) * (WORKING_BYTES_PER_ROW + extra_bytes_per_row)
-    instead = "Use fewer rows or float32" + ("." if backend.name == "cpu" else ", or device='cpu'.")
-    what = f"Clustering an array of shape {X.shape}"
+    what, instead = f"Clustering an array of shape {X.shape}", ways_to_fit(backend)
     if is_sparse(X):
         require(backend, needed, what, instead)
         backend, values, magnitudes = load_sparse(backend, X)
@@ -105,7 +113,8 @@ def on_rows(
         from gpuclust.data import dask_rows
 
         if client := dask_rows.current_client():
-            return work(dask_rows.DaskRows(client, rows, sample_weight, placement))
+            with closing(dask_rows.DaskRows(client, rows, sample_weight, placement)) as source:
+                return work(source)
         rows = dask_rows.DaskScan(rows)
     backend = select_backend(placement.device, placement.n_jobs, given.gpu)
     with backend.active():
@@ -122,6 +131,5 @@ def on_rows(
         host = select_backend("cpu")
         require(host, 4 * len(rows), f"A label for each of {len(rows):,} rows", "Use a Dask array.")
         weights = as_weights(host, sample_weight, (len(rows),))
-        return work(
-            StreamedRows(backend, rows, None if weights is None else weights[0], placement.budget(backend))
-        )
+        weights = None if weights is None else weights[0]
+        return work(StreamedRows(backend, rows, weights, placement.budget(backend)))

@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from gpuclust.backend.protocol import Array, Backend
-from gpuclust.data.arrays import as_floats, float_dtype
+from gpuclust.data.arrays import MOST_ROWS, as_floats, float_dtype
 
 _BYTES_READ_AT_ONCE = 2**26
+_FEWEST_TILES_LOADED = 32  # so that those in flight add little to the whole
 
 
 class Scan(ABC):
@@ -33,14 +34,17 @@ class Scan(ABC):
     def __len__(self) -> int:
         return self.shape[0]
 
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        raise TypeError("X is a Scan, and this method needs all rows in memory. Pass X.read(0, len(X)).")
+
     @property
     def row_bytes(self) -> int:
         return self.shape[1] * self.dtype.itemsize
 
-    def take(self, indices: np.ndarray) -> np.ndarray:
-        """The rows at `indices`. Stretches that hold none of them are not read."""
+    def take(self, indices: np.ndarray, most: int = MOST_ROWS) -> np.ndarray:
+        """The rows at `indices`, from stretches of at `most` so many. Those that hold none are not read."""
         out, order = np.empty((len(indices), self.shape[1]), self.dtype), np.argsort(indices)
-        rising, step, done = indices[order], self._rows_at_once, 0
+        rising, step, done = indices[order], min(most, self._rows_at_once), 0
         while done < len(rising):
             first, end = int(rising[done]), int(np.searchsorted(rising, rising[done] + step))
             out[order[done:end]] = self.read(first, int(rising[end - 1]) + 1)[rising[done:end] - first]
@@ -49,8 +53,11 @@ class Scan(ABC):
 
     def load(self, backend: Backend) -> Array:
         """All rows, on the device."""
+        if len(self) <= self._rows_at_once:
+            return backend.to_device(self.read(0, len(self)))
         out = backend.xp.empty(self.shape, self.dtype)
-        with closing(self.tiles(backend, 0, self._rows_at_once)) as tiles:
+        step = min(self._rows_at_once, len(self) // _FEWEST_TILES_LOADED + 1)
+        with closing(self.tiles(backend, 0, step)) as tiles:
             for start, tile in tiles:
                 out[start : start + len(tile)] = tile
         return out
@@ -89,11 +96,11 @@ class ArrayScan(Scan):
     def read(self, start: int, stop: int) -> np.ndarray:
         return as_floats(self.array[start:stop])
 
-    def take(self, indices: np.ndarray) -> np.ndarray:
+    def take(self, indices: np.ndarray, most: int = MOST_ROWS) -> np.ndarray:
         return as_floats(self.array[indices])
 
     def load(self, backend: Backend) -> Array:
-        whole = self.lends or backend.name == "cpu" or len(self) <= self._rows_at_once
+        whole = self.lends or backend.name == "cpu"
         return backend.to_device(as_floats(self.array)) if whole else super().load(backend)
 
 

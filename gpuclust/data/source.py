@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from gpuclust.backend.budget import NOT_WORTH_ASKING
 from gpuclust.backend.families.sparse import Csr
 from gpuclust.backend.protocol import Array, Backend, Rows, on_host
 from gpuclust.data.arrays import checked_magnitudes
@@ -115,6 +116,10 @@ class RowSource(ABC):
         values, _, factors = self.take(indices)
         values = values.dense() if isinstance(values, Csr) else values
         return values.astype(np.float64, order="C") if factors is None else values * factors[:, :, None]
+
+    def room_for_rows(self, working: int = WORKING_BYTES_PER_ROW) -> float:
+        """The most rows that a sample may have, when each is held twice, and takes `working` bytes more."""
+        return max(self.room, NOT_WORTH_ASKING) / (2 * self.d * self.dtype.itemsize + working)
 
     def checked_magnitudes(self, columns: list[str] | None) -> np.ndarray:
         """(s, 2) largest and smallest non-zero magnitudes, after refusing a bad cell by row and column."""

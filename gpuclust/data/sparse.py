@@ -11,7 +11,16 @@ from gpuclust.backend.budget import require
 from gpuclust.backend.families.sparse import Csr
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.backend.sparse import SparseBackend
-from gpuclust.data.arrays import LARGEST_VALUE, MOST_ROWS, bytes_to_move, float_dtype, holding_gpu
+from gpuclust.data.arrays import (
+    LARGEST_VALUE,
+    MOST_ROWS,
+    bytes_to_move,
+    check_not_empty,
+    float_dtype,
+    holding_gpu,
+    refuse_cell,
+    ways_to_fit,
+)
 
 
 def is_sparse(X: Any) -> bool:
@@ -54,11 +63,7 @@ def _check_shape(X: Any, name: str) -> None:
             f"{name} must have shape (n_samples, n_features), but it is a {len(X.shape)}D sparse array of "
             f"shape {X.shape}. Reshape your data: X.reshape(1, -1) for one row."
         )
-    if 0 in X.shape:
-        lacking = "feature" if X.shape[0] else "sample"
-        raise ValueError(
-            f"{name} is empty: 0 {lacking}(s) (shape={X.shape}) while a minimum of 1 is required."
-        )
+    check_not_empty(X.shape, name)
     if max(X.shape) > MOST_ROWS:
         raise ValueError(f"{name} has shape {X.shape}, and the limit is {MOST_ROWS:,} rows or columns.")
 
@@ -92,8 +97,8 @@ def load_sparse(backend: Backend, X: Any, name: str = "X") -> tuple[SparseBacken
     """What `as_sparse` gave, on the device: a backend that takes it, the rows, and (1, 2) magnitudes."""
     moved = bytes_to_move(backend, X.data) + bytes_to_move(backend, X.indices)
     needed = moved + 8 * len(X.indptr) + (0 if X.indices.dtype == np.int32 else 4 * len(X.indices))
-    instead = "Use fewer rows or float32" + ("." if backend.name == "cpu" else ", or device='cpu'.")
-    require(backend, needed, f"{name}, of shape {X.shape} with {len(X.data):,} stored values,", instead)
+    what = f"{name}, of shape {X.shape} with {len(X.data):,} stored values,"
+    require(backend, needed, what, ways_to_fit(backend))
     rows = Csr(
         backend.to_device(X.indptr).astype(np.int64, copy=False),
         backend.to_device(X.indices).astype(np.int32, copy=False),
@@ -103,20 +108,11 @@ def load_sparse(backend: Backend, X: Any, name: str = "X") -> tuple[SparseBacken
     sparse = backend if isinstance(backend, SparseBackend) else SparseBackend(backend)
     magnitudes = sparse.magnitudes(rows)
     if magnitudes[0, 0] > LARGEST_VALUE:
-        _refuse_cell(backend, rows, name)
+        _refuse_stored(backend, rows, name)
     return sparse, rows, magnitudes
 
 
-def _refuse_cell(backend: Backend, rows: Csr, name: str) -> None:
+def _refuse_stored(backend: Backend, rows: Csr, name: str) -> None:
     at = int(backend.xp.argmin(abs(rows.data) <= min(LARGEST_VALUE, float(np.finfo(rows.dtype).max))))
-    value, place = (
-        float(rows.data[at]),
-        f"row {int((rows.starts <= at).sum()) - 1}, column {int(rows.columns[at])}",
-    )
-    if np.isfinite(value):
-        raise ValueError(
-            f"{name} holds {value:g} at {place}; the limit is {LARGEST_VALUE:g}. Rescale or drop it."
-        )
-    raise ValueError(
-        f"{name} contains {'NaN' if np.isnan(value) else 'infinity'} at {place}. Drop or fill it."
-    )
+    place = f"row {int((rows.starts <= at).sum()) - 1}, column {int(rows.columns[at])}"
+    refuse_cell(name, float(rows.data[at]), place)

@@ -73,7 +73,7 @@ class StreamedRows(RowSource):
 
     def take(self, indices: Array) -> Rows:
         at = on_host(indices)[0]
-        rows = self._rows(self.backend.to_device(self._scan.take(at)), at)
+        rows = self._rows(self.backend.to_device(self._scan.take(at, self._step)), at)
         return self._change(self.backend, rows) if self._change else rows
 
     def _shards(self, first: int) -> Any:
@@ -86,10 +86,10 @@ class StreamedRows(RowSource):
             for start, values in tiles:
                 stays = start + len(values) <= self._most_held
                 rows = self._rows(values, slice(start, start + len(values)))
-                shard = Shard(
-                    self.backend, rows, start, self._change, self._allowance if stays else Allowance(0)
-                )
-                self._held += [shard] * stays
+                allowance = self._allowance if stays else Allowance(0)
+                shard = Shard(self.backend, rows, start, self._change, allowance)
+                if stays:
+                    self._held.append(shard)
                 yield shard
 
     def _rows(self, values: Array, at: Any) -> Rows:

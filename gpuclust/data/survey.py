@@ -31,9 +31,8 @@ def typical_frame(source: RowSource) -> Frame:
 def exact_grid(source: RowSource, magnitudes: np.ndarray) -> Grid:
     """The grid on which any weighted sum of these rows is exact, given (s, 2) bounds on their magnitudes."""
     weights = widest(source.map(_weight_magnitudes)) if source.weighted else np.ones_like(magnitudes)
-    (top, bottom), (weight_top, weight_bottom) = (
-        np.frexp(np.fmin(m, m[:, :1]))[1].T for m in (magnitudes, weights)
-    )
+    top, bottom = _exponents(magnitudes)
+    weight_top, weight_bottom = _exponents(weights)
     top, weight_top = np.maximum(top, -900), np.maximum(weight_top, -900)
     bits = min(52, 62 - source.n.bit_length())
     plain = source.dtype == np.float32 and not source.weighted and not source.has_factors
@@ -47,6 +46,10 @@ def mass_and_variance(source: RowSource, frame: Frame) -> tuple[np.ndarray, np.n
     sums = source.total(_moments, frame.origin)
     means = sums[:, :-1] / sums[:, -1:]
     return sums[:, -1], np.maximum(means[:, -1] - np.square(means[:, :-1]).sum(axis=1), 0) / source.d
+
+
+def _exponents(magnitudes: np.ndarray) -> np.ndarray:
+    return np.frexp(np.fmin(magnitudes, magnitudes[:, :1]))[1].T
 
 
 def _weight_magnitudes(shard: Shard) -> np.ndarray:

@@ -42,9 +42,7 @@ def label_sums(
     bins = (labels + xp.arange(b)[:, None] * k if b > 1 else labels).ravel()
     if values is None:
         return on_host(xp.bincount(bins, minlength=b * k)).reshape(b, k).astype(np.float64)
-    ceiling, steps = (
-        backend.to_device(np.maximum(ceilings, 1e-300)[:, None]),
-        2.0 ** (52 - (rows or n).bit_length()),
-    )
+    ceiling = backend.to_device(np.maximum(ceilings, 1e-300)[:, None])
+    steps = 2.0 ** (52 - (rows or n).bit_length())
     whole = xp.rint(xp.minimum(values, ceiling) / ceiling * steps)
     return on_host(xp.bincount(bins, whole.ravel(), b * k)).reshape(b, k) * (ceilings[:, None] / steps)

@@ -40,7 +40,7 @@ def tiled(
             given = too_large(self, X, working, cell_bytes)
             if not isinstance(given, Input):
                 return method(self, given)
-            check_is_fitted(self)
+            check_new_rows(self, given)
             light, placement, (n, d) = _light(self, given), Placement.of(self), given.rows.shape
             empty = np.empty((0, width(self)) if width else 0, dtype or float_dtype(given.rows.dtype))
             if is_dask(given.rows):
@@ -48,10 +48,8 @@ def tiled(
             instead = "Pass fewer rows at once, or use predict." if width else "Pass fewer rows at once."
             needed = n * empty.itemsize * math.prod(empty.shape[1:])
             require(select_backend("cpu"), needed, f"The result of {method.__name__}", instead)
-            backend, out = (
-                select_backend(placement.device, placement.n_jobs),
-                np.empty((n, *empty.shape[1:]), empty.dtype),
-            )
+            backend = select_backend(placement.device, placement.n_jobs)
+            out = np.empty((n, *empty.shape[1:]), empty.dtype)
             copied = copied_bytes(backend, given.rows)
             step = tile_rows(n, placement.budget(backend), copied, working + d * cell_bytes)
             _fill(out, partial(method, light), backend, given.rows, step)
@@ -79,11 +77,18 @@ def too_large(model: Any, X: Any, row_bytes: int, cell_bytes: int) -> Any:
     return scan.array if fits and isinstance(scan, ArrayScan) else Input(X, scan, scan.columns)
 
 
+def check_new_rows(model: Any, given: Input) -> None:
+    """Refuse what no tile of `given` would show, or would only show once it is computed."""
+    check_is_fitted(model)
+    d = given.rows.shape[1]
+    if given.columns is not None or d != getattr(model, "n_features_in_", d):
+        match_features(model, given)
+
+
 def _light(model: Any, given: Input) -> Any:
     """The model for tiles of `given`, which have no column names, without what only describes its fit."""
     spare = model._about_fitted_rows
     if given.columns is not None:
-        match_features(model, given)
         spare = (*spare, "feature_names_in_")
     light = object.__new__(type(model))
     vars(light).update((name, value) for name, value in vars(model).items() if name not in spare)

@@ -59,10 +59,9 @@ def fit(
 
 def _describe(repairs: Repairs, rules: Rules) -> list[str]:
     def named(components: frozenset[int]) -> str:
-        numbers = ", ".join(map(str, sorted(components)[:_MOST_NAMED])) + ", ..." * (
-            len(components) > _MOST_NAMED
-        )
-        return f"component{'s' * (len(components) > 1)} {numbers}"
+        numbers = ", ".join(map(str, sorted(components)[:_MOST_NAMED]))
+        more = ", ..." if len(components) > _MOST_NAMED else ""
+        return f"component{'s' * (len(components) > 1)} {numbers}{more}"
 
     def owner(components: frozenset[int]) -> str:
         return "The tied covariance" if rules.kind == "tied" else f"The covariance of {named(components)}"
@@ -76,7 +75,6 @@ def _describe(repairs: Repairs, rules: Rules) -> list[str]:
         notes.append(f"{owner(repairs.collapsed)} collapsed, and only regularisation keeps it from a point.")
     if singular := repairs.singular - repairs.collapsed:
         notes.append(f"{owner(singular)} was singular, and was repaired with a small ridge.")
-    return [
-        *notes,
-        "Try fewer components or another reg_covar, or drop outliers and redundant columns.",
-    ] * bool(notes)
+    if notes:
+        notes.append("Try fewer components or another reg_covar, or drop outliers and redundant columns.")
+    return notes

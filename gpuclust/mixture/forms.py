@@ -33,9 +33,9 @@ def inward(matrices: np.ndarray, kind: str, d: int) -> np.ndarray:
 
 def squared(roots: np.ndarray) -> np.ndarray:
     """Each root times its transpose: one at a time for Ctrl-C, and without BLAS for repeatable bits."""
-    return (
-        np.stack([np.einsum("ij,lj->il", root, root) for root in roots]) if roots.ndim == 3 else roots * roots
-    )
+    if roots.ndim == 2:
+        return roots * roots
+    return np.stack([np.einsum("ij,lj->il", root, root) for root in roots])
 
 
 def checked(given: Any, name: str, shape: tuple[int, ...], largest: float = np.inf) -> np.ndarray:

@@ -133,18 +133,13 @@ class GaussianMixture(HostPickleMixin, DensityMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Estimate the parameters. `y` is ignored."""
-        k, restarts = (
-            parameters.whole("n_components", self.n_components),
-            parameters.whole("n_init", self.n_init),
-        )
+        k = parameters.whole("n_components", self.n_components)
+        restarts = parameters.whole("n_init", self.n_init)
         method, rules = parameters.one_of("init_params", self.init_params, METHODS), self._rules()
         most, tol = parameters.whole("max_iter", self.max_iter, 0), parameters.non_negative("tol", self.tol)
         warm = parameters.one_of("warm_start", self.warm_start, (True, False)) and hasattr(self, "converged_")
-        given, stopping, checkpoint = (
-            open_input(X),
-            Stopping(most, tol, bool(self.verbose)),
-            Checkpoint.of(self),
-        )
+        given, checkpoint = open_input(X), Checkpoint.of(self)
+        stopping = Stopping(most, tol, bool(self.verbose))
         if warm:
             self._compare(given)
         fixed = self._resumed(k, rules.kind) if warm else self._given(k, given.rows.shape[1], rules.kind)
@@ -160,13 +155,14 @@ class GaussianMixture(HostPickleMixin, DensityMixin, BaseEstimator):
                 bookmark, kept = checkpoint.open(source, settings, seed)
                 plan = plan._replace(seed=kept, bookmark=bookmark)
             run = fitting.fit(data, plan, rules, stopping, restarts, last)
-            self.labels_ = None if is_dask(X) else deliver(data.labels(run.estimate.mixture), given.gpu)
+            labels = None if is_dask(X) else deliver(data.labels(run.estimate.mixture), given.gpu)
+            match_features(self, given, reset=True)
+            self.labels_ = labels
             self._publish(run.estimate.mixture, rules.kind, source.dtype, given.gpu)
             self.converged_, self.n_iter_ = run.converged, len(run.bounds)
             self.lower_bound_, self.lower_bounds_, self.device_ = run.bound, run.bounds, source.device
 
         on_rows(given, sample_weight, Placement.of(self), work)
-        match_features(self, given, reset=True)
         if is_dask(X):
             self.labels_ = self.predict(X)
         return self

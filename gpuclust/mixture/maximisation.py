@@ -28,9 +28,7 @@ class Repairs(NamedTuple):
     """Components that have needed help."""
 
     emptied: frozenset[int] = frozenset()
-    singular: frozenset[int] = (
-        frozenset()
-    )  # these keep their ridge, or they would collapse and recover in turn
+    singular: frozenset[int] = frozenset()  # these keep their ridge, or they would collapse again
     collapsed: frozenset[int] = frozenset()  # at present, nothing but regularisation
 
 

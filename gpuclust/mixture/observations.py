@@ -24,11 +24,8 @@ class Observations:
     """One set of rows, checked, whose weights are at most 1. `unit` times a weight is what the user gave."""
 
     def __init__(self, source: RowSource, columns: list[str] | None = None) -> None:
-        self.source, self.backend, self.magnitudes = (
-            source,
-            source.backend,
-            source.checked_magnitudes(columns),
-        )
+        self.source, self.backend = source, source.backend
+        self.magnitudes = source.checked_magnitudes(columns)
         self.primitives, self.largest = source.backend.primitives(MIXTURE), float(self.magnitudes[0, 0])
         self.unit, self.mass = 1.0, float(source.n)
         if source.weighted:
@@ -120,11 +117,8 @@ def _responsibilities(shard: Shard, components: Components, dtype: np.dtype) -> 
 
 def _labels(shard: Shard, components: Components, dtype: np.dtype) -> Array:
     """Float64 settles the calls that are close in float32."""
-    xp, d, posterior = (
-        shard.backend.xp,
-        shard.rows.values.shape[2],
-        shard.backend.primitives(MIXTURE).posterior,
-    )
+    xp, d = shard.backend.xp, shard.rows.values.shape[2]
+    posterior = shard.backend.primitives(MIXTURE).posterior
     parts, step = [], _piece_rows(shard, components.roots.size)
     for _, piece in _pieces(shard.rows, dtype, step):
         top, total, labels = posterior(piece, components, None)
@@ -132,9 +126,8 @@ def _labels(shard: Shard, components: Components, dtype: np.dtype) -> Array:
             # total - 1 bounds the runner-up's odds, give or take its own rounding.
             close = xp.flatnonzero(total - (1 - 2.0**-20) > xp.exp((top - d) * _CLOSE_CALL))
             for ids in (close[at : at + step] for at in range(0, len(close), step)):
-                labels[ids] = posterior(
-                    Rows(piece.values[0][ids].astype(np.float64)[None]), components, None
-                ).labels
+                widened = Rows(piece.values[0][ids].astype(np.float64)[None])
+                labels[ids] = posterior(widened, components, None).labels
         parts.append(labels)
     return xp.concatenate(parts) if len(parts) > 1 else parts[0]
 

@@ -64,9 +64,8 @@ def _nearest(rows: Dataset, centres: np.ndarray) -> Labeller:
 
 
 def _seeds(rows: Dataset, k: int, method: str, stream: np.random.Generator) -> np.ndarray:
-    rows, pick = (
-        (weighted_sample(rows, k, stream), greedy_rows) if method == "k-means++" else (rows, random_rows)
-    )
+    pick = greedy_rows if method == "k-means++" else random_rows
+    rows = weighted_sample(rows, k, stream) if method == "k-means++" else rows
     return on_host(rows.source.points(pick(rows, k, [stream])))[0]
 
 

@@ -154,3 +154,9 @@ assert kills and np.array_equal(fit(sys.argv[1])._centres, expected._centres)
 """
     subprocess.run([sys.executable, "-c", program, str(tmp_path)], check=True)
     assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["checkpoint.npz"]
+
+
+def test_a_file_is_no_folder_for_a_checkpoint(tmp_path):
+    (tmp_path / "state").touch()
+    with pytest.raises(ValueError, match="checkpoint must be a folder"):
+        KMeans(2, checkpoint=tmp_path / "state").fit(np.eye(3))

@@ -1,3 +1,4 @@
+import asyncio
 import os
 import pickle
 import signal
@@ -8,7 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuclust
 from gpuclust import GaussianMixture, KMeans
+from gpuclust.backend.selection import select_backend
 from gpuclust.data.scans import NpyScan
+from gpuclust.data.source import Allowance
 from tests.batch.support import assert_same_centres, assert_same_mixture, rows
 from tests.conftest import ON_LOOPBACK
 
@@ -118,6 +121,59 @@ def test_faults_are_named_as_for_one_array(dask_client):
     for given, message in ((lazy[:, 0], "1D array"), (lazy[:0], "empty"), (lazy * 1j, "Complex")):
         with pytest.raises(ValueError, match=message):
             model.fit(given)
+
+
+@pytest.mark.parametrize("fault", [{"sample_weight": -WEIGHTS}, {}], ids=["on opening", "in a pass"])
+def test_a_fit_that_fails_leaves_nothing_on_the_cluster(dask_client, fault):
+    bad = X.copy()
+    bad[12_345, 3] = np.nan
+    with pytest.raises(ValueError, match=r"row \d+"):
+        KMeans(2).fit(da.from_array(bad, CHUNKS), **fault)
+    dask_client.sync(asyncio.sleep, 0)  # futures are released on the client's loop
+    assert not dask_client.futures
+
+
+def test_the_wrong_number_of_columns_is_refused_before_anything_is_computed():
+    with pytest.raises(ValueError, match="X has 5 features, but KMeans is expecting 2"):
+        KMeans(2).fit(X[:99, :2]).predict(da.from_array(X))
+
+
+def test_a_dask_frame_is_read_as_a_pandas_frame_is():
+    pd, dd = pytest.importorskip("pandas"), pytest.importorskip("dask.dataframe")
+    frame, model = pd.DataFrame(X[:99, :2]), KMeans(2, random_state=0)
+    assert not hasattr(model.fit(dd.from_pandas(frame, 3)), "feature_names_in_")
+    assert_same_centres(model, KMeans(2, random_state=0).fit(frame))
+    frame.columns = ["a", "b"]
+    assert model.fit(dd.from_pandas(frame, 3)).feature_names_in_.tolist() == ["a", "b"]
+    for column, message in (
+        ("12", "Column 'c' of X holds"),
+        (pd.Categorical([7] * 99), "Column 'c' of X holds"),
+        (pd.Timestamp(0), "Column 'c' of X holds"),
+        (pd.array([1] * 98 + [None], "Int64"), "NaN at row 98, column 'c'"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            model.fit(dd.from_pandas(frame.assign(c=column), 3))
+
+
+def test_only_dasks_own_arrays_and_frames_are_lazy():
+    class Labelled:  # as xarray's arrays are
+        def __dask_graph__(self):
+            return None
+
+        def __array__(self, dtype=None, copy=None):
+            return X[:99]
+
+    assert_same_centres(KMeans(2, random_state=0).fit(Labelled()), KMeans(2, random_state=0).fit(X[:99]))
+    with pytest.raises(TypeError, match="Pass a Dask array or data frame"):
+        KMeans(2).fit(pytest.importorskip("dask").delayed(X))
+
+
+def test_a_small_chunk_does_not_keep_sums_that_outweigh_it():
+    chunk = dask_rows._Chunk(0, (10, 5), X[:10])
+    shard = chunk.shard(select_backend("cpu"), None, Allowance(np.inf))
+    for size, kept in ((100, "state"), (10_000, None)):
+        shard.remember(size, lambda: "state", size)
+        assert shard.recall(size) == kept
 
 
 def test_workers_read_a_file_themselves_and_the_model_is_saved_with_its_labels(dask_client, tmp_path):

@@ -14,7 +14,7 @@ X = rows(3000, 3).astype(float)
 
 @pytest.fixture
 def small_samples(monkeypatch):
-    monkeypatch.setattr(samples, "NOT_WORTH_ASKING", 0)
+    monkeypatch.setattr("gpuclust.data.source.NOT_WORTH_ASKING", 0)
     monkeypatch.setattr(samples, "default_sample_size", lambda k: 100)
 
 
@@ -51,6 +51,13 @@ def test_a_small_far_group_is_not_missed(small_samples, seed):
     assert KMedoids(5, memory_limit="200kB", random_state=seed).fit(given).medoid_indices_[-1] >= len(X)
 
 
+def test_a_heavy_row_does_not_crowd_the_others_out_of_the_sample(small_samples):
+    weights = np.where(np.arange(len(X)) == 17, 1e12, 1)
+    model = KMedoids(4, memory_limit="200kB", random_state=0).fit(X, sample_weight=weights)
+    assert 17 in model.medoid_indices_
+    assert model.inertia_ < 1.1 * KMedoids(4, random_state=0).fit(X, sample_weight=weights).inertia_
+
+
 def test_given_rows_start_the_search_and_faults_name_the_row_in_the_whole(small_samples):
     model = KMedoids(2, init=[2999, 7], max_iter=0, memory_limit="200kB").fit(X)
     assert model.medoid_indices_.tolist() == [2999, 7]
@@ -59,6 +66,8 @@ def test_given_rows_start_the_search_and_faults_name_the_row_in_the_whole(small_
         bad[at, 1] = np.nan
         with pytest.raises(ValueError, match=f"NaN at row {at}, column 1"):
             model.fit(bad)
+        assert model.medoid_indices_.tolist() == [2999, 7]  # a fit that fails changes nothing
+        assert_describes_all_rows(model, X)
     with pytest.raises(ValueError, match="row 3000, which is not among"):
         model.set_params(init=[0, 3000]).fit(X)
 

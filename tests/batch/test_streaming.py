@@ -1,10 +1,11 @@
+import pickle
 import tracemalloc
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpuclust import GaussianMixture, KMeans, parameters
+from gpuclust import GaussianMixture, KMeans, kmeans_plusplus, parameters
 from gpuclust.backend.cpu import backend as cpu_backend
 from gpuclust.data import draws, inputs
 from tests.batch.support import Counted, assert_same_centres, assert_same_mixture, rows
@@ -184,6 +185,35 @@ def test_the_limit_holds(estimator, dtype):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < limit + 2 * model.labels_.nbytes
+
+
+def test_a_sample_is_fetched_in_stretches_within_the_limit():
+    scan = Counted(rows(30_000, 8))
+    KMeans(4, random_state=0, max_iter=2, memory_limit=400_000).fit(scan)
+    assert max(scan.reads) * scan.row_bytes < 400_000 / 4
+
+
+def test_a_scan_is_loaded_in_small_stretches(backend, monkeypatch):
+    monkeypatch.setattr("gpuclust.data.scans._BYTES_READ_AT_ONCE", X.nbytes // 2)
+    scan = Counted(X)
+    assert scan.load(backend).tolist() == X.tolist()
+    assert max(scan.reads) < len(X) / 30
+
+
+def test_a_method_that_cannot_stream_says_so():
+    with pytest.raises(TypeError, match="needs all rows in memory"):
+        kmeans_plusplus(Counted(X), 2)
+
+
+class Fixed(KMeans):
+    def __init__(self, k):
+        super().__init__(k)
+        self.k = k
+
+
+def test_a_subclass_with_a_required_parameter_pickles():
+    model = Fixed(3).fit(X)
+    assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.labels_)
 
 
 def test_tiled_methods_give_what_whole_ones_do(device):

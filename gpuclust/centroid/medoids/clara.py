@@ -43,9 +43,8 @@ def clara(
     rounds, best = min(max_iter, _MOST_ROUNDS), None if isinstance(init, str) else _judged(pool, init)
     report = reporter(verbose, "sample or polish", samples + rounds)
     for done in range(1, samples + 1):
-        places, weights = _sample(
-            pool, size, best, np.empty(0, int) if best is None else best.medoids, stream
-        )
+        leading = np.empty(0, int) if best is None else best.medoids
+        places, weights = _sample(pool, size, best, leading, stream)
         sample, starts = pool.subset(places, weights), [] if best is None else [np.arange(k)[None]]
         starts += [starts_for(sample, init, k, 1, stream)] if isinstance(init, str) else []
         best = _better(pool, best, places[fasterpam(sample, np.concatenate(starts), max_iter).medoids])

@@ -2,34 +2,28 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
-from itertools import repeat
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted
 
 from gpuclust import parameters
-from gpuclust.backend.budget import NoRoomError, require
 from gpuclust.backend.families.pairs import Walker
-from gpuclust.backend.protocol import Array, on_host
-from gpuclust.centroid.medoids.copies import without_copies
-from gpuclust.centroid.medoids.fitting import METHODS, Plan, find_medoids
-from gpuclust.centroid.medoids.pool import Pool
-from gpuclust.centroid.medoids.samples import BYTES_PER_ROW, Nearest, fit_samples, named_rows, sample_size
-from gpuclust.centroid.medoids.starts import INITS, given_rows
-from gpuclust.data.arrays import as_weights, deliver
-from gpuclust.data.columns import Column, Kind, Table, conform
-from gpuclust.data.estimator import match_features, set_features
+from gpuclust.backend.protocol import Array
+from gpuclust.centroid.medoids import job
+from gpuclust.centroid.medoids.fitting import METHODS, Plan
+from gpuclust.centroid.medoids.samples import BYTES_PER_ROW, Nearest
+from gpuclust.centroid.medoids.starts import INITS
+from gpuclust.centroid.model import require_distances
+from gpuclust.data.arrays import deliver
+from gpuclust.data.estimator import set_features
 from gpuclust.data.inputs import Input, Placement, is_dask, on_rows
 from gpuclust.data.scans import ArrayScan
-from gpuclust.data.source import RowSource
-from gpuclust.data.tiling import rows_numbered, tiled, too_large
+from gpuclust.data.tiling import check_new_rows, tiled, too_large
 from gpuclust.distance.estimator import CELL_BYTES, MetricMixin
-from gpuclust.distance.space import Space, load
+from gpuclust.distance.space import Space
 from gpuclust.warning import warn
 
 
@@ -118,93 +112,49 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the medoids. `y` is ignored, and a row of weight 0 is never a medoid."""
-        plan, cell_bytes = self._plan(), self._cell_bytes()
-        given = too_large(self, X, BYTES_PER_ROW, cell_bytes)
+        settings = job.Settings(
+            plan=self._plan(),
+            init=self.init,
+            metric=self.metric,
+            metric_params=self.metric_params or {},
+            placement=Placement.of(self),
+            cell_bytes=self._cell_bytes(),
+            plain=self._takes_plain_rows(),
+        )
+        given = too_large(self, X, BYTES_PER_ROW, settings.cell_bytes)
         if self.metric == "precomputed" and isinstance(given, Input) and isinstance(given.rows, ArrayScan):
             given = given.rows.array  # a sample of its rows is no square matrix
-        if not isinstance(given, Input):
-            return self._fit_in_memory(given, sample_weight, plan, self.init, self.device)
-        on_rows(
-            given,
-            sample_weight,
-            Placement.of(self),
-            partial(self._fit_streamed, given, plan, cell_bytes),
-            BYTES_PER_ROW,
-        )
+        if isinstance(given, Input):
+            work = partial(job.fit_streamed, settings, given)
+            fitted = on_rows(given, sample_weight, settings.placement, work, BYTES_PER_ROW)
+        else:
+            fitted = job.fit_in_memory(settings, given, sample_weight)
+        self._publish(fitted)
         if is_dask(X):
             self.labels_ = self.predict(X)
+        _warn_if_poor(fitted, settings.plan)
         return self
 
-    def _fit_streamed(self, given: Input, plan: Plan, cell_bytes: int, source: RowSource) -> None:
-        """Fit samples that stand for the rows, and then label all rows."""
-        size = sample_size(source, plan, cell_bytes)
-        if size < source.n and (plan.method not in ("auto", "clara") or self.metric == "precomputed"):
-            raise NoRoomError(
-                f"{source.n:,} rows do not fit in memory, and only method='clara' streams them, "
-                "under any metric but 'precomputed'."
-            )
-        named = named_rows(self.init, plan.k, source.n)
-
-        def fit(rows: np.ndarray, weights: Array | None) -> Nearest:
-            values: Any = on_host(source.take(source.backend.to_device(rows[None])).values[0])
-            if given.columns and not self._takes_plain_rows():  # the metric's parameters may name columns
-                values = Table(tuple(map(Column, given.columns, repeat(Kind.NUMERIC), values.T)))
-            init = self.init if named is None else np.searchsorted(rows, named)
-            with rows_numbered(rows):
-                self._fit_in_memory(values, weights, plan, init, source.backend.name)
-            self.medoid_indices_ = rows[self.medoid_indices_]
-            return Nearest(self._metric, self._values, self.n_jobs)
-
-        nearest = fit_samples(source, size, plan, named, fit)
-        self._metric = replace(self._metric, names=given.columns)
-        set_features(self, source.d, given.columns)
-        self.inertia_, self.device_ = source.total(nearest.cost), source.device
-        self.labels_ = None if is_dask(given.X) else on_host(source.collect(nearest.labels))
-
-    def _fit_in_memory(self, X: Any, sample_weight: Any, plan: Plan, init: Any, device: str) -> Self:
-        space = load(X, self.metric, device=device, n_jobs=self.n_jobs, **self.metric_params or {})
-        with space.backend.active():
-            weights = _weights(space, sample_weight)
-            pool, given = (
-                _pool(space, weights, plan.k, Placement.of(self).memory_limit),
-                not isinstance(init, str),
-            )
-            pool, start = without_copies(pool, plan.k, given_rows(pool, init, plan.k) if given else None)
-            method, outcome = find_medoids(pool, plan._replace(init=start) if given else plan)
-            found = pool.host_rows[outcome.medoids]
-            self._medoids = found if given else np.sort(found)
-            medoids = pool.to_device(self._medoids)
-            labels, distances = pool.walker.nearest(space.everyone, medoids, 1)
-            self._values, self.inertia_ = space.keep(medoids), _total(distances, weights)
-            self.labels_ = deliver(labels[:, 0], space.gpu)
-            self.medoid_indices_ = deliver(medoids.astype(np.int64), space.gpu)
-            self.cluster_centers_ = _centres(X, space, medoids)
-            filled = np.count_nonzero(on_host(space.backend.xp.bincount(labels[:, 0])))
-        self.method_, self.n_iter_ = method, outcome.iterations
-        self._remember(space)
-        if filled < plan.k:
-            message = f"Number of distinct clusters ({filled}) found smaller than n_clusters ({plan.k})."
-            warn(f"{message} X has too few distinct rows, or the start was poor.", ConvergenceWarning)
-        elif plan.max_iter and not outcome.converged:
-            message = f"The medoids may still improve after max_iter={plan.max_iter} iterations. Raise it."
-            warn(message, ConvergenceWarning)
-        return self
+    def _publish(self, fitted: job.Fitted) -> None:
+        self._metric, self._values, self._medoids = fitted.metric, fitted.values, fitted.places
+        self.medoid_indices_, self.cluster_centers_ = fitted.indices, fitted.centres
+        self.labels_, self.inertia_, self.device_ = fitted.labels, fitted.inertia, fitted.device
+        self.method_, self.n_iter_ = fitted.method, fitted.outcome.iterations
+        set_features(self, fitted.metric.n_columns, fitted.metric.names)
 
     def _plan(self) -> Plan:
         k = parameters.whole("n_clusters", self.n_clusters)
         # FastPAM1 is how the best swap is found here.
         method = parameters.one_of("method", "pam" if self.method == "fastpam1" else self.method, METHODS)
-        init = (
-            parameters.one_of("init", self.init, ("auto", *INITS)) if isinstance(self.init, str) else "auto"
-        )
+        init = self.init if isinstance(self.init, str) else "auto"
+        parameters.one_of("init", init, ("auto", *INITS))
+        size = None if self.sample_size == "auto" else parameters.whole("sample_size", self.sample_size, k)
         return Plan(
             k=k,
             method=method,
             init=None if init == "auto" else init,
             n_init=None if self.n_init == "auto" else parameters.whole("n_init", self.n_init),
-            sample_size=(
-                None if self.sample_size == "auto" else parameters.whole("sample_size", self.sample_size, k)
-            ),
+            sample_size=size,
             max_iter=parameters.whole("max_iter", self.max_iter, 0),
             seed=parameters.seed_from(self.random_state),
             verbose=bool(self.verbose),
@@ -224,27 +174,19 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         """Minus the inertia of X."""
         given = too_large(self, X, BYTES_PER_ROW, CELL_BYTES)
         if isinstance(given, Input) and self.metric != "precomputed":
-            check_is_fitted(self)
-            if given.columns is not None:
-                match_features(self, given)
+            check_new_rows(self, given)
             cost = Nearest(self._metric, self._values, self.n_jobs).cost
-            return -on_rows(
-                given,
-                sample_weight,
-                Placement.of(self),
-                lambda source: source.total(cost),
-                CELL_BYTES * given.rows.shape[1],
-            )
+            extra = CELL_BYTES * given.rows.shape[1]
+            return -on_rows(given, sample_weight, Placement.of(self), lambda rows: rows.total(cost), extra)
         with self._against(X if isinstance(given, Input) else given) as (space, walker, medoids):
-            return -_total(walker.nearest(space.everyone, medoids, 1)[1], _weights(space, sample_weight))
+            distances = walker.nearest(space.everyone, medoids, 1)[1]
+            return -job.total_cost(distances, job.weights_of(space, sample_weight))
 
     @tiled(width=lambda model: len(model._medoids), cell_bytes=CELL_BYTES)
     def transform(self, X: Any) -> Array:
         """The distance from each row to each medoid."""
         with self._against(X) as (space, walker, medoids):
-            needed = space.n * len(medoids) * space.dtype.itemsize
-            instead = "Transform fewer rows at once, or use predict."
-            require(space.backend, needed, "The matrix of distances", instead)
+            require_distances(space.backend, space.n, len(medoids), space.dtype)
             return deliver(walker.matrix(space.everyone, medoids, space.dtype), space.gpu)
 
     @contextmanager
@@ -265,29 +207,10 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         return tags
 
 
-def _weights(space: Space, sample_weight: Any) -> np.ndarray:
-    weights = as_weights(space.backend, sample_weight, (space.n,))
-    return np.ones(space.n) if weights is None else on_host(weights[0])
-
-
-def _pool(space: Space, weights: np.ndarray, k: int, memory_limit: int | None) -> Pool:
-    rows = np.flatnonzero(weights)
-    if len(rows) < k:
-        which = "" if len(rows) == space.n else " of positive weight"
-        raise ValueError(f"n_samples={len(rows)}{which} should be >= n_clusters={k}.")
-    return Pool(space, rows, weights[rows], None, memory_limit)
-
-
-def _total(distances: Array, weights: np.ndarray) -> float:
-    counted = weights > 0  # even an infinite distance adds nothing at weight 0
-    return float((on_host(distances)[counted, 0] * weights[counted]).sum())
-
-
-def _centres(X: Any, space: Space, medoids: Array) -> Array | None:
-    if space.metric.precomputed:
-        return None
-    if space.metric.schema is not None:
-        columns, rows = conform(X, space.metric.schema).typed, on_host(medoids)
-        if any(column.kind != Kind.NUMERIC for column in columns):
-            return np.array([list(column.decoded()[rows]) for column in columns], object).T
-    return deliver(space.cells[medoids].astype(space.dtype), space.gpu)
+def _warn_if_poor(fitted: job.Fitted, plan: Plan) -> None:
+    if fitted.clusters < plan.k:
+        message = f"Number of distinct clusters ({fitted.clusters}) found smaller than n_clusters ({plan.k})."
+        warn(f"{message} X has too few distinct rows, or the start was poor.", ConvergenceWarning)
+    elif plan.max_iter and not fitted.outcome.converged:
+        message = f"The medoids may still improve after max_iter={plan.max_iter} iterations. Raise it."
+        warn(message, ConvergenceWarning)

@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.backend.budget import NOT_WORTH_ASKING
 from gpuclust.backend.protocol import Array, on_host
 from gpuclust.centroid.dataset import weighted
 from gpuclust.centroid.medoids.clara import default_sample_size
 from gpuclust.centroid.medoids.fitting import Plan
 from gpuclust.data.arrays import as_array
 from gpuclust.data.draws import stratified, with_replacement
-from gpuclust.data.source import RowSource, Shard
+from gpuclust.data.source import RowSource, Shard, T
 from gpuclust.data.tally import CERTAINTY
 from gpuclust.data.tiling import rows_numbered
 from gpuclust.distance.space import Metric, load_new
@@ -60,9 +59,8 @@ class Nearest:
 
 def sample_size(source: RowSource, plan: Plan, cell_bytes: int) -> int:
     """The rows to search on: all, if they fit."""
-    each = source.d * (2 * source.dtype.itemsize + cell_bytes) + BYTES_PER_ROW
     fewest = 2 * (plan.sample_size or default_sample_size(plan.k))
-    most = max(fewest, min(_MOST_ROWS, max(source.room, NOT_WORTH_ASKING) / each))
+    most = max(fewest, min(_MOST_ROWS, source.room_for_rows(source.d * cell_bytes + BYTES_PER_ROW)))
     return source.n if source.resident else int(min(source.n, most))
 
 
@@ -78,24 +76,23 @@ def named_rows(init: Any, k: int, n: int) -> np.ndarray | None:
 
 def fit_samples(
     source: RowSource, size: int, plan: Plan, named: np.ndarray | None,
-    fit: Callable[[np.ndarray, np.ndarray | None], Nearest],
-) -> Nearest:  # fmt: skip
+    fit: Callable[[np.ndarray, np.ndarray | None], T], nearest_of: Callable[[T], Nearest],
+) -> T:  # fmt: skip
     """The last of `fit(rising rows, their weights)`, where the rows include any that are `named`.
 
-    The first sample goes by weight. Half of the second goes by the cost under the first's medoids, so
-    that a small far group is not missed.
+    The first sample goes half by weight and half by count, so that a few heavy rows cannot fill it. Half of
+    the second goes by the cost under the first's medoids, so that a small far group is not missed.
     """
     if size == source.n:
         return fit(np.arange(size), on_host(source.collect(_weights)) if source.weighted else None)
     stream = np.random.default_rng(np.random.SeedSequence(plan.seed, spawn_key=(1,)))
-    mass = source.total(_mass) if source.weighted else source.n
+    totals = source.total(_mass_and_count) if source.weighted else np.full(2, source.n)
 
-    def fitted(count: int, nearest: Nearest | None) -> Nearest:
+    def fitted(count: int, nearest: Nearest | None) -> T:
         cost = source.total(nearest.cost) if nearest else 0.0
-        counts = partial(_counts, mass, nearest if 0 < cost < np.inf else None, cost)
-        drawn, chances = (
-            on_host(field)[0] for field in with_replacement(source, counts, stratified(stream, count))
-        )
+        counts = partial(_counts, totals, nearest if 0 < cost < np.inf else None, cost)
+        uniforms = stratified(stream, count)
+        drawn, chances = (on_host(field)[0] for field in with_replacement(source, counts, uniforms))
         rows = np.union1d(drawn, [] if named is None else named).astype(np.int64)
         # A named row that was not drawn stands for next to nothing.
         shares = np.bincount(np.searchsorted(rows, drawn), 1 / (chances * count), len(rows)) + 1e-9
@@ -103,17 +100,19 @@ def fit_samples(
             return fit(rows, shares)
         return fit(rows, shares * on_host(source.take(source.backend.to_device(rows[None])).weights)[0])
 
-    return fitted(size, fitted(min(size, 2 * default_sample_size(plan.k)), None))
+    return fitted(size, nearest_of(fitted(min(size, 2 * default_sample_size(plan.k)), None)))
 
 
 def _weights(shard: Shard) -> Array:
     return weighted(shard.rows, shard.backend.xp.ones((1, shard.n)))[0]
 
 
-def _mass(shard: Shard) -> float:
-    return float(_weights(shard).sum())
+def _mass_and_count(shard: Shard) -> np.ndarray:
+    weights = _weights(shard)
+    return np.array([float(weights.sum()), int((weights > 0).sum())])
 
 
-def _counts(mass: float, nearest: Nearest | None, cost: float, shard: Shard) -> Array:
-    chances = _weights(shard)[None] / mass + (nearest.costs(shard) / cost if nearest else 0)
+def _counts(totals: np.ndarray, nearest: Nearest | None, cost: float, shard: Shard) -> Array:
+    weights, (mass, count) = _weights(shard)[None], totals.tolist()
+    chances = (weights / mass + (weights > 0) / count) / 2 + (nearest.costs(shard) / cost if nearest else 0)
     return (chances * CERTAINTY).astype(np.int64)

@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from gpuclust.backend.budget import NOT_WORTH_ASKING
 from gpuclust.backend.protocol import Array, Rows
 from gpuclust.centroid.dataset import Dataset
 from gpuclust.centroid.seeding import weighted_rows
-from gpuclust.data.source import WORKING_BYTES_PER_ROW
 
 
 def drawn(data: Dataset, size: int, stream: np.random.Generator, count: int = 1) -> Dataset:
@@ -20,10 +18,7 @@ def drawn(data: Dataset, size: int, stream: np.random.Generator, count: int = 1)
 
 def at_most(data: Dataset, size: int, stream: np.random.Generator) -> Dataset:
     """Resident rows: all of them with their weights, or a draw of `size` if there are more."""
-    source = data.source
-    if source.n > size:
-        return drawn(data, size, stream)
-    return data if source.resident else data.of(source.take(data.backend.xp.arange(source.n)[None]))
+    return drawn(data, size, stream) if data.source.n > size else data.gathered()
 
 
 class Batches:
@@ -33,8 +28,7 @@ class Batches:
         """The fit will `likely` take so many batches, and at `most` so many."""
         source = data.source
         self._data, self._size, self._stream, self._likely, self._left = data, size, stream, likely, most
-        each = size * (2 * source.d * source.dtype.itemsize + WORKING_BYTES_PER_ROW)
-        self._room = 0 if source.resident else int(min(max(source.room, NOT_WORTH_ASKING) / each, most))
+        self._room = 0 if source.resident else int(min(source.room_for_rows() / size, most))
         self._held: list[Array] = []
 
     def take(self, count: int) -> Dataset:

@@ -135,11 +135,8 @@ class MiniBatchKMeans(CentresModel):
             # In the units of `sample_weight`, in case `partial_fit` goes on from here.
             unit = float(rough_mass(data)[0, 0]) / n if data.source.weighted else 1.0
             state.mass, state.trust = state.mass * (unit * n / state.mass.sum()), state.trust * unit
-            return (
-                state,
-                watch.steps,
-                job.Fitted(centres, labels, job.cost(data, inertia), np.array([passes])),
-            )
+            fitted = job.Fitted(centres, labels, job.cost(data, inertia), np.array([passes]))
+            return state, watch.steps, fitted
 
         return self._learn(X, sample_weight, learn, continued=False)
 
@@ -199,7 +196,7 @@ class MiniBatchKMeans(CentresModel):
         self, data: Dataset, rows: Any, seed: int, starting: bool, partial_fit: bool = False
     ) -> fitting.Plan:
         k, n, init = parameters.whole("n_clusters", self.n_clusters), data.source.n, self.init
-        given = not isinstance(init, str) and not callable(init)
+        given = job.holds_centres(init)
         if starting and partial_fit and n < k and not given:
             raise ValueError(
                 f"n_samples={n} should be >= n_clusters={k} in the first batch, which starts the centres. "
@@ -208,13 +205,11 @@ class MiniBatchKMeans(CentresModel):
         if not partial_fit or (starting and not given):
             job.check_clusters(data, k)
         check_scale(float(data.magnitudes[0, 0]))
-        if isinstance(init, str):
-            parameters.one_of("init", init, ("k-means++", "random"))
         batch_size, patience = parameters.whole("batch_size", self.batch_size), self.max_no_improvement
         return fitting.Plan(
             k=k,
             init=init if isinstance(init, str) else partial(_maker, init, holding_gpu(rows), k, seed),
-            restarts=self._restarts(given) if starting else 1,
+            restarts=job.restart_count(init, self.n_init, _RANDOM_RESTARTS) if starting else 1,
             init_size=self._start_rows(k, batch_size) if starting else k,
             batch_size=batch_size,
             max_iter=parameters.whole("max_iter", self.max_iter),
@@ -224,15 +219,6 @@ class MiniBatchKMeans(CentresModel):
             verbose=bool(self.verbose),
             seed=seed,
         )
-
-    def _restarts(self, given: bool) -> int:
-        if isinstance(self.n_init, str):
-            parameters.one_of("n_init", self.n_init, ("auto",))
-            return 1 if given or self.init == "k-means++" else _RANDOM_RESTARTS
-        restarts = parameters.whole("n_init", self.n_init)
-        if given and restarts > 1:
-            warn(f"init is an array, so there is one start and not n_init={restarts}.", RuntimeWarning)
-        return 1 if given else restarts
 
     def _start_rows(self, k: int, batch_size: int) -> int:
         if self.init_size is None:

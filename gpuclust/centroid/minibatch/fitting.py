@@ -12,6 +12,7 @@ from gpuclust.backend.protocol import Array, on_host
 from gpuclust.backend.sparse import SparseBackend
 from gpuclust.centroid.assignment import Assigner
 from gpuclust.centroid.dataset import Dataset
+from gpuclust.centroid.fitting import require_centres
 from gpuclust.centroid.minibatch.averages import Averages, Means, batch_means, share, squared_lengths, summing
 from gpuclust.centroid.minibatch.batches import Batches, at_most
 from gpuclust.centroid.minibatch.moves import Probe, admit_newcomers, split_strong
@@ -67,7 +68,7 @@ def _round_rows(data: Dataset, k: int) -> tuple[int, int]:
 def start(data: Dataset, plan: Plan) -> Averages:
     """The best of the starts, as judged on a second sample."""
     k, sample = plan.k, at_most(data, plan.init_size, plan.stream(_SAMPLE))
-    require(data.backend, 96 * k * data.source.d, f"Fitting {k:,} centres", "Use fewer clusters or columns.")
+    require_centres(data, k)
     if callable(plan.init):
         make = plan.init(sample)
         starts = (make() for _ in range(plan.restarts))

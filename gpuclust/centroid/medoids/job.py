@@ -1,0 +1,133 @@
+"""From a user's rows, in memory or streamed, to a finished k-medoids fit."""
+
+from dataclasses import replace
+from itertools import repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuclust.backend.budget import NoRoomError
+from gpuclust.backend.protocol import Array, on_host
+from gpuclust.centroid.medoids.copies import without_copies
+from gpuclust.centroid.medoids.fitting import Plan, find_medoids
+from gpuclust.centroid.medoids.pool import Outcome, Pool
+from gpuclust.centroid.medoids.samples import Nearest, fit_samples, named_rows, sample_size
+from gpuclust.centroid.medoids.starts import given_rows
+from gpuclust.data.arrays import as_weights, deliver
+from gpuclust.data.columns import Column, Kind, Table, conform
+from gpuclust.data.inputs import Input, Placement, is_dask
+from gpuclust.data.source import RowSource
+from gpuclust.data.tiling import rows_numbered
+from gpuclust.distance.space import Metric, Space, load
+
+
+class Settings(NamedTuple):
+    plan: Plan
+    init: Any  # as it was passed
+    metric: Any
+    metric_params: dict[str, Any]
+    placement: Placement
+    cell_bytes: int  # what the metric takes for each cell
+    plain: bool  # whether the metric has no use for the columns' names
+
+
+class Fitted(NamedTuple):
+    metric: Metric
+    values: Any  # the medoids, as `Space.keep` gives them
+    places: np.ndarray  # the medoids' numbers among the rows that were searched
+    indices: Array  # and among all rows
+    centres: Array | None
+    labels: Array | None  # None for Dask rows
+    inertia: float
+    clusters: int  # how many are not empty
+    method: str
+    outcome: Outcome
+    device: str
+
+
+def fit_in_memory(settings: Settings, X: Any, sample_weight: Any) -> Fitted:
+    plan, init, (device, n_jobs, memory_limit) = settings.plan, settings.init, settings.placement
+    space = load(X, settings.metric, device=device, n_jobs=n_jobs, **settings.metric_params)
+    with space.backend.active():
+        weights, given = weights_of(space, sample_weight), not isinstance(init, str)
+        pool = _pool(space, weights, plan.k, memory_limit)
+        pool, start = without_copies(pool, plan.k, given_rows(pool, init, plan.k) if given else None)
+        method, outcome = find_medoids(pool, plan._replace(init=start) if given else plan)
+        found = pool.host_rows[outcome.medoids]
+        places = found if given else np.sort(found)
+        medoids = pool.to_device(places)
+        labels, distances = pool.walker.nearest(space.everyone, medoids, 1)
+        return Fitted(
+            metric=space.metric,
+            values=space.keep(medoids),
+            places=places,
+            indices=deliver(medoids.astype(np.int64), space.gpu),
+            centres=_centres(X, space, medoids),
+            labels=deliver(labels[:, 0], space.gpu),
+            inertia=total_cost(distances, weights),
+            clusters=int(np.count_nonzero(on_host(space.backend.xp.bincount(labels[:, 0])))),
+            method=method,
+            outcome=outcome,
+            device=space.backend.name,
+        )
+
+
+def fit_streamed(settings: Settings, given: Input, source: RowSource) -> Fitted:
+    """Fit samples that stand for the rows, and then label all rows."""
+    plan, size = settings.plan, sample_size(source, settings.plan, settings.cell_bytes)
+    if size < source.n and (plan.method not in ("auto", "clara") or settings.metric == "precomputed"):
+        raise NoRoomError(
+            f"{source.n:,} rows do not fit in memory, and only method='clara' streams them, "
+            "under any metric but 'precomputed'."
+        )
+    named = named_rows(settings.init, plan.k, source.n)
+    placement = settings.placement._replace(device=source.backend.name)
+
+    def fit(rows: np.ndarray, weights: Array | None) -> Fitted:
+        values: Any = on_host(source.take(source.backend.to_device(rows[None])).values[0])
+        if given.columns and not settings.plain:
+            values = Table(tuple(map(Column, given.columns, repeat(Kind.NUMERIC), values.T)))
+        init = settings.init if named is None else np.searchsorted(rows, named)
+        with rows_numbered(rows):
+            fitted = fit_in_memory(settings._replace(init=init, placement=placement), values, weights)
+        return fitted._replace(indices=rows[fitted.indices])
+
+    def nearest_of(fitted: Fitted) -> Nearest:
+        return Nearest(fitted.metric, fitted.values, placement.n_jobs)
+
+    fitted = fit_samples(source, size, plan, named, fit, nearest_of)
+    nearest = nearest_of(fitted)
+    return fitted._replace(
+        metric=replace(fitted.metric, names=given.columns),
+        inertia=source.total(nearest.cost),
+        labels=None if is_dask(given.X) else on_host(source.collect(nearest.labels)),
+        device=source.device,
+    )
+
+
+def weights_of(space: Space, sample_weight: Any) -> np.ndarray:
+    weights = as_weights(space.backend, sample_weight, (space.n,))
+    return np.ones(space.n) if weights is None else on_host(weights[0])
+
+
+def _pool(space: Space, weights: np.ndarray, k: int, memory_limit: int | None) -> Pool:
+    rows = np.flatnonzero(weights)
+    if len(rows) < k:
+        which = "" if len(rows) == space.n else " of positive weight"
+        raise ValueError(f"n_samples={len(rows)}{which} should be >= n_clusters={k}.")
+    return Pool(space, rows, weights[rows], None, memory_limit)
+
+
+def total_cost(distances: Array, weights: np.ndarray) -> float:
+    counted = weights > 0  # even an infinite distance adds nothing at weight 0
+    return float((on_host(distances)[counted, 0] * weights[counted]).sum())
+
+
+def _centres(X: Any, space: Space, medoids: Array) -> Array | None:
+    if space.metric.precomputed:
+        return None
+    if space.metric.schema is not None:
+        columns, rows = conform(X, space.metric.schema).typed, on_host(medoids)
+        if any(column.kind != Kind.NUMERIC for column in columns):
+            return np.array([list(column.decoded()[rows]) for column in columns], object).T
+    return deliver(space.cells[medoids].astype(space.dtype), space.gpu)
