@@ -151,6 +151,9 @@ class Backend(Protocol):
     ) -> Tracker:
         """A tracker that has assigned nothing yet. Without a grid it keeps no sums."""
 
+    def frugal(self) -> "Backend":
+        """The same device, with trackers that give up some speed to hold less, if it has such."""
+
     def tracker_bytes(self, n: int, d: int, k: int, limbs: int) -> int:
         """The most that a tracker of one problem holds between assignments."""
 

@@ -38,6 +38,9 @@ class SparseBackend:
         self.free_bytes, self.recentre, self.medians = dense.free_bytes, dense.recentre, dense.medians
         self.conveyor, self.piece_cells = dense.conveyor, dense.piece_cells
 
+    def frugal(self) -> "SparseBackend":
+        return self
+
     def tracker_bytes(self, n: int, d: int, k: int, limbs: int) -> int:
         return max(self.dense.tracker_bytes(n, d, k, limbs), 32 * n + (k + 16) * d * (8 + 8 * limbs))
 

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpuclust.backend.budget import NOT_WORTH_ASKING
+from gpuclust.backend.cpu.memory import return_freed
 from gpuclust.backend.families.sparse import Csr
 from gpuclust.backend.protocol import Array, Backend, Rows, on_host
 from gpuclust.data.arrays import checked_magnitudes
@@ -24,6 +25,7 @@ T = TypeVar("T")
 Change = Callable[[Backend, Rows], Rows]
 """Gives rows other weights or factors, each by its own values alone."""
 
+_WORTH_MAKING_ROOM = 2**26
 WORKING_BYTES_PER_ROW = 64
 """What a pass may take for each row of a shard and each problem: labels, bounds, queues and distances."""
 
@@ -101,6 +103,8 @@ class RowSource(ABC):
             out = np.empty((self.n, *part.shape[1:]), part.dtype) if out is None else out
             out[at : at + len(part)] = on_host(part)
             at += len(part)
+            if out.nbytes >= _WORTH_MAKING_ROOM:
+                return_freed()  # `out` then grows into what the shards forget
         return out
 
     def take(self, indices: Array) -> Rows:

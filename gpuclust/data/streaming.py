@@ -14,6 +14,7 @@ from gpuclust.data.source import WORKING_BYTES_PER_ROW, Allowance, Change, RowSo
 TILE_STEP = 512  # tiles of a multiple of this many rows add float32 sums as one whole array would
 _MOST_TILE_BYTES, _MOST_LENT_ROWS = 2**29, 2**19
 _MOST_SMALL_TILES = 1024  # each costs a round of calls, however few its rows
+_SHARE_WORTH_FULL_SPEED = 0.8  # if fewer rows could keep their bounds, all keep smaller ones
 _TILES_IN_FLIGHT = 4  # one in use, one not yet dropped, one arriving, and the screen's copy
 
 
@@ -54,7 +55,9 @@ class StreamedRows(RowSource):
         working = self._step * (_TILES_IN_FLIGHT * copied + WORKING_BYTES_PER_ROW)
         spare = budget - working - self.room * bool(copied)
         each = copied + 8 * self.weighted
-        self._most_held = min(self.n, spare // (each + backend.tracker_bytes(1, self.d, 0, 0)))
+        roomy = spare >= _SHARE_WORTH_FULL_SPEED * self.n * (each + backend.tracker_bytes(1, self.d, 0, 0))
+        self._worker = backend if roomy else backend.frugal()
+        self._most_held = min(self.n, spare // (each + self._worker.tracker_bytes(1, self.d, 0, 0)))
         self._allowance = Allowance(spare - self._most_held * each)
 
     def map(self, function: Callable[..., T], *arguments: Any) -> Iterator[T]:
@@ -87,7 +90,7 @@ class StreamedRows(RowSource):
                 stays = start + len(values) <= self._most_held
                 rows = self._rows(values, slice(start, start + len(values)))
                 allowance = self._allowance if stays else Allowance(0)
-                shard = Shard(self.backend, rows, start, self._change, allowance)
+                shard = Shard(self._worker, rows, start, self._change, allowance)
                 if stays:
                     self._held.append(shard)
                 yield shard

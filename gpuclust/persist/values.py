@@ -6,6 +6,7 @@ JSON's own values stand for themselves. Anything else is an object of one key, w
 import dataclasses
 import datetime
 import math
+import os
 from enum import Enum
 from functools import cache
 from importlib import import_module
@@ -80,6 +81,8 @@ def encode(value: Any, arrays: list[np.ndarray], where: str = "model") -> Any:
         return {"float": str(value)}
     if value is None or isinstance(value, bool | int | float | str):
         return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     if isinstance(value, list | range):
         return each(value)
     if type(value) in _COLLECTIONS.values():

@@ -206,7 +206,7 @@ def _prepared(estimator: Any, random_state: Any, device: str, n_jobs: int | None
             raise ValueError(f"The estimator's {name} is an array, which suits only one k. Leave it out.")
     seeds = [parameters.seed_from(s) for s in (random_state, own.get("random_state")) if s is not None]
     seeds = seeds or [parameters.seed_from(None)]
-    changes: dict[str, Any] = {"random_state": seeds[-1], "distance_threshold": None}
+    changes: dict[str, Any] = {"random_state": seeds[-1], "distance_threshold": None, "checkpoint": None}
     changes |= {} if device == "auto" else {"device": device}
     changes |= {} if n_jobs is None else {"n_jobs": n_jobs}
     return clone(estimator).set_params(**{name: changes[name] for name in changes if name in own}), seeds[0]

@@ -1,8 +1,6 @@
 """A .npy or Parquet file, some rows at a time, each in the form that a whole file takes."""
 
-import ctypes
 import re
-import sys
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from gpuclust.backend.cpu.memory import return_freed
 from gpuclust.backend.selection import thread_count
 from gpuclust.data.columns import Kind
 from gpuclust.data.database import Database, connect_frugally, reading
@@ -29,8 +28,6 @@ from gpuclust.table.timing import phase
 
 # These do not follow the memory, as sums over other stretches would round differently.
 STRETCH_BYTES, MOST_STRETCH_ROWS = 2**25, 2**18
-# glibc keeps what each thread has freed, and over many stretches and threads that adds up to gigabytes.
-_trim_heap = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 
 
 @dataclass(frozen=True)
@@ -120,8 +117,7 @@ class LargeFile:
         """A connection whose own table `cells` holds them."""
         table, database, only = self.parquet, self._database.cursor(), ""
         assert table is not None
-        if _trim_heap:
-            _trim_heap(ctypes.c_size_t(0))
+        return_freed()  # over many stretches and threads it would add up to gigabytes
         columns = [self.names.index(name) for name in names]
         listed = ", ".join(f"c{at} {table.types[column]}" for at, column in enumerate(columns))
         database.execute(f"SET enable_progress_bar = false; CREATE TEMP TABLE cells({listed})")

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
+import gpuclust
 from gpuclust import GaussianMixture, KMeans
 from gpuclust.centroid.assignment import Assigner
 from gpuclust.data import checkpoint
@@ -160,3 +161,10 @@ def test_a_file_is_no_folder_for_a_checkpoint(tmp_path):
     (tmp_path / "state").touch()
     with pytest.raises(ValueError, match="checkpoint must be a folder"):
         KMeans(2, checkpoint=tmp_path / "state").fit(np.eye(3))
+
+
+def test_a_model_with_a_checkpoint_can_be_saved_and_swept(tmp_path):
+    model = KMeans(3, random_state=0, checkpoint=tmp_path / "state").fit(X[:300])
+    gpuclust.save(model, tmp_path / "model")
+    assert gpuclust.load(tmp_path / "model").checkpoint == str(tmp_path / "state")
+    assert len(gpuclust.choose_k(X[:300], [2, 3, 4], model).table) == 3

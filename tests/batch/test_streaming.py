@@ -6,7 +6,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpuclust import GaussianMixture, KMeans, kmeans_plusplus, parameters
-from gpuclust.backend.cpu import backend as cpu_backend
 from gpuclust.data import draws, inputs
 from tests.batch.support import Counted, assert_same_centres, assert_same_mixture, rows
 
@@ -137,8 +136,7 @@ def test_a_failed_allocation_shrinks_the_tile(backend, device, monkeypatch, limi
         return KMeans(3, random_state=np.random.RandomState(0), **settings, **more)
 
     expected = model().fit(X)
-    owner, name = (cpu_backend, "CpuTracker") if device == "cpu" else (type(backend), "tracker")
-    make, sizes = getattr(owner, name), []
+    make, sizes = type(backend).tracker, []
 
     def tracker(first, rows, *rest):
         sizes.append(rows.values.shape[1])
@@ -146,7 +144,7 @@ def test_a_failed_allocation_shrinks_the_tile(backend, device, monkeypatch, limi
             raise MemoryError("out of memory")
         return make(first, rows, *rest)
 
-    monkeypatch.setattr(owner, name, tracker)
+    monkeypatch.setattr(type(backend), "tracker", tracker)
     found = model(memory_limit=limit).fit(X)
     assert sizes[0] > 100
     assert_same_centres(found, expected)
@@ -251,3 +249,26 @@ def test_sizes_are_read_as_people_write_them(given, count):
 def test_a_size_that_is_unclear_is_refused(given):
     with pytest.raises(ValueError, match="memory_limit must be a size"):
         KMeans(2, memory_limit=given).fit(X)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_word_for_each_row_skips_only_rows_that_stay(streams, seed):
+    random = np.random.default_rng(seed)
+    d, k = random.choice([1, 2, 9, 40]), random.choice([2, 7, 70])
+    given = rows(20_000, d, 5, seed=seed) * np.float32(10.0 ** random.integers(-20, 20))
+    given = np.round(given / given.std(dtype=float), 1) if seed % 3 == 0 else given  # many ties
+    given[seed] *= 1e9 if seed % 2 else 1
+    settings = {"init": np.unique(given[:900], axis=0)[:k], "max_iter": 25, "tol": 0}
+    k = len(settings["init"])
+    found = KMeans(k, memory_limit=9 * len(given), **settings).fit(given)
+    assert streams[0]._worker.tracker_bytes(1, d, 0, 0) == 4 and streams[0]._held
+    assert_same_centres(found, KMeans(k, **settings).fit(given))
+
+
+def test_a_stream_past_32_bit_offsets_is_right_in_its_last_row(device, request):
+    if request.config.getoption("device") != "cuda":
+        pytest.skip("takes 9 GB, so only on a machine with a GPU")
+    given = np.zeros((2**25 + 3, 64), np.float32)
+    given[-1], given[::2, 0] = 1e4, 1
+    model = KMeans(3, init=given[[0, 1, -1]] + 0.25, device=device, memory_limit="1GB").fit(given)
+    assert model.labels_[-3:].tolist() == [0, 1, 2] and model.inertia_ == 0

@@ -10,9 +10,10 @@ import numpy as np
 
 from gpuclust.backend.cpu import exact, medians, seeding, sums, survey
 from gpuclust.backend.cpu.memory import available_bytes
+from gpuclust.backend.cpu.tight_tracker import MOST_CENTRES, TightTracker
 from gpuclust.backend.cpu.tracker import CpuTracker
 from gpuclust.backend.forks import no_fork
-from gpuclust.backend.protocol import Array, Conveyor, Family, T, on_host
+from gpuclust.backend.protocol import Array, Conveyor, Family, Formula, Frame, Grid, Rows, T, Tracker, on_host
 
 
 class _NoConveyor:
@@ -37,11 +38,10 @@ class CpuBackend:
     piece_cells = 2**17
     fresh_byte_cost = 16
 
-    def __init__(self, threads: int) -> None:
-        self.threads = threads
+    def __init__(self, threads: int, tight: bool = False) -> None:
+        self.threads, self._tight = threads, tight
         self.magnitudes = partial(survey.magnitudes, threads)
         self.moments = partial(survey.moments, threads)
-        self.tracker = partial(CpuTracker, threads)
         self.recentre = partial(sums.recentre, threads)
         self.medians = partial(medians.medians, threads)
         self.own_distances = partial(exact.own_distances, threads)
@@ -58,8 +58,17 @@ class CpuBackend:
     def conveyor(self) -> Conveyor:
         return _NoConveyor()
 
+    def frugal(self) -> "CpuBackend":
+        return CpuBackend(self.threads, tight=True)
+
+    def tracker(
+        self, rows: Rows, frame: Frame, grid: Grid | None, b: int, k: int, formula: Formula
+    ) -> Tracker:
+        kind = TightTracker if self._tight and grid and k <= MOST_CENTRES else CpuTracker
+        return kind(self.threads, rows, frame, grid, b, k, formula)
+
     def tracker_bytes(self, n: int, d: int, k: int, limbs: int) -> int:
-        return 12 * n + k * d * (12 + 16 * limbs)
+        return (4 if self._tight and k <= MOST_CENTRES else 12) * n + k * d * (12 + 16 * limbs)
 
     def primitives(self, family: Family[T]) -> T:
         with no_fork:

@@ -1,10 +1,19 @@
 """How much host memory new arrays may take."""
 
+import ctypes
 import re
+import sys
 from pathlib import Path
 
 _SYSTEM, _PROCESS = Path("/proc/meminfo"), Path("/proc/self/status")
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_TRIM = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
+
+
+def return_freed() -> None:
+    """Give the system the freed memory that glibc would keep for itself."""
+    if _TRIM:
+        _TRIM(ctypes.c_size_t(0))
 
 
 def available_bytes() -> int:

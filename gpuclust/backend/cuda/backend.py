@@ -64,6 +64,9 @@ class CudaBackend:
     def conveyor(self) -> Conveyor:
         return PinnedConveyor(self._gpu.index)
 
+    def frugal(self) -> "CudaBackend":
+        return self
+
     def tracker_bytes(self, n: int, d: int, k: int, limbs: int) -> int:
         return n * (2 * d + 148) + k * d * 14 + 8 * limbs * max(k * d, 2**16)
 
