@@ -59,9 +59,15 @@ def scatter(backend: Backend, values: Array, codes: np.ndarray, scale: float = 1
     def by_cluster(by_run: np.ndarray) -> np.ndarray:
         return np.add.reduceat(by_run, first_runs)
 
-    shifts = by_cluster(on_host(xp.concatenate([part.sum(axis=1) for _, part in offsets()]))) / sizes[:, None]
+    shifts = (
+        by_cluster(on_host(xp.concatenate([xp.einsum("rlj->rj", part) for _, part in offsets()])))
+        / sizes[:, None]
+    )
     centres = backend.to_device(shifts[:, None])
-    parts = [xp.square(part - centres[whose]).sum(axis=2) for whose, part in offsets()]
+    parts = []
+    for whose, part in offsets():
+        part -= centres[whose]
+        parts.append(xp.einsum("rlj->rl", xp.square(part, out=part)))  # NumPy sums short axes slowly
     squares = on_host(xp.concatenate(parts)) * real.reshape(-1, length)
     anchors = on_host(anchors)
     means = (anchors - np.median(anchors, axis=0)) * scale + shifts
