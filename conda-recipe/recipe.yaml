@@ -41,8 +41,8 @@ requirements:
   run_constraints:
     - cupy >=14.2
     - cupy-core >=14.2
-    - dask-core >=2025.1
-    - distributed >=2025.1
+    - dask-core >=2025.4.1
+    - distributed >=2025.4.1
     # Only xlsx files need it, and the recipe has not been solved against a conda build as new as this.
     # Older ones read a cell's error as an empty cell.
     - python-calamine >=0.12
