@@ -29,11 +29,12 @@ class _Store:
 
     def write(self) -> None:
         started = time.monotonic()
-        arrays = {
+        arrays: dict[str, Any] = {
             f"{name}:{key}": array for name, state in self.states.items() for key, array in state.items()
         }
+        arrays[_ABOUT] = np.array(json.dumps(self.about))
         with drafted(self.path) as draft:
-            np.savez(draft, allow_pickle=False, **arrays, **{_ABOUT: np.array(json.dumps(self.about))})
+            np.savez(draft, **arrays)
         self.due = started + _WORK_PER_WRITE * (time.monotonic() - started)
 
 
