@@ -63,7 +63,7 @@ def lloyd(
         finished = bool((saved["stage"] == Stage.DONE).all())
 
     def save(final: bool) -> None:
-        if bookmark and (final or bookmark.due):
+        if bookmark.due(final):
             bookmark.save(centres=centres, variance=variance, **progress._asdict())
 
     assigner, labels, distances = Assigner.of(data, summing=True), None, None

@@ -26,6 +26,15 @@ def sample_size(data: Dataset, k: int) -> int:
     return int(min(size, max(source.room_for_rows(), _FEWEST_PER_CENTRE * k)))
 
 
+def drawn(data: Dataset, size: int, stream: np.random.Generator, count: int = 1) -> Dataset:
+    """`count` batches of `size` unweighted rows, end to end, drawn in proportion to their weights.
+
+    A batch has a row from each of `size` equal stretches of the source, so a sorted file is no handicap.
+    """
+    uniforms = stratified(stream, size, count)
+    return data.of(data.source.take(weighted_rows(data, uniforms))._replace(weights=None))
+
+
 def weighted_sample(data: Dataset, k: int, stream: np.random.Generator) -> Dataset:
     """Resident rows whose weighted cost estimates the whole data's, for any k centres.
 
@@ -36,7 +45,7 @@ def weighted_sample(data: Dataset, k: int, stream: np.random.Generator) -> Datas
     source, size = data.source, sample_size(data, k)
     if size == source.n:
         return data.gathered()
-    pilot = data.of(source.take(weighted_rows(data, stratified(stream, size // 4)))._replace(weights=None))
+    pilot = drawn(data, size // 4, stream)
     groups = _Groups(Assigner.of(data), pilot.source.points(greedy_rows(pilot, k, [stream], trials=2)))
     heaviest = np.ones(source.sets)
     if source.weighted:

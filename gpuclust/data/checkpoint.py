@@ -53,10 +53,9 @@ class Bookmark(NamedTuple):
     def load(self) -> State | None:
         return self.store.states.get(self.name) if self.store else None
 
-    @property
-    def due(self) -> bool:
-        """Whether saving an unfinished loop is worth its time now."""
-        return self.store is not None and time.monotonic() >= self.store.due
+    def due(self, finished: bool) -> bool:
+        """Whether to save now: a finished loop always, and another when that is worth its time."""
+        return self.store is not None and (finished or time.monotonic() >= self.store.due)
 
     def save(self, **state: Any) -> None:
         if self.store is not None:

@@ -16,7 +16,15 @@ import numpy as np
 
 from gpuclust.backend.protocol import Array, Backend, Rows, on_host
 from gpuclust.backend.selection import parse_device, select_backend, thread_count
-from gpuclust.data.arrays import as_array, as_floats, check_heaviest, float_dtype, heaviest, holding_gpu
+from gpuclust.data.arrays import (
+    as_array,
+    as_floats,
+    bytes_to_move,
+    check_heaviest,
+    float_dtype,
+    heaviest,
+    holding_gpu,
+)
 from gpuclust.data.inputs import Placement, as_scan, is_dask
 from gpuclust.data.scans import Scan
 from gpuclust.data.source import Allowance, Change, RowSource, Shard, T
@@ -113,7 +121,7 @@ class _Chunk:
 
     def shard(self, backend: Backend, change: Change | None, allowance: Allowance) -> Shard:
         """The chunk on the device, where it stays if `allowance` covers it."""
-        copied = self.values.nbytes * ((holding_gpu(self.values) is None) != (backend.name == "cpu"))
+        copied = bytes_to_move(backend, self.values)
         size = copied + backend.tracker_bytes(len(self.values), self.values.shape[1], 0, 0)
         if self.held is not None:
             allowance.spare -= size

@@ -20,9 +20,9 @@ class _Found(NamedTuple):
     counts: Array | None
 
 
-def stratified(stream: np.random.Generator, count: int) -> np.ndarray:
-    """A uniform draw from each of `count` equal parts of [0, 1)."""
-    return (np.arange(count) + stream.random(count)) / count
+def stratified(stream: np.random.Generator, count: int, rounds: int = 1) -> np.ndarray:
+    """A uniform draw from each of `count` equal parts of [0, 1), `rounds` times over."""
+    return ((np.arange(count) + stream.random((rounds, count))) / count).ravel()
 
 
 def with_replacement(source: RowSource, counts: Counts, uniforms: np.ndarray) -> tuple[Array, Array]:

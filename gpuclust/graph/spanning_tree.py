@@ -58,7 +58,7 @@ def reachability_tree(
         del ids, levels
         if order is not None:
             pairs = on_host(
-                _pairs(backend.xp, *(order.take(ends) for ends in _ends(backend.to_device(pairs))))
+                pair_keys(backend.xp, *(order.take(ends) for ends in pair_ends(backend.to_device(pairs))))
             )
             cores[order] = cores.copy()
         return _sorted_edges(search, pairs, costs, alpha), on_host(search.distances(cores))
@@ -94,7 +94,7 @@ def _boruvka(
         del terms
         pairs, least = _cheapest_of_each(xp, count, components, rows, targets, costs)
         # Equal costs may close a cycle, of which any one edge can go.
-        numbers, kept = contract(count, *(on_host(components.take(ends)) for ends in _ends(pairs)))
+        numbers, kept = contract(count, *(on_host(components.take(ends)) for ends in pair_ends(pairs)))
         tree_pairs.append(on_host(pairs)[kept])
         tree_levels.append(on_host(least)[kept])
         del rows, pairs, least
@@ -131,19 +131,19 @@ def _cheapest_of_each(
     least = least.view(np.float64)
     for part in parts:
         best = part[costs.take(part) == least.take(components.take(part))]
-        xp.minimum.at(pairs, components.take(best), _pairs(xp, best, targets.take(best)))
+        xp.minimum.at(pairs, components.take(best), pair_keys(xp, best, targets.take(best)))
     found = pairs != none
     pairs = pairs[found]
     return pairs, least[found]
 
 
-def _pairs(xp: Any, a: Array, b: Array) -> Array:
+def pair_keys(xp: Any, a: Array, b: Array) -> Array:
     keys = xp.minimum(a, b).astype(np.uint64) << np.uint64(32)
     keys |= xp.maximum(a, b).astype(np.uint64)
     return keys
 
 
-def _ends(pairs: Array) -> tuple[Array, Array]:
+def pair_ends(pairs: Array) -> tuple[Array, Array]:
     return (pairs >> np.uint64(32)).astype(np.int32), (pairs & np.uint64(2**32 - 1)).astype(np.int32)
 
 
@@ -159,5 +159,5 @@ def _sorted_edges(search: Search, pairs: np.ndarray, levels: np.ndarray, alpha: 
     ranks = xp.zeros(len(order), np.int64)
     ranks[1:] = xp.cumsum(weights[1:] != weights[:-1])
     order = xp.sort(ranks << 32 | order) & (2**32 - 1)
-    low, high = _ends(keys.take(order))
+    low, high = pair_ends(keys.take(order))
     return Edges(on_host(low), on_host(high), on_host(weights))

@@ -11,6 +11,7 @@ from gpuclust.data.arrays import as_array
 from gpuclust.data.sparse import as_sparse
 from gpuclust.distance.space import Space
 from gpuclust.graph.merges import contract
+from gpuclust.graph.spanning_tree import pair_ends, pair_keys
 from gpuclust.graph.sparse import Graph, require_edges
 from gpuclust.warning import warn
 
@@ -42,8 +43,7 @@ def connected_pairs(space: Space, connectivity: Any) -> tuple[np.ndarray, np.nda
 
 
 def _distinct(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    keys = np.unique((np.minimum(a, b).astype(np.int64) << 32 | np.maximum(a, b))[a != b])
-    return (keys >> 32).astype(np.int32), (keys & (2**32 - 1)).astype(np.int32)
+    return pair_ends(np.unique(pair_keys(np, a, b)[a != b]))
 
 
 def _bridges(space: Space, parts: np.ndarray, count: int) -> list[np.ndarray]:

@@ -61,7 +61,7 @@ def iterate(
         mixture, last = run.estimate.mixture, run.bound if run.bounds else last
         estimate, bound = step(data, mixture, mixture.means, rules, run.estimate.repairs)
         run = Run(estimate, [*run.bounds, bound], abs(bound - last) < stopping.tol and not estimate.restarted)
-        if bookmark.due or (bookmark and (run.converged or len(run.bounds) == stopping.max_iter)):
+        if bookmark.due(run.converged or len(run.bounds) == stopping.max_iter):
             bookmark.save(**run.state())
         if report:
             report(len(run.bounds))

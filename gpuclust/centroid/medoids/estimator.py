@@ -175,7 +175,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         given = too_large(self, X, BYTES_PER_ROW, CELL_BYTES)
         if isinstance(given, Input) and self.metric != "precomputed":
             check_new_rows(self, given)
-            cost = Nearest(self._metric, self._values, self.n_jobs).cost
+            cost = Nearest(self._metric, self._values).cost
             extra = CELL_BYTES * given.rows.shape[1]
             return -on_rows(given, sample_weight, Placement.of(self), lambda rows: rows.total(cost), extra)
         with self._against(X if isinstance(given, Input) else given) as (space, walker, medoids):

@@ -93,7 +93,7 @@ def fit_streamed(settings: Settings, given: Input, source: RowSource) -> Fitted:
         return fitted._replace(indices=rows[fitted.indices])
 
     def nearest_of(fitted: Fitted) -> Nearest:
-        return Nearest(fitted.metric, fitted.values, placement.n_jobs)
+        return Nearest(fitted.metric, fitted.values)
 
     fitted = fit_samples(source, size, plan, named, fit, nearest_of)
     nearest = nearest_of(fitted)

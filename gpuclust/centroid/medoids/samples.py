@@ -31,7 +31,6 @@ class Nearest:
 
     metric: Metric
     medoids: np.ndarray  # as `Space.keep` gives them
-    n_jobs: int | None
     key: uuid.UUID = field(default_factory=uuid.uuid4)
 
     def labels(self, shard: Shard) -> Array:
@@ -47,7 +46,7 @@ class Nearest:
 
     def _of(self, shard: Shard) -> tuple[Array, Array]:
         def find() -> tuple[Array, Array]:
-            backend, threads = shard.backend, getattr(shard.backend, "threads", self.n_jobs)
+            backend, threads = shard.backend, getattr(shard.backend, "threads", None)
             with rows_numbered(range(shard.start, shard.start + shard.n)):
                 space = load_new(shard.rows.values[0], self.metric, device=backend.name, n_jobs=threads)
             numbers = backend.xp.arange(len(self.medoids), dtype=np.int32)

@@ -4,16 +4,7 @@ import numpy as np
 
 from gpuclust.backend.protocol import Array, Rows
 from gpuclust.centroid.dataset import Dataset
-from gpuclust.centroid.seeding import weighted_rows
-
-
-def drawn(data: Dataset, size: int, stream: np.random.Generator, count: int = 1) -> Dataset:
-    """`count` batches of `size` unweighted rows, end to end, drawn in proportion to their weights.
-
-    A batch has a row from each of `size` equal stretches of the source, so a sorted file is no handicap.
-    """
-    uniforms = (np.arange(size) + stream.random((count, size))) / size
-    return data.of(data.source.take(weighted_rows(data, uniforms.ravel()))._replace(weights=None))
+from gpuclust.centroid.sampling import drawn
 
 
 def at_most(data: Dataset, size: int, stream: np.random.Generator) -> Dataset:
