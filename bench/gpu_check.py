@@ -97,7 +97,7 @@ def _run(step: Step, seconds: float, log: IO[str], rehearse: bool) -> str:
 def kernel_table(page: str, checks: dict | None = None, clean: tuple[str, ...] = ()) -> str:
     """The table in `page`, with the card of `checks` and the sanitizers that found it `clean`."""
     listed, card = (
-        dict(re.findall(r"^\| `(\w+)\.cu` \| (.*) \|$", page, re.MULTILINE)),
+        dict(re.findall(r"^\| `([\w/]+)\.cu` \| (.*) \|$", page, re.MULTILINE)),
         checks and checks["card"],
     )
     lines = ["| Kernel file | Has run on |", "|---|---|"]

@@ -20,6 +20,7 @@ TOPICS = {
     "differential_entropy mutual_information kl_divergence",
     "[Tables](tables.md)": "read_table TableEncoder profile",
     "[Batch jobs](batch.md)": "scan_parquet as_dask Scan",
+    "[GPUs](gpu.md)": "DeviceError DeviceWarning",
     "[Saving](saving.md)": "save load",
     "[Plots](reports.md)": " ".join(f"plot.{name}" for name in gpuclust.plot.__all__),
 }
@@ -38,6 +39,8 @@ def _summary(thing: Any) -> str:
 
 def _entry(name: str) -> str:
     thing = attrgetter(name)(gpuclust)
+    if inspect.isclass(thing) and issubclass(thing, Exception):
+        return f"### {name}\n\n{_summary(thing)}"
     call = textwrap.fill(_call(name, thing), 110, subsequent_indent="    ", break_on_hyphens=False)
     lines = [f"### {name}", "", _summary(thing), "", "```", call, "```", ""]
     for key, member in inspect.getmembers(thing, inspect.isfunction) if inspect.isclass(thing) else ():

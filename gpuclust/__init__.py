@@ -9,26 +9,30 @@ __version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from gpuclust import plot as plot
+    from gpuclust.backend.errors import DeviceError as DeviceError
     from gpuclust.centroid.functions import k_means as k_means
     from gpuclust.centroid.functions import kmeans_batch as kmeans_batch
     from gpuclust.centroid.functions import kmeans_plusplus as kmeans_plusplus
     from gpuclust.centroid.kmeans import KMeans as KMeans
     from gpuclust.centroid.medoids.estimator import KMedoids as KMedoids
     from gpuclust.centroid.minibatch.estimator import MiniBatchKMeans as MiniBatchKMeans
-    from gpuclust.data.dask_rows import as_dask as as_dask
-    from gpuclust.data.encoding import TableEncoder as TableEncoder
-    from gpuclust.data.parquet import scan_parquet as scan_parquet
-    from gpuclust.data.scans import Scan as Scan
+    from gpuclust.data.sources.dask_rows import as_dask as as_dask
+    from gpuclust.data.sources.parquet import scan_parquet as scan_parquet
+    from gpuclust.data.sources.scans import Scan as Scan
     from gpuclust.density.dbscan import DBSCAN as DBSCAN
     from gpuclust.density.functions import dbscan as dbscan
     from gpuclust.density.hdbscan import HDBSCAN as HDBSCAN
     from gpuclust.density.radius import suggest_eps as suggest_eps
+    from gpuclust.describe.profiles import profile as profile
     from gpuclust.distance.gower import Gower as Gower
     from gpuclust.distance.pairwise import pairwise_distances as pairwise_distances
-    from gpuclust.hierarchy.bottom_up import linkage as linkage
+    from gpuclust.frames.encoding import TableEncoder as TableEncoder
+    from gpuclust.hierarchy.agglomerative import linkage as linkage
     from gpuclust.hierarchy.cutting import cut_tree as cut_tree
     from gpuclust.hierarchy.estimators import AgglomerativeClustering as AgglomerativeClustering
     from gpuclust.hierarchy.estimators import DivisiveClustering as DivisiveClustering
+    from gpuclust.host.notices import DeviceWarning as DeviceWarning
+    from gpuclust.io.reading import read_table as read_table
     from gpuclust.mixture.gaussian import GaussianMixture as GaussianMixture
     from gpuclust.persist.archive import load as load
     from gpuclust.persist.archive import save as save
@@ -41,14 +45,14 @@ if TYPE_CHECKING:
     from gpuclust.selection.silhouette import silhouette_samples as silhouette_samples
     from gpuclust.selection.silhouette import silhouette_score as silhouette_score
     from gpuclust.selection.sweep import choose_k as choose_k
-    from gpuclust.table.profiles import profile as profile
-    from gpuclust.table.reading import read_table as read_table
 
 _HOMES = {
+    "DeviceError": "backend.errors",
+    "DeviceWarning": "host.notices",
     "AgglomerativeClustering": "hierarchy.estimators",
     "DivisiveClustering": "hierarchy.estimators",
     "cut_tree": "hierarchy.cutting",
-    "linkage": "hierarchy.bottom_up",
+    "linkage": "hierarchy.agglomerative",
     "GaussianMixture": "mixture.gaussian",
     "DBSCAN": "density.dbscan",
     "dbscan": "density.functions",
@@ -61,10 +65,10 @@ _HOMES = {
     "KMeans": "centroid.kmeans",
     "KMedoids": "centroid.medoids.estimator",
     "MiniBatchKMeans": "centroid.minibatch.estimator",
-    "Scan": "data.scans",
-    "as_dask": "data.dask_rows",
-    "TableEncoder": "data.encoding",
-    "scan_parquet": "data.parquet",
+    "Scan": "data.sources.scans",
+    "as_dask": "data.sources.dask_rows",
+    "TableEncoder": "frames.encoding",
+    "scan_parquet": "data.sources.parquet",
     "calinski_harabasz_score": "selection.scores",
     "choose_k": "selection.sweep",
     "davies_bouldin_score": "selection.scores",
@@ -77,8 +81,8 @@ _HOMES = {
     "mutual_information": "selection.information",
     "load": "persist.archive",
     "save": "persist.archive",
-    "profile": "table.profiles",
-    "read_table": "table.reading",
+    "profile": "describe.profiles",
+    "read_table": "io.reading",
 }
 __all__ = list(_HOMES)
 

@@ -10,7 +10,7 @@ DRAFT_PREFIX = ".gpuclust-"
 
 
 @contextmanager
-def drafted(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """A place to write to, which takes the place of `path` if all goes well."""
     target = path.resolve()
     with tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=target.parent) as folder:

@@ -16,7 +16,8 @@ def reporter(verbose: bool, task: str, most: int) -> Reporter | None:
     """Reports on standard error on a task of at most `most` steps: at its first step, then every second."""
     if not verbose:
         return None
-    started, due = time.monotonic(), 0.0
+    started = time.monotonic()
+    due = 0.0
 
     def report(done: int) -> None:
         nonlocal due

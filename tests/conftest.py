@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -23,6 +24,10 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     os.environ["GPUCLUST_DEVICE"] = "cpu"  # for tests that name no device
+    if not hasattr(config, "workerinput"):  # workers and subprocesses share one run's verdicts on kernels
+        folder = tempfile.TemporaryDirectory(prefix="gpuclust-tests-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["GPUCLUST_CACHE_DIR"] = folder.name
     config.addinivalue_line(
         "markers", "large: too much work for the emulator; runs on the CPU and on hardware"
     )
@@ -56,10 +61,18 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("emulator")]
 
 
+@pytest.fixture(autouse=True)
+def unwarned():
+    """Each test meets the warnings that a process gives only once."""
+    from gpuclust.host import notices
+
+    notices._warned.clear()
+
+
 @pytest.fixture
 def backend(device):
     """The backend of `device`, made current. `device` is also what a fitted model's `device_` must be."""
-    from gpuclust.backend.selection import select_backend
+    from gpuclust.backend.devices import select_backend
 
     chosen = select_backend(device)
     assert chosen.name == device

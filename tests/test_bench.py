@@ -68,10 +68,10 @@ def test_the_manual_lists_every_kernel_file():
 
 
 def test_a_card_joins_the_table_for_the_files_that_it_ran():
-    files = {name: {"one": name == "seed", "other": False} for name in source.names()}
-    page = "| `seed.cu` | A (2 of 2 kernels); B (2 of 2 kernels) |"
+    files = {name: {"one": name == "kmeans/seed", "other": False} for name in source.names()}
+    page = "| `kmeans/seed.cu` | A (2 of 2 kernels); B (2 of 2 kernels) |"
     table = gpu_check.kernel_table(page, {"card": "B", "files": files}, ("memcheck",))
-    assert "| `seed.cu` | A (2 of 2 kernels); B (1 of 2 kernels, memcheck) |" in table
+    assert "| `kmeans/seed.cu` | A (2 of 2 kernels); B (1 of 2 kernels, memcheck) |" in table
     assert table.count("none yet") == len(files) - 1
 
 

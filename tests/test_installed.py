@@ -16,7 +16,7 @@ import pytest
 
 import gpuclust
 from gpuclust.backend import gpus
-from gpuclust.backend.notices import muted
+from gpuclust.host.notices import muted
 
 ROOT = Path(__file__).parents[1]
 CONDA_NAMES = {
@@ -71,8 +71,8 @@ def test_with_nowhere_to_cache_it_runs_and_names_the_remedy(tmp_path):
         package.with_name("__pycache__").touch()
     code = """
         import numpy as np
-        from gpuclust.backend.cpu.survey import magnitudes
-        print(magnitudes(1, np.array([[[-3.0, 2.0]]])).tolist())
+        from gpuclust.backend.cpu.statistics.primitives import Cpu, Primitives
+        print(Primitives(Cpu(1)).magnitudes(np.array([[[-3.0, 2.0]]])).tolist())
     """
     done = python(code, cwd=tmp_path, HOME=os.devnull, XDG_CACHE_HOME=None, NUMBA_CACHE_DIR=None)
     assert done.stdout.strip() == "[[3.0, 2.0]]"
@@ -84,7 +84,7 @@ def test_with_nowhere_to_cache_it_runs_and_names_the_remedy(tmp_path):
 @pytest.mark.parametrize("home", ["writable", "unwritable"])
 def test_the_real_cupy_without_a_driver_is_passed_over_quietly_unless_asked_for(home, tmp_path):
     code = """
-        from gpuclust.backend.selection import DeviceError, select_backend
+        from gpuclust.backend.devices import DeviceError, select_backend
         print(select_backend("auto").name)
         try:
             select_backend("cuda")
@@ -157,7 +157,7 @@ def test_a_muted_warning_is_still_heard_in_other_threads_and_afterwards():
 def test_a_workbook_without_its_reader_names_the_command(tmp_path, monkeypatch):
     pytest.importorskip("duckdb")
     monkeypatch.setitem(sys.modules, "python_calamine", None)
-    monkeypatch.delitem(sys.modules, "gpuclust.table.workbook", raising=False)
+    monkeypatch.delitem(sys.modules, "gpuclust.io.workbook", raising=False)
     (tmp_path / "t.xlsx").write_bytes(b"PK")
     with pytest.raises(ValueError, match=r"pip install .python-calamine"):
         gpuclust.read_table(tmp_path / "t.xlsx")
@@ -200,8 +200,8 @@ HAZARDS = {
     "in a cached property": """
         from gpuclust.centroid.dataset import Dataset
         inertia()
-        frame = Dataset.frame.func
-        Dataset.frame.func = lambda data: (reached.is_set() or linger(), frame(data))[1]
+        frame = Dataset.normalization.func
+        Dataset.normalization.func = lambda data: (reached.is_set() or linger(), frame(data))[1]
         fork_during(inertia, inertia)
     """,
     "importing kernels": """
@@ -212,7 +212,7 @@ HAZARDS = {
             return DBSCAN(0.5).fit(X[:500, :2]).labels_.max()
 
         def slow_import(name, details):
-            if name == "exec" and getattr(details[0], "co_filename", "").endswith("cpu/neighbours.py"):
+            if name == "exec" and getattr(details[0], "co_filename", "").endswith("neighbours/primitives.py"):
                 linger()
 
         sys.addaudithook(slow_import)
@@ -220,7 +220,7 @@ HAZARDS = {
     """,
     "opening a GPU": """
         import importlib.machinery, os, sys
-        from gpuclust.backend.selection import select_backend
+        from gpuclust.backend.devices import select_backend
 
         class Slow:
             def find_spec(name, *_):

@@ -8,6 +8,16 @@ NOT_WORTH_ASKING = 1 << 24
 class NoRoomError(MemoryError):
     """Work is refused before it starts. Unlike a failed allocation, smaller tiles would not help."""
 
+    def __init__(self, shortage: str, instead: str, device: str) -> None:
+        """Two sentences: what does not fit on `device`, and what the user can do about it."""
+        super().__init__(shortage, instead, device)
+        self.shortage = shortage
+        self.instead = instead
+        self.device = device
+
+    def __str__(self) -> str:
+        return f"{self.shortage} {self.instead}"
+
 
 def how_many_fit(backend: Backend, wanted: int, each: int, limit: int | None = None) -> int:
     """How many pieces of `each` bytes to hold at once: at least one, leaving most memory free."""
@@ -20,6 +30,5 @@ def how_many_fit(backend: Backend, wanted: int, each: int, limit: int | None = N
 def require(backend: Backend, needed: int, what: str, instead: str) -> None:
     """Refuse `what` before it starts, unless `needed` bytes are free."""
     if needed >= NOT_WORTH_ASKING and needed > (free := backend.free_bytes()):
-        raise NoRoomError(
-            f"{what} needs {needed:,} bytes on {backend.name}, and {free:,} are free. {instead}"
-        )
+        shortage = f"{what} needs {needed:,} bytes on {backend.name}, and {free:,} are free."
+        raise NoRoomError(shortage, instead, backend.name)

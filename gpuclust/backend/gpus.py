@@ -81,7 +81,8 @@ class MemoryWatch:
         with suppress(pynvml.NVMLError):
             pynvml.nvmlInit()
             try:
-                handle, last = _handle(index), False
+                handle = _handle(index)
+                last = False
                 while True:
                     self._peak = max(self._peak or 0, pynvml.nvmlDeviceGetMemoryInfo(handle).used)
                     if last:
@@ -114,7 +115,8 @@ def cupy_versions() -> dict[str, str]:
 
 def explain(error: Exception) -> str:
     """Why CuPy failed with `error`, and the command that mends it."""
-    found, installed = driver(), cupy_versions()
+    found = driver()
+    installed = cupy_versions()
     cause = f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"
     if found is None and pynvml is None:
         return f"{cause}. For advice, run: pip install nvidia-ml-py"

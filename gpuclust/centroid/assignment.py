@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuclust.backend.protocol import Array, Formula, Frame, Grid, Tracker
+from gpuclust.backend.families.kmeans import KMEANS, FixedPointFormat, Tracker
+from gpuclust.backend.protocol import Array, Formula, Normalization
 from gpuclust.centroid.dataset import Dataset, blank_rows
-from gpuclust.data.source import Shard
+from gpuclust.data.sources.base import Shard
 
 
 @dataclass(frozen=True)
@@ -16,25 +17,30 @@ class Assigner:
     A shard that has the room remembers its tracker, which skips work and changes no answer.
     """
 
-    frame: Frame
+    normalization: Normalization
     formula: Formula
-    grid: Grid | None = None
+    fixed_point: FixedPointFormat | None = None
     resident: bool = False  # then a remembered tracker has seen the latest centres
 
     @classmethod
     def of(cls, data: Dataset, summing: bool = False) -> "Assigner":
-        grid = data.grid if summing else None
-        return cls(data.frame, data.geometry.formula, grid, summing and data.source.resident)
+        fixed_point = data.fixed_point if summing else None
+        return cls(data.normalization, data.geometry.formula, fixed_point, summing and data.source.resident)
 
     def tracker(self, shard: Shard, centres: Array) -> Tracker:
         """The shard's tracker, with sums."""
-        (b, k, d), grid = centres.shape, self.grid
-        assert grid is not None
+        b, k, d = centres.shape
+        fixed_point = self.fixed_point
+        assert fixed_point is not None
         if (tracker := shard.recall((b, k))) is not None:
             return tracker
-        size = 0 if self.resident else b * shard.backend.tracker_bytes(shard.n, d, k, grid.limbs)
-        grid = grid._replace(scales=shard.backend.to_device(grid.scales))
-        return shard.remember((b, k), lambda: self._new(shard, grid, b, k), size)
+        size = (
+            0
+            if self.resident
+            else b * shard.backend.primitives(KMEANS).tracker_bytes(shard.n, d, k, fixed_point.limbs)
+        )
+        fixed_point = fixed_point._replace(scales=shard.backend.to_device(fixed_point.scales))
+        return shard.remember((b, k), lambda: self._new(shard, fixed_point, b, k), size)
 
     def sums(self, shard: Shard, centres: Array, stage: Array) -> Array:
         """The sums of the rows nearest to each centre, as `Backend.recentre` takes them."""
@@ -47,7 +53,8 @@ class Assigner:
 
     def labels(self, shard: Shard, centres: Array) -> Array:
         """(b, n) each row's nearest centre."""
-        backend, (b, k, _) = shard.backend, centres.shape
+        backend = shard.backend
+        b, k, _ = centres.shape
         tracker = shard.recall((b, k))
         if tracker is None or not self.resident:
             tracker = tracker or self._new(shard, None, b, k)
@@ -56,8 +63,11 @@ class Assigner:
 
     def measured(self, shard: Shard, centres: Array) -> tuple[Array, Array, np.ndarray]:
         """The labels, the formula's value from each row to its centre, and their weighted sums."""
-        backend, labels = shard.backend, self.labels(shard, centres)
-        return labels, *backend.own_distances(shard.rows, backend.to_device(centres), labels, self.formula)
+        backend = shard.backend
+        labels = self.labels(shard, centres)
+        return labels, *backend.primitives(KMEANS).own_distances(
+            shard.rows, backend.to_device(centres), labels, self.formula
+        )
 
     def inertia(self, shard: Shard, centres: Array) -> np.ndarray:
         return self.measured(shard, centres)[2]
@@ -68,9 +78,15 @@ class Assigner:
         shard.forget()  # so that the labels of all rows can take the trackers' room
         return with_blanks_first(shard, labels)[0]
 
-    def _new(self, shard: Shard, grid: Grid | None, b: int, k: int) -> Tracker:
-        frame = self.frame if self.resident else Frame(*map(shard.backend.to_device, self.frame))
-        return shard.backend.tracker(shard.rows, frame, grid, b, k, self.formula)
+    def _new(self, shard: Shard, fixed_point: FixedPointFormat | None, b: int, k: int) -> Tracker:
+        normalization = (
+            self.normalization
+            if self.resident
+            else Normalization(*map(shard.backend.to_device, self.normalization))
+        )
+        return shard.backend.primitives(KMEANS).tracker(
+            shard.rows, normalization, fixed_point, b, k, self.formula
+        )
 
 
 def with_blanks_first(shard: Shard, labels: Array) -> Array:

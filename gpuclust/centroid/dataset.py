@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.protocol import Array, Backend, Formula, Frame, Grid, Rows, on_host
-from gpuclust.data import survey
-from gpuclust.data.source import ResidentRows, RowSource, Shard
+from gpuclust.backend.families.kmeans import KMEANS, FixedPointFormat
+from gpuclust.backend.protocol import Array, Backend, Formula, Normalization, Rows, on_host
+from gpuclust.data.sources import statistics
+from gpuclust.data.sources.base import ResidentRows, RowSource, Shard
 
 
 class Geometry(NamedTuple):
@@ -23,7 +24,8 @@ class Geometry(NamedTuple):
         return 0.5 if self.spherical else 1.0
 
 
-_EUCLIDEAN, _MANHATTAN = Geometry(Formula.SQUARES), Geometry(Formula.ABSOLUTE)
+_EUCLIDEAN = Geometry(Formula.SQUARES)
+_MANHATTAN = Geometry(Formula.ABSOLUTE)
 GEOMETRIES = {
     "euclidean": _EUCLIDEAN,
     "l2": _EUCLIDEAN,
@@ -55,21 +57,23 @@ class Dataset:
         return self.source.shard.rows
 
     @cached_property
-    def frame(self) -> Frame:
-        return survey.typical_frame(self.source)
+    def normalization(self) -> Normalization:
+        return statistics.typical_normalization(self.source)
 
     @cached_property
-    def grid(self) -> Grid:
-        return survey.exact_grid(self.source, self.magnitudes)
+    def fixed_point(self) -> FixedPointFormat:
+        return statistics.exact_format(self.source, self.magnitudes)
 
     @cached_property
     def mass_and_variance(self) -> tuple[np.ndarray, np.ndarray]:
-        return survey.mass_and_variance(self.source, self.frame)
+        return statistics.mass_and_variance(self.source, self.normalization)
 
     @cached_property
     def sorted_columns(self) -> tuple[Array, Array, Array]:
         """The values, order and counts that `Backend.medians` takes."""
-        xp, source, (values, weights, _) = self.backend.xp, self.source, self.rows
+        xp = self.backend.xp
+        source = self.source
+        values, weights, _ = self.rows
         order = xp.empty((source.sets, source.d, source.n), np.int32)
         # Sorting needs several times the room of what it sorts, so it takes a small share at a time.
         rows = source.sets * source.n
@@ -80,7 +84,7 @@ class Dataset:
         if weights is None:
             return values, order, xp.ones((source.sets, source.n), np.int64)
         # A power of two keeps whole weights whole, and rounding up keeps every weighted row in play.
-        scale = self.grid.scales[:, 1:] / 2
+        scale = self.fixed_point.scales[:, 1:] / 2
         return values, order, xp.ceil(weights * scale).astype(np.int64)
 
     def of(self, rows: Rows) -> "Dataset":
@@ -110,19 +114,24 @@ def prepare(source: RowSource, geometry: Geometry, columns: list[str] | None = N
     if not geometry.spherical:
         return Dataset(source, geometry, magnitudes)
     # Norms are taken at a scale where the largest value is near 2**400, so that small rows do not underflow.
-    source.change(partial(_on_the_sphere, survey.power_of_two(400 - np.frexp(magnitudes[:, :1])[1], 400)))
+    source.change(partial(_on_the_sphere, statistics.power_of_two(400 - np.frexp(magnitudes[:, :1])[1], 400)))
     blank_cost, blanks = source.total(_blank_weight_and_count)
-    source.has_factors, source.weighted = True, source.weighted or bool(blanks.any())
+    source.has_factors = True
+    source.weighted = source.weighted or bool(blanks.any())
     smallest = np.minimum(magnitudes[:, 1] / np.maximum(magnitudes[:, 0], 1e-300) / np.sqrt(source.d) / 2, 1)
     magnitudes = np.stack([np.full(source.sets, 1.5), np.maximum(smallest, 1e-320)], axis=1)
     return Dataset(source, geometry, magnitudes, blank_cost)
 
 
 def _on_the_sphere(lifts: np.ndarray, backend: Backend, rows: Rows) -> Rows:
-    xp, (sets, n, d) = backend.xp, rows.values.shape
+    xp = backend.xp
+    sets, n, d = rows.values.shape
     lift = backend.to_device(lifts) * xp.ones(n)
-    origin, zeros = xp.zeros((sets, 1, d)), xp.zeros((sets, n), np.int32)
-    squares, _ = backend.own_distances(Rows(rows.values, None, lift), origin, zeros, Formula.SQUARES)
+    origin = xp.zeros((sets, 1, d))
+    zeros = xp.zeros((sets, n), np.int32)
+    squares, _ = backend.primitives(KMEANS).own_distances(
+        Rows(rows.values, None, lift), origin, zeros, Formula.SQUARES
+    )
     blank = squares < 1e-290
     factors = xp.where(blank, 0.0, lift / xp.sqrt(xp.where(blank, 1.0, squares)))
     if not blank.any():

@@ -14,13 +14,14 @@ from gpuclust.centroid.lloyd import Solution, Stopping, lloyd
 from gpuclust.centroid.refinement import choose, refine
 from gpuclust.centroid.sampling import sample_size, weighted_sample
 from gpuclust.centroid.seeding import greedy_rows, random_rows
-from gpuclust.data.checkpoint import Bookmark
-from gpuclust.data.source import WORKING_BYTES_PER_ROW
+from gpuclust.data.sources.base import WORKING_BYTES_PER_ROW
+from gpuclust.data.sources.checkpoint import Bookmark
 
 _MOST_RESTARTS_AT_ONCE = 16
 _BYTES_PER_CENTRE_CELL = 96  # sums, screens, and the centres of now, before and the best run
 # The share of one cluster's inertia that a refinement must gain. Small gains on a sample are noise.
-_LEAST_GAIN, _LEAST_GAIN_ON_A_SAMPLE = 0.002, 0.02
+_LEAST_GAIN = 0.002
+_LEAST_GAIN_ON_A_SAMPLE = 0.02
 _START, _SAMPLE, _REFINE = range(3)
 
 
@@ -41,7 +42,8 @@ class Plan(NamedTuple):
 
 def fit(data: Dataset, plan: Plan) -> Solution:
     """The best solution found for each set."""
-    source, xp = data.source, data.backend.xp
+    source = data.source
+    xp = data.backend.xp
     sample = cache(partial(weighted_sample, data, plan.k, plan.stream(_SAMPLE)))
     if plan.refine or not callable(plan.init):
         whole = sample_size(data, plan.k) == source.n
@@ -51,7 +53,8 @@ def fit(data: Dataset, plan: Plan) -> Solution:
     for_centres = require_centres(data, plan.k)
     batch = 1  # a checkpoint must not depend on the free memory
     if source.resident and not plan.bookmark:
-        each, wanted = source.sets * source.n * WORKING_BYTES_PER_ROW + for_centres, plan.restarts
+        each = source.sets * source.n * WORKING_BYTES_PER_ROW + for_centres
+        wanted = plan.restarts
         batch = how_many_fit(data.backend, min(wanted, _MOST_RESTARTS_AT_ONCE), each, plan.memory_limit)
     best = None
     for first in range(0, plan.restarts, batch):
@@ -62,7 +65,8 @@ def fit(data: Dataset, plan: Plan) -> Solution:
     if plan.refine:
         bookmark = plan.bookmark.at("refined")
         if bookmark.load():
-            centres, changed = best.centres, np.ones(1, bool)
+            centres = best.centres
+            changed = np.ones(1, bool)
         else:
             centres, changed = _refined(sample(), best, plan)
         if changed.any():
@@ -87,7 +91,9 @@ def _refined(sample: Dataset, best: Solution, plan: Plan) -> tuple[Array, np.nda
 
 def _best_restart(data: Dataset, sample: Callable[[], Dataset], plan: Plan, restarts: range) -> Solution:
     """Run `restarts` as one batch, and keep each set's first best."""
-    sets, xp, bookmark = data.source.sets, data.backend.xp, plan.bookmark.at(f"start {restarts[0]}")
+    sets = data.source.sets
+    xp = data.backend.xp
+    bookmark = plan.bookmark.at(f"start {restarts[0]}")
     if callable(plan.init):
         starts = xp.stack([plan.init() for _ in restarts], axis=1).reshape(-1, plan.k, data.source.d)
     elif saved := bookmark.load():

@@ -6,13 +6,14 @@ import numpy as np
 
 from gpuclust import parameters
 from gpuclust.backend.budget import require
+from gpuclust.backend.devices import select_backend
+from gpuclust.backend.fallback import falls_back
 from gpuclust.backend.protocol import Array
-from gpuclust.backend.selection import select_backend
 from gpuclust.centroid import job
 from gpuclust.centroid.kmeans import KMeans
 from gpuclust.centroid.seeding import default_trials, greedy_rows
 from gpuclust.data.arrays import as_floats, column_names, deliver, holding_gpu
-from gpuclust.data.sparse import as_sparse, is_sparse, sparse_gpu
+from gpuclust.data.sparse_input import as_sparse, is_sparse, sparse_gpu
 
 
 class KMeansBatch(NamedTuple):
@@ -24,6 +25,7 @@ class KMeansBatch(NamedTuple):
     n_iter: Array  # (b,) int32
 
 
+@falls_back
 def kmeans_batch(
     X: Any,
     n_clusters: int,
@@ -75,6 +77,7 @@ def k_means(
     return (*found, model.n_iter_) if return_n_iter else found
 
 
+@falls_back
 def kmeans_plusplus(
     X: Any,
     n_clusters: int,

@@ -14,10 +14,10 @@ from gpuclust.centroid.dataset import GEOMETRIES, Dataset, Geometry, prepare
 from gpuclust.centroid.fitting import Plan, fit
 from gpuclust.centroid.lloyd import Stopping
 from gpuclust.data.arrays import as_floats, check_scale, checked_magnitudes
-from gpuclust.data.checkpoint import Bookmark, Checkpoint
 from gpuclust.data.inputs import resident
-from gpuclust.data.source import Shard
-from gpuclust.data.sparse import is_sparse
+from gpuclust.data.sources.base import Shard
+from gpuclust.data.sources.checkpoint import Bookmark, Checkpoint
+from gpuclust.data.sparse_input import is_sparse
 from gpuclust.warning import warn
 
 _RANDOM_RESTARTS = 10
@@ -73,19 +73,33 @@ def _has_weight(shard: Shard) -> np.ndarray:
 
 
 def plan_for(
-    data: Dataset, X: Any, *, n_clusters: Any, init: Any, n_init: Any, refine: Any, max_iter: Any, tol: Any,
-    verbose: Any, random_state: Any, checkpoint: Checkpoint | None = None, memory_limit: int | None = None,
-) -> Plan:  # fmt: skip
+    data: Dataset,
+    X: Any,
+    *,
+    n_clusters: Any,
+    init: Any,
+    n_init: Any,
+    refine: Any,
+    max_iter: Any,
+    tol: Any,
+    verbose: Any,
+    random_state: Any,
+    checkpoint: Checkpoint | None = None,
+    memory_limit: int | None = None,
+) -> Plan:
     """Check the parameters against `data`, which was loaded from X."""
-    k, seed = check_clusters(data, n_clusters), parameters.seed_from(random_state)
+    k = check_clusters(data, n_clusters)
+    seed = parameters.seed_from(random_state)
     stopping = Stopping(
         min(parameters.whole("max_iter", max_iter), 2**31 - 1),
         parameters.non_negative("tol", tol),
         bool(verbose),
     )
-    given, restarts = holds_centres(init), restart_count(init, n_init, _RANDOM_RESTARTS)
+    given = holds_centres(init)
+    restarts = restart_count(init, n_init, _RANDOM_RESTARTS)
     refine = parameters.one_of("refine", refine, ("auto", True, False))
-    refine, bookmark = not given if refine == "auto" else bool(refine), Bookmark()
+    refine = not given if refine == "auto" else bool(refine)
+    bookmark = Bookmark()
     if checkpoint is not None:
         settings = {
             "n_clusters": k,
@@ -123,8 +137,9 @@ def restart_count(init: Any, n_init: Any, if_random: int) -> int:
 def run(data: Dataset, plan: Plan) -> Fitted:
     if data.geometry.formula == Formula.ABSOLUTE and not data.source.resident:
         raise NoRoomError(
-            "metric='manhattan' needs medians, and so all rows in one device's memory. "
-            "Use KMedoids(metric='manhattan'), or fewer rows."
+            "metric='manhattan' needs medians, and so all rows in one device's memory.",
+            "Use KMedoids(metric='manhattan'), or fewer rows.",
+            data.source.device,
         )
     best = fit(data, plan)
     warn_if_fewer(best.clusters.min(), plan.k)
@@ -164,7 +179,8 @@ def start_maker(data: Dataset, X: Any, init: Any, k: int, seed: int) -> Callable
 
 def as_centres(data: Dataset, given: Any, shape: tuple[int, ...], name: str) -> Array:
     """A user's centres of `shape`, as (s, k, d) float64 on the device."""
-    backend, centres = data.backend, as_floats(given, name, len(shape))
+    backend = data.backend
+    centres = as_floats(given, name, len(shape))
     if centres.shape != shape:
         raise ValueError(f"The shape of {name} is {centres.shape}; these clusters and columns need {shape}.")
     centres = backend.to_device(centres).astype(np.float64).reshape(-1, *shape[-2:])

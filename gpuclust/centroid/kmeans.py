@@ -3,11 +3,12 @@
 from typing import Any, Self
 
 from gpuclust import parameters
+from gpuclust.backend.fallback import method_falls_back
 from gpuclust.centroid import job
 from gpuclust.centroid.dataset import Dataset
 from gpuclust.centroid.model import CentresModel
-from gpuclust.data.checkpoint import Checkpoint
 from gpuclust.data.inputs import Placement
+from gpuclust.data.sources.checkpoint import Checkpoint
 
 
 class KMeans(CentresModel):
@@ -92,6 +93,7 @@ class KMeans(CentresModel):
         self.memory_limit = memory_limit
         self.checkpoint = checkpoint
 
+    @method_falls_back
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the centres. `y` is ignored."""
         parameters.one_of("algorithm", self.algorithm, ("lloyd", "elkan"))

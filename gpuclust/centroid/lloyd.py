@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.protocol import Array, Formula, Progress, Stage, on_host
+from gpuclust.backend.families.kmeans import KMEANS, Progress, Stage
+from gpuclust.backend.protocol import Array, Formula, on_host
 from gpuclust.centroid.assignment import Assigner
 from gpuclust.centroid.dataset import Dataset
 from gpuclust.centroid.relocation import relocate
-from gpuclust.data.checkpoint import Bookmark
+from gpuclust.data.sources.checkpoint import Bookmark
 from gpuclust.progress import reporter
 
 # `tol` is relative to the data's variance, which an outlier or far-apart groups can make so large
@@ -35,16 +36,22 @@ class Solution(NamedTuple):
 
 
 def lloyd(
-    data: Dataset, starts: Array, stopping: Stopping, wanted: np.ndarray | None = None,
+    data: Dataset,
+    starts: Array,
+    stopping: Stopping,
+    wanted: np.ndarray | None = None,
     bookmark: Bookmark = Bookmark(),  # noqa: B008
-) -> Solution:  # fmt: skip
+) -> Solution:
     """Iterate from (b, k, d) `starts`, or from where the bookmark was left.
 
     Problems that are not `wanted` are skipped, at infinite inertia.
     """
-    backend, source, xp = data.backend, data.source, data.backend.xp
+    backend = data.backend
+    source = data.source
+    xp = data.backend.xp
     b, k, _ = starts.shape
-    centres, wanted = starts.copy(), np.ones(b, bool) if wanted is None else wanted
+    centres = starts.copy()
+    wanted = np.ones(b, bool) if wanted is None else wanted
     mass = variance = np.zeros(b)
     if stopping.tol:
         mass, variance = (value.repeat(b // source.sets) for value in data.mass_and_variance)
@@ -58,7 +65,8 @@ def lloyd(
     )
     finished = False
     if saved := bookmark.load():
-        centres, variance = backend.to_device(saved["centres"].copy()), saved["variance"]
+        centres = backend.to_device(saved["centres"].copy())
+        variance = saved["variance"]
         progress = Progress(*(backend.to_device(saved[name].copy()) for name in Progress._fields))
         finished = bool((saved["stage"] == Stage.DONE).all())
 
@@ -66,7 +74,9 @@ def lloyd(
         if bookmark.due(final):
             bookmark.save(centres=centres, variance=variance, **progress._asdict())
 
-    assigner, labels, distances = Assigner.of(data, summing=True), None, None
+    assigner = Assigner.of(data, summing=True)
+    labels = None
+    distances = None
     while True:
         if not finished:
             _iterate(data, assigner, centres, progress, stopping, save)
@@ -74,7 +84,8 @@ def lloyd(
             ((labels, distances, inertia),) = source.map(assigner.measured, centres)
         else:
             inertia = source.total(assigner.inertia, centres)
-        iterations, finished = on_host(progress.iterations), False
+        iterations = on_host(progress.iterations)
+        finished = False
         if not stopping.tol:
             break
         spread = (inertia / mass) ** (1 if data.geometry.formula == Formula.SQUARES else 2)
@@ -90,22 +101,35 @@ def lloyd(
 
 
 def _iterate(
-    data: Dataset, assigner: Assigner, centres: Array, progress: Progress, stopping: Stopping,
+    data: Dataset,
+    assigner: Assigner,
+    centres: Array,
+    progress: Progress,
+    stopping: Stopping,
     save: Callable[[bool], None],
-) -> None:  # fmt: skip
+) -> None:
     """Assign and recentre until every problem is done."""
-    backend, source, grid, (formula, spherical) = data.backend, data.source, data.grid, data.geometry
-    columns, stage = data.sorted_columns if formula == Formula.ABSOLUTE else None, progress.stage
-    report, ahead = reporter(stopping.verbose, "iteration", stopping.max_iter), backend.steps_ahead
-    done, starved, steps = Stage.DONE.value, Stage.STARVED.value, 0
+    backend = data.backend
+    source = data.source
+    fixed_point = data.fixed_point
+    formula, spherical = data.geometry
+    columns = data.sorted_columns if formula == Formula.ABSOLUTE else None
+    stage = progress.stage
+    report = reporter(stopping.verbose, "iteration", stopping.max_iter)
+    ahead = backend.steps_ahead
+    done = Stage.DONE.value
+    starved = Stage.EMPTY_CLUSTER.value
+    steps = 0
     while True:
         for _ in range(min(ahead if source.resident else 1, max(1, stopping.max_iter + 1 - steps))):
             sums = source.total(assigner.sums, centres, stage, exact=True)
             medians = None
             if columns:
                 (labels,) = source.map(assigner.labels, centres)
-                medians = backend.medians(*columns, labels, stage, centres.shape[1])
-            backend.recentre(sums, grid, medians, spherical, stopping.max_iter, centres, progress)
+                medians = backend.primitives(KMEANS).medians(*columns, labels, stage, centres.shape[1])
+            backend.primitives(KMEANS).recentre(
+                sums, fixed_point, medians, spherical, stopping.max_iter, centres, progress
+            )
             steps += 1
         stages = on_host(stage).tolist()
         if report:

@@ -9,6 +9,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuclust import parameters
 from gpuclust.backend.budget import require
+from gpuclust.backend.fallback import method_falls_back
+from gpuclust.backend.families.kmeans import KMEANS
 from gpuclust.backend.protocol import Array, Backend, Formula, on_host
 from gpuclust.centroid import job
 from gpuclust.centroid.assignment import Assigner
@@ -16,8 +18,8 @@ from gpuclust.centroid.dataset import Dataset, Geometry, blank_rows, prepare
 from gpuclust.data.arrays import as_floats, deliver
 from gpuclust.data.estimator import HostPickleMixin, match_features
 from gpuclust.data.inputs import Input, Placement, is_dask, on_rows, open_input
-from gpuclust.data.scans import ArrayScan
-from gpuclust.data.source import RowSource, Shard, T
+from gpuclust.data.sources.base import RowSource, Shard, T
+from gpuclust.data.sources.scans import ArrayScan
 from gpuclust.data.tiling import tiled
 
 
@@ -29,14 +31,19 @@ class CentresModel(
     _about_fitted_rows = ("labels_",)
 
     def _fit(
-        self, X: Any, sample_weight: Any, find: Callable[[Dataset, Any, int], job.Fitted],
-        labelled: bool = True, continued: bool = False,
-    ) -> Self:  # fmt: skip
+        self,
+        X: Any,
+        sample_weight: Any,
+        find: Callable[[Dataset, Any, int], job.Fitted],
+        labelled: bool = True,
+        continued: bool = False,
+    ) -> Self:
         """Publish `find(data, X as a callable init should see it, seed)`.
 
         A `continued` fit must have the columns of the one before.
         """
-        given, geometry = open_input(X, sparse=True), job.geometry_of(self.metric)
+        given = open_input(X, sparse=True)
+        geometry = job.geometry_of(self.metric)
         job.check_sparse(given.rows, geometry)
         if continued:
             match_features(self, given)
@@ -45,16 +52,20 @@ class CentresModel(
 
         def work(source: RowSource) -> None:
             data = prepare(source, geometry, given.columns)
-            fitted, labels = find(data, rows, seed), None
+            fitted = find(data, rows, seed)
+            labels = None
             if fitted.labels is not None:
                 labels = deliver(fitted.labels[0], given.gpu)
             elif labelled and not is_dask(rows):
                 labels = deliver(source.collect(Assigner.of(data).published, fitted.centres), given.gpu)
             if not continued:
                 match_features(self, given, reset=True)
-            self._centres, self._geometry, self.labels_ = on_host(fitted.centres[0]), geometry, labels
+            self._centres = on_host(fitted.centres[0])
+            self._geometry = geometry
+            self.labels_ = labels
             self.cluster_centers_ = deliver(job.rounded(self._centres, source.dtype), given.gpu)
-            self.inertia_, self.n_iter_ = float(fitted.inertia[0]), int(fitted.iterations[0])
+            self.inertia_ = float(fitted.inertia[0])
+            self.n_iter_ = int(fitted.iterations[0])
             self.device_ = source.device
 
         on_rows(given, sample_weight, Placement.of(self), work, job.sorting_bytes(geometry, rows.shape[1]))
@@ -81,6 +92,7 @@ class CentresModel(
 
         return self._against(X, None, labels)
 
+    @method_falls_back
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of X."""
 
@@ -102,7 +114,8 @@ class CentresModel(
     def _against(self, X: Any, sample_weight: Any, work: Callable[[Input, Dataset, Array], T]) -> T:
         """`work` on new rows and the centres."""
         check_is_fitted(self, "cluster_centers_")
-        given, geometry = open_input(X, sparse=True), self._fitted_geometry()
+        given = open_input(X, sparse=True)
+        geometry = self._fitted_geometry()
         job.check_sparse(given.rows, geometry)
         match_features(self, given)
 
@@ -142,7 +155,9 @@ def require_distances(backend: Backend, n: int, k: int, dtype: np.dtype) -> None
 
 def _distances(shard: Shard, centres: Array, geometry: Geometry) -> Array:
     root = geometry.formula == Formula.SQUARES and not geometry.spherical
-    distances = shard.backend.centre_distances(shard.rows, centres, geometry.formula, root, geometry.gain)
+    distances = shard.backend.primitives(KMEANS).centre_distances(
+        shard.rows, centres, geometry.formula, root, geometry.gain
+    )
     if (blank := blank_rows(shard)) is not None:
         distances[blank[0]] = 1
     return distances

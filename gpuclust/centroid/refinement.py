@@ -6,14 +6,17 @@ drop the least useful, converge, and keep the outcome if it is better.
 
 import numpy as np
 
+from gpuclust.backend.families.kmeans import KMEANS
 from gpuclust.backend.protocol import Array, Formula, Rows, on_host
 from gpuclust.centroid.dataset import Dataset, weighted
 from gpuclust.centroid.lloyd import Solution, Stopping, lloyd
-from gpuclust.data.tally import label_sums
+from gpuclust.data.weighted_sums import label_sums
 from gpuclust.progress import reporter
 
 _MOST_BREATHS = 40
-_STEPS_IN, _STEPS_OUT = 6, 16  # a breath need only show its promise; the last run converges
+# A breath need only show its promise; the last run converges.
+_STEPS_IN = 6
+_STEPS_OUT = 16
 _NUDGE = 0.01  # of a cluster's radius: how far its twin starts from it
 _SPARE_DIRECTIONS = 8
 _GAIN_WORTH_A_SPLIT = 0.05  # of one cluster's share of inertia; with less, the next breath is shallower
@@ -27,10 +30,12 @@ def refine(
     A breath counts when it lowers inertia by `least_gain` of one cluster's share. Problems breathe
     together when their depths agree, so each takes the very steps that it would take alone.
     """
-    xp, (b, k, d) = data.backend.xp, start.centres.shape
+    xp = data.backend.xp
+    b, k, d = start.centres.shape
     depth = np.where((start.inertia > 0) & (start.clusters == k), _first_depth(k), 0)
     directions = stream.standard_normal((_first_depth(k) + _SPARE_DIRECTIONS, d)) * (_NUDGE / np.sqrt(d))
-    best, breaths = start, np.zeros(b, int)
+    best = start
+    breaths = np.zeros(b, int)
     report = reporter(stopping.verbose, "refinement", _MOST_BREATHS)
     while splits := int(depth.max()):
         wanted = depth == splits
@@ -80,8 +85,10 @@ def _at_most(stopping: Stopping, steps: int) -> Stopping:
 
 def _with_more(data: Dataset, solution: Solution, nudges: np.ndarray) -> Array:
     """The centres, a twin for each of the costliest clusters, and the row that is farthest out."""
-    backend, xp = data.backend, data.backend.xp
-    (b, k, _), weights = solution.centres.shape, data.rows.weights
+    backend = data.backend
+    xp = data.backend.xp
+    b, k, _ = solution.centres.shape
+    weights = data.rows.weights
     errors = label_sums(
         backend, solution.labels, weighted(data.rows, solution.distances), k, solution.inertia
     )
@@ -99,16 +106,19 @@ def _with_more(data: Dataset, solution: Solution, nudges: np.ndarray) -> Array:
 
 def _with_fewer(data: Dataset, solution: Solution, k: int, wanted: np.ndarray) -> Array:
     """The k centres left after dropping those whose rows lose least by going to their next nearest."""
-    backend, source, xp, formula = data.backend, data.source, data.backend.xp, data.geometry.formula
+    backend = data.backend
+    source = data.source
+    xp = data.backend.xp
+    formula = data.geometry.formula
     centres = solution.centres
     b, count, _ = centres.shape
-    distances = backend.two_nearest(data.rows, centres, formula)[1]
+    distances = backend.primitives(KMEANS).two_nearest(data.rows, centres, formula)[1]
     losses = weighted(data.rows, distances[1] - distances[0])
     del distances
     utility = label_sums(backend, solution.labels, losses, count, np.where(wanted, solution.inertia, 0))
     edge = float(np.finfo(source.dtype).max)  # an unused twin may have been nudged past it
     as_rows = Rows(xp.maximum(xp.minimum(centres, edge), -edge).astype(source.dtype))
-    near, next_near = on_host(backend.two_nearest(as_rows, centres, formula)[0])
+    near, next_near = on_host(backend.primitives(KMEANS).two_nearest(as_rows, centres, formula)[0])
     neighbours = np.asarray(np.where(near == np.arange(count), next_near, near)).tolist()
     kept = np.ones((b, count), bool)
     for p, ranking in enumerate(np.argsort(utility, axis=1, kind="stable").tolist()):

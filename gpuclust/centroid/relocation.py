@@ -4,16 +4,19 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from gpuclust.backend.protocol import Array, Formula, Progress, Stage, on_host
+from gpuclust.backend.families.kmeans import Progress, Stage
+from gpuclust.backend.protocol import Array, Formula, on_host
 from gpuclust.centroid.assignment import Assigner
 from gpuclust.centroid.dataset import Dataset
-from gpuclust.data.source import Shard
+from gpuclust.data.sources.base import Shard
 
 
 def relocate(data: Dataset, assigner: Assigner, centres: Array, progress: Progress, max_iter: int) -> None:
     """Give each starved problem's empty clusters a row, and go on."""
-    backend, source, (formula, spherical) = data.backend, data.source, data.geometry
-    starved = np.flatnonzero(on_host(progress.stage) == Stage.STARVED).tolist()
+    backend = data.backend
+    source = data.source
+    formula, spherical = data.geometry
+    starved = np.flatnonzero(on_host(progress.stage) == Stage.EMPTY_CLUSTER).tolist()
     empties = {p: np.flatnonzero(on_host(progress.mass[p]) <= 0) for p in starved}
     counts = {p: len(empty) for p, empty in empties.items()}
     by_shard = list(source.map(_far_rows, assigner, progress.before, counts))
@@ -25,7 +28,7 @@ def relocate(data: Dataset, assigner: Assigner, centres: Array, progress: Progre
             points = source.points(backend.to_device(np.tile(rows[kept], (source.sets, 1))))[s]
             if formula == Formula.SQUARES and not spherical:
                 # A heavier row stands for copies, of which only one leaves.
-                leaving = np.minimum(weights[kept], 1.0) * float(data.grid.scales[s, 1])
+                leaving = np.minimum(weights[kept], 1.0) * float(data.fixed_point.scales[s, 1])
                 state = (on_host(array[p]) for array in (centres, progress.mass, progress.before))
                 centres[p] = backend.to_device(_without(state, donors[kept], on_host(points), leaving))
             centres[p][backend.to_device(empty[: len(kept)])] = points
@@ -37,10 +40,13 @@ def _far_rows(
     shard: Shard, assigner: Assigner, centres: Array, counts: dict[int, int]
 ) -> list[tuple[np.ndarray, ...]]:
     """For each problem in `counts`, so many far rows: their distances, numbers, labels and weights."""
-    (values, weights, _), centres, found = shard.rows, shard.backend.to_device(centres), []
+    values, weights, _ = shard.rows
+    centres = shard.backend.to_device(centres)
+    found = []
     labels, distances, _ = assigner.measured(shard, centres)
     for p, count in counts.items():
-        far, own = distances[p], None if weights is None else weights[p // (len(centres) // values.shape[0])]
+        far = distances[p]
+        own = None if weights is None else weights[p // (len(centres) // values.shape[0])]
         if assigner.formula == Formula.SQUARES:
             # A mean of copies may miss them by a rounding. Such rows are no place for a centre.
             noise = centres[p] * 2.0**-49

@@ -10,18 +10,20 @@ from gpuclust.backend.protocol import Array, on_host
 from gpuclust.centroid.assignment import Assigner
 from gpuclust.centroid.dataset import Dataset, weighted
 from gpuclust.centroid.seeding import greedy_rows, rough_mass, weighted_rows
-from gpuclust.data.draws import stratified, with_replacement
-from gpuclust.data.source import Shard
-from gpuclust.data.tally import CERTAINTY, label_sums
+from gpuclust.data.sources.base import Shard
+from gpuclust.data.sources.draws import stratified, with_replacement
+from gpuclust.data.weighted_sums import CERTAINTY, label_sums
 
 _FEWEST_ROWS = 4096
-_ROWS_PER_CENTRE, _FEWEST_PER_CENTRE = 96, 8
+_ROWS_PER_CENTRE = 96
+_FEWEST_PER_CENTRE = 8
 _RINGS = 2048  # one for each float64 exponent
 
 
 def sample_size(data: Dataset, k: int) -> int:
     """The rows to seed and refine on; all where a sample would save too little."""
-    source, size = data.source, max(_FEWEST_ROWS, _ROWS_PER_CENTRE * k)
+    source = data.source
+    size = max(_FEWEST_ROWS, _ROWS_PER_CENTRE * k)
     size = size if source.n > 2 * size else source.n
     return int(min(size, max(source.room_for_rows(), _FEWEST_PER_CENTRE * k)))
 
@@ -42,14 +44,15 @@ def weighted_sample(data: Dataset, k: int, stream: np.random.Generator) -> Datas
     draws are shared equally between their clusters and between rings of doubling distance from them.
     A far group fills a cluster or a ring of its own, however small it is and whatever lies farther out.
     """
-    source, size = data.source, sample_size(data, k)
+    source = data.source
+    size = sample_size(data, k)
     if size == source.n:
         return data.gathered()
     pilot = drawn(data, size // 4, stream)
     groups = _Groups(Assigner.of(data), pilot.source.points(greedy_rows(pilot, k, [stream], trials=2)))
     heaviest = np.ones(source.sets)
     if source.weighted:
-        heaviest = 2.0**data.grid.bits / on_host(data.grid.scales)[:, 1]
+        heaviest = 2.0**data.fixed_point.bits / on_host(data.fixed_point.scales)[:, 1]
     census = source.total(groups.census, heaviest, source.n, exact=True)
     by_label, by_ring, ring_rows = np.split(census, [k, k + _RINGS], axis=1)
     tables = _equal_shares(by_label) + 2 / rough_mass(data), _ring_shares(by_ring, ring_rows)
@@ -69,7 +72,9 @@ class _Groups:
 
     def census(self, shard: Shard, heaviest: np.ndarray, n: int) -> np.ndarray:
         """Side by side: each cluster's weight, each ring's weight, and each ring's number of rows."""
-        backend, weights, (labels, rings) = shard.backend, shard.rows.weights, self._of(shard)
+        backend = shard.backend
+        weights = shard.rows.weights
+        labels, rings = self._of(shard)
         rows = label_sums(backend, rings, None, _RINGS, heaviest)
         by_ring = rows if weights is None else label_sums(backend, rings, weights, _RINGS, heaviest, n)
         return np.hstack(
@@ -78,7 +83,8 @@ class _Groups:
 
     def counts(self, by_label: np.ndarray, by_ring: np.ndarray, shard: Shard) -> Array:
         """Each row's chance, given the chances for a unit of weight in each cluster and in each ring."""
-        backend, (labels, rings) = shard.backend, self._of(shard)
+        backend = shard.backend
+        labels, rings = self._of(shard)
         chances = _looked_up(backend.xp, backend.to_device(by_label * CERTAINTY), labels)
         chances += _looked_up(backend.xp, backend.to_device(by_ring * CERTAINTY), rings)
         return weighted(shard.rows, chances).astype(np.int64)

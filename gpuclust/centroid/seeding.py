@@ -6,12 +6,13 @@ from functools import partial
 
 import numpy as np
 
+from gpuclust.backend.families.kmeans import KMEANS
 from gpuclust.backend.protocol import Array, on_host
 from gpuclust.centroid.dataset import Dataset, weighted
-from gpuclust.data.draws import with_replacement, without_replacement
-from gpuclust.data.source import Shard
-from gpuclust.data.survey import power_of_two
-from gpuclust.data.tally import CERTAINTY
+from gpuclust.data.sources.base import Shard
+from gpuclust.data.sources.draws import with_replacement, without_replacement
+from gpuclust.data.sources.statistics import power_of_two
+from gpuclust.data.weighted_sums import CERTAINTY
 
 _WIDEST_SPAN = 2.0**85
 
@@ -24,7 +25,8 @@ def greedy_rows(
     data: Dataset, k: int, streams: Sequence[np.random.Generator], trials: int | None = None
 ) -> Array:
     """(s, restarts * k) resident rows by greedy k-means++ (Arthur and Vassilvitskii, 2007)."""
-    backend, source = data.backend, data.source
+    backend = data.backend
+    source = data.source
     first = weighted_rows(data, np.array([stream.random() for stream in streams]))
     draws = np.stack([stream.random((k, trials or default_trials(k))) for stream in streams] * source.sets)
     # With the largest value near 2**50, float32 squares neither overflow nor vanish.
@@ -32,14 +34,14 @@ def greedy_rows(
     arguments = scale, first.astype(np.int32).ravel(), backend.to_device(draws), data.geometry.formula
     dtype = np.float64 if _dwarfed(data) else source.dtype
     rows = data.rows._replace(values=data.rows.values.astype(dtype, copy=False))
-    return backend.seed(rows, *arguments).reshape(source.sets, -1)
+    return backend.primitives(KMEANS).seed(rows, *arguments).reshape(source.sets, -1)
 
 
 def _dwarfed(data: Dataset) -> bool:
     """Whether one scale cannot keep both an outlier's and typical rows' squares within float32."""
     if all(largest <= _WIDEST_SPAN * smallest for largest, smallest in data.magnitudes.tolist()):
         return False
-    return bool((data.magnitudes[:, 0] * on_host(data.frame.scale) > _WIDEST_SPAN).any())
+    return bool((data.magnitudes[:, 0] * on_host(data.normalization.scale) > _WIDEST_SPAN).any())
 
 
 def weighted_rows(data: Dataset, uniforms: np.ndarray) -> Array:

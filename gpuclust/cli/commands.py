@@ -13,10 +13,10 @@ from typer import Argument, Option
 
 import gpuclust
 from gpuclust.cli import measuring, options, printing, repeating, running
-from gpuclust.table.timing import phase
+from gpuclust.timing import phase
 
 if TYPE_CHECKING:
-    from gpuclust.table.job import Result
+    from gpuclust.workflow.job import Result
 
 _HTML = (".html", ".htm")
 
@@ -78,10 +78,11 @@ def cluster(
     as_json: options.AsJson = False,
 ) -> None:
     """Cluster the rows of a file."""
-    from gpuclust.table.outputs import check_apart, check_output
+    from gpuclust.io.outputs import check_apart, check_output
 
     with _plain_messages(), measuring.measured(as_json) as measures:
-        selection, count = options.selection(context.params), options.count(k)
+        selection = options.selection(context.params)
+        count = options.count(k)
         if output:
             check_output(output, file)
         if report:
@@ -119,8 +120,8 @@ def predict(
     as_json: options.AsJson = False,
 ) -> None:
     """Label the rows of a file with a saved model."""
-    from gpuclust.table.outputs import check_apart, check_output
-    from gpuclust.table.pipeline import Pipeline
+    from gpuclust.io.outputs import check_apart, check_output
+    from gpuclust.workflow.pipeline import Pipeline
 
     with _plain_messages(), measuring.measured(as_json) as measures:
         check_apart(model, output)
@@ -176,11 +177,12 @@ def choose_k(
     as_json: options.AsJson = False,
 ) -> None:
     """Recommend a number of clusters, and say whether there are clear clusters at all."""
+    from gpuclust.io.outputs import check_output
     from gpuclust.plot import canvas
-    from gpuclust.table.outputs import check_output
 
     with _plain_messages(), measuring.measured(as_json) as measures:
-        selection, counts = options.selection(context.params), options.counts(ks)
+        selection = options.selection(context.params)
+        counts = options.counts(ks)
         if plot:
             check_output(plot, file, canvas.SUFFIXES)
         summary = running.choose_k(context.params, file, selection, counts, plot, measures)
@@ -190,8 +192,8 @@ def choose_k(
 @app.command()
 def demo(device: options.Device = "auto", report: options.DemoReport = Path("gpuclust-demo.html")) -> None:
     """Cluster 178 wines by their chemistry."""
-    from gpuclust.table import job
-    from gpuclust.table.outputs import check_output
+    from gpuclust.io.outputs import check_output
+    from gpuclust.workflow import job
 
     with _plain_messages():
         check_output(report, None, _HTML)
@@ -246,7 +248,7 @@ def _plain_messages() -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            from gpuclust.backend.selection import DeviceError
+            from gpuclust.backend.errors import DeviceError
 
             if not isinstance(error, ValueError | OSError | MemoryError | DeviceError):
                 raise

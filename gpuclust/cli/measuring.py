@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import gpuclust
-from gpuclust.table.timing import timed
+from gpuclust.timing import timed
 
 _PACKAGES = ("numpy", "scipy", "numba", "scikit-learn", "duckdb")
 
@@ -30,9 +30,9 @@ class Measures:
 
     def watch(self, device: str) -> None:
         """Sample the memory of the GPU that `device` means, if it means one."""
-        from gpuclust.backend import gpus, selection
+        from gpuclust.backend import devices, gpus
 
-        if self.wanted and (index := selection.select_backend(device).name.partition(":")[2]):
+        if self.wanted and (index := devices.select_backend(device).name.partition(":")[2]):
             watch = gpus.MemoryWatch(int(index))
             self.until_the_end.callback(lambda: self.found.update(peak_gpu_memory=watch.stop()))
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from gpuclust.table.options import ReadOptions, Selection
+from gpuclust.io.options import ReadOptions, Selection
 
 Names = list[str] | None
 File = Annotated[
@@ -129,7 +129,8 @@ def read_changes(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def selection(given: Mapping[str, Any]) -> Selection:
     """From a command's parameters, by name."""
-    ordinal, weights = {}, {}
+    ordinal = {}
+    weights = {}
     for text in given["ordinal"] or ():
         name, _, levels = text.partition("=")
         ordinal[name] = [level.strip() for level in split([levels])]

@@ -10,7 +10,9 @@ from rich.cells import cell_len
 _MOST_NAMES = 30
 _MOST_CLUSTERS = 24
 _MOST_TYPICAL = 12
-_LONGEST_CELL, _LONGEST_NAME, _LONGEST_DOCUMENT = 20, 40, 80
+_LONGEST_CELL = 20
+_LONGEST_NAME = 40
+_LONGEST_DOCUMENT = 80
 _WHAT_RAN = "{n_rows:,} rows: {algorithm} on {device}, {metric} distance, scale {scale}, seed {seed}."
 
 
@@ -60,7 +62,8 @@ def show_choice(summary: dict[str, Any]) -> None:
 def show_prediction(summary: dict[str, Any]) -> None:
     say("{n_rows:,} rows labelled by {algorithm} on {device}.".format_map(summary))
     _show_rest(summary)
-    n, sizes = max(summary["n_rows"] - summary["n_unlabelled"], 1), summary["sizes"]
+    n = max(summary["n_rows"] - summary["n_unlabelled"], 1)
+    sizes = summary["sizes"]
     rows = [[str(label), f"{size:,}", f"{size / n:.1%}"] for label, size in enumerate(sizes[:_MOST_CLUSTERS])]
     _show_table([["cluster", "rows", "share"], *rows], ">>>")
     if len(sizes) > len(rows):
@@ -183,7 +186,8 @@ def _show_topics(every: list[dict[str, Any]]) -> None:
 def _show_clusters(profile: dict[str, Any]) -> None:
     from gpuclust.plot.traits import telling_columns
 
-    clusters, named_by = profile["clusters"][:_MOST_CLUSTERS], profile["named_by"]
+    clusters = profile["clusters"][:_MOST_CLUSTERS]
+    named_by = profile["named_by"]
     _show_descriptions(clusters, "what sets it apart")
     names = telling_columns(profile, _MOST_CLUSTERS, _MOST_TYPICAL)
     heads = ["typical values", *names, "most typical row", *([f"its {named_by}"] if named_by else [])]
@@ -203,7 +207,8 @@ def _show_clusters(profile: dict[str, Any]) -> None:
 
 
 def _show_comparison(found: dict[str, Any]) -> None:
-    name, index = found["column"], found["adjusted_rand_index"]
+    name = found["column"]
+    index = found["adjusted_rand_index"]
     print()
     say(f"Against {name}, the adjusted Rand index is {index:.3f} (1 is the same groups, and 0 is chance).")
     totals = [sum(counts) for counts in zip(*found["counts"], strict=True)]
@@ -218,7 +223,8 @@ def _show_comparison(found: dict[str, Any]) -> None:
 def _show_blocks(heads: list[str], blocks: list[list[str]]) -> None:
     """The blocks side by side, in as many tables as the terminal's width needs."""
     heads = [_short(head, _LONGEST_NAME) for head in heads]
-    room, lines = shutil.get_terminal_size((100, 0)).columns - max(map(cell_len, heads)), [[heads]]
+    room = shutil.get_terminal_size((100, 0)).columns - max(map(cell_len, heads))
+    lines = [[heads]]
     free = room
     for block in blocks:
         needed = max(map(cell_len, block)) + 2

@@ -13,7 +13,8 @@ def command(context: typer.Context, settled: dict[str, Any]) -> str:
     file = str(context.params["file"])
     words = ["gpuclust", "cluster", f"./{file}" if file.startswith("-") else file]
     for option in context.command.params:
-        name, flag = str(option.name), option.opts[0]
+        name = str(option.name)
+        flag = option.opts[0]
         value = settled.get(name, context.params[name])
         if name in ("file", *_OUTPUTS) or value is None or (name not in settled and value == option.default):
             continue

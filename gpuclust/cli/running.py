@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 from gpuclust.cli import options
 from gpuclust.cli.measuring import Measures
 from gpuclust.cli.printing import note
-from gpuclust.table.options import Selection
-from gpuclust.table.timing import phase
+from gpuclust.io.options import Selection
+from gpuclust.timing import phase
 
 if TYPE_CHECKING:
-    from gpuclust.table.job import Result
-    from gpuclust.table.loading import Loaded
-    from gpuclust.table.pipeline import Pipeline
-    from gpuclust.table.settings import Settings
-    from gpuclust.table.sizing import Size
+    from gpuclust.io.loading import Loaded
+    from gpuclust.io.sizing import Size
+    from gpuclust.workflow.job import Result
+    from gpuclust.workflow.pipeline import Pipeline
+    from gpuclust.workflow.settings import Settings
 
 Given = Mapping[str, Any]  # a command's parameters, by name
 
@@ -27,12 +27,12 @@ def cluster(
 ) -> "Result":
     size = _streamed(given, file, selection)
     loaded = None if size or given["scheduler"] is not None else _load(given, file)
-    from gpuclust.table import job, workers
+    from gpuclust.workflow import job, workers
 
     with workers.connected(given["scheduler"]) as client:
         _watch(given, measures)
         if size:
-            from gpuclust.table.batch import cluster_large
+            from gpuclust.workflow.batch import cluster_large
 
             return cluster_large(
                 size, options.read_options(given), selection, _settings(given), output, note, client
@@ -48,7 +48,7 @@ def choose_k(
     plot: Path | None,
     measures: Measures,
 ) -> dict[str, Any]:
-    from gpuclust.table import batch, job
+    from gpuclust.workflow import batch, job
 
     _watch(given, measures)
     if size := _streamed(given, file, selection):
@@ -61,8 +61,8 @@ def choose_k(
 def predict(
     given: Given, pipeline: "Pipeline", file: Path, output: Path, measures: Measures
 ) -> dict[str, Any]:
-    from gpuclust.table import labelling, workers
-    from gpuclust.table.sizing import size_of
+    from gpuclust.io.sizing import size_of
+    from gpuclust.workflow import labelling, workers
 
     changes = options.read_changes(given)
     size = size_of(file, pipeline.preparation.options_for(file, **changes), given["memory_limit"])
@@ -75,14 +75,14 @@ def predict(
 
 def _streamed(given: Given, file: Path, selection: Selection) -> "Size | None":
     """The file's size, if it is to be read in stretches. What would have to be, and cannot, is refused."""
-    from gpuclust.table.sizing import size_of
+    from gpuclust.io.sizing import size_of
 
     size = size_of(file, options.read_options(given), given["memory_limit"])
     remote = given.get("scheduler") is not None
     if size.fits and not remote:
         return None
-    from gpuclust.table.job import checked_options
-    from gpuclust.table.settings import obstacle_to_streaming
+    from gpuclust.workflow.job import checked_options
+    from gpuclust.workflow.settings import obstacle_to_streaming
 
     checked_options(options.read_options(given), selection, _settings(given))
     if obstacle := obstacle_to_streaming(_settings(given), selection):
@@ -101,7 +101,7 @@ def _watch(given: Given, measures: Measures) -> None:
 
 
 def _settings(given: Given) -> "Settings":
-    from gpuclust.table.settings import Settings
+    from gpuclust.workflow.settings import Settings
 
     return Settings(**{name: given[name] for name in Settings._fields if name in given})
 
@@ -109,8 +109,8 @@ def _settings(given: Given) -> "Settings":
 @phase("read")
 def _load(given: Given, file: Path) -> "Loaded":
     """The file's cells. The libraries take about as long to start, so they do that meanwhile."""
-    from gpuclust.table.loading import load
+    from gpuclust.io.loading import load
 
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(lambda: import_module("gpuclust.table.job").warm_up(given["device"]))
+        pool.submit(lambda: import_module("gpuclust.workflow.job").warm_up(given["device"]))
         return load(file, options.read_options(given))

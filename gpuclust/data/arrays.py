@@ -2,7 +2,7 @@
 
 import os
 import sys
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from itertools import count
 from numbers import Number
 from typing import Any, NoReturn
@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils import check_array
 
+from gpuclust.backend.families.statistics import STATISTICS
 from gpuclust.backend.protocol import Array, Backend, on_host
 
 LARGEST_VALUE = 1e120  # with LARGEST_WEIGHT, keeps every weighted sum of squares finite
@@ -49,6 +50,15 @@ def column_names(X: Any) -> list[str] | None:
     return [str(name) for name in frame.columns] if isinstance(frame, narwhals.DataFrame) else None
 
 
+def _on_its_device(X: Any) -> AbstractContextManager[None]:
+    """The context in which the GPU that holds X, if one does, is current."""
+    if (gpu := holding_gpu(X)) is None:
+        return nullcontext()
+    from gpuclust.backend.cuda.context import made_current
+
+    return made_current(gpu)
+
+
 def as_floats(X: Any, name: str = "X", ndim: int = 2) -> Array:
     """X as a float32 or float64 array, on the host or the GPU where it was. Copies only to convert."""
     X = as_array(X, name)
@@ -67,7 +77,7 @@ def as_floats(X: Any, name: str = "X", ndim: int = 2) -> Array:
     if X.dtype.kind in "mM":
         raise ValueError(f"{name} holds dates or durations ({X.dtype}). Convert them to numbers first.")
     try:
-        with nullcontext() if isinstance(X, np.ndarray) else X.device:  # CuPy converts on the current GPU
+        with _on_its_device(X):  # CuPy converts on the current GPU
             converted = X.astype(float_dtype(X.dtype), order="C", copy=False)
     except (ValueError, OverflowError) as error:
         raise ValueError(f"{name} must hold numbers only: {error}") from None
@@ -106,10 +116,10 @@ def as_array(X: Any, name: str = "X") -> Array:
     torch = sys.modules.get("torch")
     if torch and isinstance(X, torch.Tensor):
         X = X.detach().float() if X.dtype == torch.bfloat16 else X.detach()
-    if (gpu := holding_gpu(X)) is not None:
+    if holding_gpu(X) is not None:
         import cupy
 
-        with cupy.cuda.Device(gpu):
+        with _on_its_device(X):
             return X if isinstance(X, cupy.ndarray) else cupy.from_dlpack(X)
     if column_names(X) is not None:
         return _frame_values(X, name)
@@ -160,7 +170,7 @@ def checked_magnitudes(
     backend: Backend, values: Array, name: str, columns: list[str] | None = None, first_row: int = 0
 ) -> np.ndarray:
     """`backend.magnitudes`, after refusing a cell that is not finite or is too large, by row and column."""
-    magnitudes = backend.magnitudes(values)
+    magnitudes = backend.primitives(STATISTICS).magnitudes(values)
     if magnitudes[:, 0].max() <= LARGEST_VALUE:
         return magnitudes
     s = int(np.argmax(magnitudes[:, 0] > LARGEST_VALUE))
@@ -232,8 +242,6 @@ def deliver(array: Array, gpu: int | None) -> Array:
     """A result where the input was: NumPy for host input, CuPy on the same GPU for device input."""
     if gpu is None:
         return on_host(array)
-    import cupy
+    from gpuclust.backend.cuda.transfer import to_gpu
 
-    with cupy.cuda.Device(gpu):
-        # Nothing orders a copy between GPUs after the kernels of its source, but a copy to the host waits.
-        return cupy.asarray(array if holding_gpu(array) in (None, gpu) else array.get())
+    return to_gpu(array, gpu)

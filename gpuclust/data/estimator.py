@@ -44,7 +44,8 @@ def set_features(estimator: Any, count: int, names: list[str] | None) -> None:
 
 def match_features(estimator: Any, given: Input, reset: bool = False) -> None:
     """Compare the input's columns with the fitted ones, or with `reset` record them."""
-    count, fitted = given.rows.shape[1], getattr(estimator, "feature_names_in_", None)
+    count = given.rows.shape[1]
+    fitted = getattr(estimator, "feature_names_in_", None)
     if given.columns is None or (not is_dask(given.X) and column_names(given.X) is not None):
         shown = np.empty((0, count)) if given.columns is None else given.X
         validate_data(estimator, shown, reset=reset, skip_check_array=True)

@@ -10,8 +10,8 @@ import numpy as np
 
 from gpuclust import parameters
 from gpuclust.backend.budget import NOT_WORTH_ASKING, NoRoomError, require
+from gpuclust.backend.devices import select_backend
 from gpuclust.backend.protocol import Array, Backend, Rows
-from gpuclust.backend.selection import select_backend
 from gpuclust.data.arrays import (
     MOST_ROWS,
     as_floats,
@@ -21,10 +21,10 @@ from gpuclust.data.arrays import (
     holding_gpu,
     ways_to_fit,
 )
-from gpuclust.data.scans import ArrayScan, NpyScan, Scan
-from gpuclust.data.source import WORKING_BYTES_PER_ROW, ResidentRows, RowSource, T
-from gpuclust.data.sparse import as_sparse, is_sparse, load_sparse, sparse_gpu
-from gpuclust.data.streaming import StreamedRows, copied_bytes
+from gpuclust.data.sources.base import WORKING_BYTES_PER_ROW, ResidentRows, RowSource, T
+from gpuclust.data.sources.scans import ArrayScan, NpyScan, Scan
+from gpuclust.data.sources.streamed import StreamedRows, copied_bytes
+from gpuclust.data.sparse_input import as_sparse, is_sparse, load_sparse, sparse_gpu
 
 
 class Input(NamedTuple):
@@ -68,7 +68,7 @@ def as_scan(X: Any) -> Scan | None:
     if isinstance(X, str | os.PathLike) and Path(X).suffix.lower() == ".npy":
         return NpyScan(Path(X))
     if isinstance(X, str | os.PathLike) or (isinstance(X, list) and X and isinstance(X[0], os.PathLike)):
-        from gpuclust.data.parquet import scan_parquet
+        from gpuclust.data.sources.parquet import scan_parquet
 
         return scan_parquet(X)
     return X if isinstance(X, Scan) else None
@@ -79,21 +79,24 @@ def open_input(X: Any, sparse: bool = False) -> Input:
     if (scan := as_scan(X)) is not None:
         return Input(X, scan, scan.columns)
     if is_dask(X):
-        from gpuclust.data.dask_rows import checked_array
+        from gpuclust.data.sources.dask_rows import checked_array
 
         return Input(X, *checked_array(X))
     if sparse and is_sparse(X):
         return Input(X, as_sparse(X), None, sparse_gpu(X))
-    values, columns = as_floats(X), column_names(X)
+    values = as_floats(X)
+    columns = column_names(X)
     gpu = holding_gpu(values)
     return Input(X, ArrayScan(values, columns) if gpu is None else values, columns, gpu)
 
 
 def resident(backend: Backend, X: Array, sample_weight: Any, extra_bytes_per_row: int = 0) -> ResidentRows:
     """A float array, (n, d) or (s, n, d), or a sparse matrix, on the device, if it and its state will fit."""
-    shape, magnitudes = X.shape[:-1], None
+    shape = X.shape[:-1]
+    magnitudes = None
     needed = int(np.prod(shape)) * (WORKING_BYTES_PER_ROW + extra_bytes_per_row)
-    what, instead = f"Clustering an array of shape {X.shape}", ways_to_fit(backend)
+    what = f"Clustering an array of shape {X.shape}"
+    instead = ways_to_fit(backend)
     if is_sparse(X):
         require(backend, needed, what, instead)
         backend, values, magnitudes = load_sparse(backend, X)
@@ -104,13 +107,16 @@ def resident(backend: Backend, X: Array, sample_weight: Any, extra_bytes_per_row
 
 
 def on_rows(
-    given: Input, sample_weight: Any, placement: Placement, work: Callable[[RowSource], T],
+    given: Input,
+    sample_weight: Any,
+    placement: Placement,
+    work: Callable[[RowSource], T],
     extra_bytes_per_row: int = 0,
-) -> T:  # fmt: skip
+) -> T:
     """`work(source)`, with the source's device current. Rows are streamed if they turn out not to fit."""
     rows = given.rows
     if is_dask(rows):
-        from gpuclust.data import dask_rows
+        from gpuclust.data.sources import dask_rows
 
         if client := dask_rows.current_client():
             with closing(dask_rows.DaskRows(client, rows, sample_weight, placement)) as source:

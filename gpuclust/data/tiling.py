@@ -11,14 +11,15 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.backend.budget import require
+from gpuclust.backend.devices import select_backend
+from gpuclust.backend.fallback import method_falls_back
 from gpuclust.backend.protocol import Array, Backend, on_host
-from gpuclust.backend.selection import select_backend
 from gpuclust.data.arrays import MOST_ROWS, as_array, column_names, float_dtype
 from gpuclust.data.estimator import match_features
 from gpuclust.data.inputs import Input, Placement, as_scan, is_dask, open_input
-from gpuclust.data.scans import ArrayScan, Scan
-from gpuclust.data.source import WORKING_BYTES_PER_ROW
-from gpuclust.data.streaming import copied_bytes, halved, tile_rows
+from gpuclust.data.sources.base import WORKING_BYTES_PER_ROW
+from gpuclust.data.sources.scans import ArrayScan, Scan
+from gpuclust.data.sources.streamed import copied_bytes, halved, tile_rows
 
 Method = Callable[[Any, Any], Array]
 _ROW_OF_X = re.compile(r"\b([Rr]ow) (\d+)\b(?! of (?!X))")
@@ -41,7 +42,9 @@ def tiled(
             if not isinstance(given, Input):
                 return method(self, given)
             check_new_rows(self, given)
-            light, placement, (n, d) = _light(self, given), Placement.of(self), given.rows.shape
+            light = _light(self, given)
+            placement = Placement.of(self)
+            n, d = given.rows.shape
             empty = np.empty((0, width(self)) if width else 0, dtype or float_dtype(given.rows.dtype))
             if is_dask(given.rows):
                 return _lazily(method.__name__, light, given.rows, empty)
@@ -51,25 +54,27 @@ def tiled(
             backend = select_backend(placement.device, placement.n_jobs)
             out = np.empty((n, *empty.shape[1:]), empty.dtype)
             copied = copied_bytes(backend, given.rows)
-            step = tile_rows(n, placement.budget(backend), copied, working + d * cell_bytes)
+            step = tile_rows(backend, n, placement.budget(backend), copied, working + d * cell_bytes)
             _fill(out, partial(method, light), backend, given.rows, step)
             return out
 
-        return in_tiles
+        return method_falls_back(in_tiles)
 
     return decorate
 
 
 def too_large(model: Any, X: Any, row_bytes: int, cell_bytes: int) -> Any:
     """An `Input` if X is lazy, or if work of so many bytes would not fit. Else X, as it is in memory."""
-    placement, scan = Placement.of(model), as_scan(X)
+    placement = Placement.of(model)
+    scan = as_scan(X)
     if is_dask(X):
         return open_input(X)
     if scan is None and (column_names(X) is None or not model._takes_plain_rows()):
         return X
     if isinstance(scan, ArrayScan) and scan.array.dtype.kind != "f" and not model._takes_plain_rows():
         return scan.array
-    backend, (n, d) = select_backend(placement.device, placement.n_jobs), (X if scan is None else scan).shape
+    backend = select_backend(placement.device, placement.n_jobs)
+    n, d = (X if scan is None else scan).shape
     each = row_bytes + d * cell_bytes + (8 * d if scan is None else copied_bytes(backend, scan))
     fits = n <= MOST_ROWS and placement.allows(backend, n * each)
     if scan is None:

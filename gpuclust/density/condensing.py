@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.cpu.jit import inlined, kernel
 from gpuclust.backend.protocol import Array
 from gpuclust.density.fitting import NOISE, numbered
+from gpuclust.host.jit import inlined, kernel
 
 
 class Settings(NamedTuple):
@@ -55,11 +55,19 @@ def _is_tied(tree: Array, node: int, height: float) -> bool:
 
 @kernel
 def _condense(
-    tree: Array, least: int, parents: Array, sizes: Array, births: Array, deaths: Array, stabilities: Array,
-    homes: Array, exits: Array,
-) -> int:  # fmt: skip
+    tree: Array,
+    least: int,
+    parents: Array,
+    sizes: Array,
+    births: Array,
+    deaths: Array,
+    stabilities: Array,
+    homes: Array,
+    exits: Array,
+) -> int:
     """`homes` and `exits` go by node; a node's exit is -1 while it is still in a cluster."""
-    n, count = len(tree) + 1, 1
+    n = len(tree) + 1
+    count = 1
     large = np.zeros(n - 1, np.int8)  # a split's parts of at least `least` rows, up to 2
     for step in range(n - 1):
         for side in range(2):
@@ -68,13 +76,20 @@ def _condense(
             large[step] = min(2, large[step] + np.int64(parts))
     # Rows that leave at one height are counted before they are added, as their order is arbitrary.
     leaving = np.zeros(len(parents), np.int64)
-    parents[0], sizes[0], births[0], deaths[0] = 0, n, np.inf, np.inf
-    homes[2 * n - 2], exits[2 * n - 2] = 0, -1
+    parents[0] = 0
+    sizes[0] = n
+    births[0] = np.inf
+    deaths[0] = np.inf
+    homes[2 * n - 2] = 0
+    exits[2 * n - 2] = -1
     for step in range(n - 2, -1, -1):
-        home, height = homes[n + step], tree[step, 2]
+        home = homes[n + step]
+        height = tree[step, 2]
         for side in range(2):
             child = np.int64(tree[step, side])
-            homes[child], exits[child], size = home, exits[n + step], _size(tree, child)
+            homes[child] = home
+            exits[child] = exits[n + step]
+            size = _size(tree, child)
             if exits[child] >= 0:
                 continue
             if _is_tied(tree, child, height):
@@ -83,13 +98,18 @@ def _condense(
             if size < least:
                 exits[child] = height
             elif large[step] == 2:
-                parents[count], sizes[count], births[count], deaths[count] = home, size, height, height
-                homes[child], count = count, count + 1
+                parents[count] = home
+                sizes[count] = size
+                births[count] = height
+                deaths[count] = height
+                homes[child] = count
+                count = count + 1
             else:
                 continue
             if height < deaths[home]:
                 stabilities[home] += leaving[home] * (1 / deaths[home] - 1 / births[home])
-                deaths[home], leaving[home] = height, 0
+                deaths[home] = height
+                leaving[home] = 0
             leaving[home] += size
     for cluster in range(count):
         stabilities[cluster] += leaving[cluster] * (1 / deaths[cluster] - 1 / births[cluster])
@@ -101,7 +121,8 @@ def condense(tree: np.ndarray, min_cluster_size: int) -> Condensed:
     n = len(tree) + 1
     room = 2 * (n // min_cluster_size) + 1
     clusters = np.empty(room, np.int32), np.empty(room, np.int32), *np.zeros((3, room))
-    homes, exits = np.empty(2 * n - 1, np.int32), np.empty(2 * n - 1)
+    homes = np.empty(2 * n - 1, np.int32)
+    exits = np.empty(2 * n - 1)
     count = _condense(tree, min_cluster_size, *clusters, homes, exits)
     parents, sizes, births, deaths, stabilities = (column[:count] for column in clusters)
     return Condensed(parents, sizes, births, deaths, stabilities, homes[:n], exits[:n])
@@ -109,17 +130,29 @@ def condense(tree: np.ndarray, min_cluster_size: int) -> Condensed:
 
 @kernel
 def _select(
-    parents: Array, sizes: Array, births: Array, stabilities: Array, leaves: bool, epsilon: float, most: int,
-    single: bool, owners: Array, floors: Array,
-) -> None:  # fmt: skip
+    parents: Array,
+    sizes: Array,
+    births: Array,
+    stabilities: Array,
+    leaves: bool,
+    epsilon: float,
+    most: int,
+    single: bool,
+    owners: Array,
+    floors: Array,
+) -> None:
     """Each cluster's selected ancestor or self, or NOISE. `floors` go from deaths to each subtree's least."""
     count = len(parents)
-    below, chosen, childless = np.zeros(count), np.zeros(count, np.bool_), np.ones(count, np.bool_)
+    below = np.zeros(count)
+    chosen = np.zeros(count, np.bool_)
+    childless = np.ones(count, np.bool_)
     for cluster in range(count - 1, -1, -1):
-        parent, stable = parents[cluster], stabilities[cluster] >= below[cluster] and sizes[cluster] <= most
+        parent = parents[cluster]
+        stable = stabilities[cluster] >= below[cluster] and sizes[cluster] <= most
         chosen[cluster] = (childless[cluster] if leaves else stable) and (cluster > 0 or single)
         below[parent] += stabilities[cluster] if stable else below[cluster]
-        childless[parent], floors[parent] = False, min(floors[parent], floors[cluster])
+        childless[parent] = False
+        floors[parent] = min(floors[parent], floors[cluster])
     for sweep in range(2):
         for cluster in range(count):
             inherited = owners[parents[cluster]] if cluster else NOISE
@@ -135,14 +168,17 @@ def _select(
 def cut(tree: np.ndarray, settings: Settings) -> Cut:
     size, leaves, epsilon, most, single = settings
     parents, sizes, births, deaths, stabilities, homes, exits = condense(tree, size)
-    owners, floors = np.empty(len(parents), np.int32), deaths.copy()
+    owners = np.empty(len(parents), np.int32)
+    floors = deaths.copy()
     single = single and len(homes) >= size
     _select(parents, sizes, births, stabilities, leaves, epsilon, most, single, owners, floors)
     clusters = owners.take(homes)
     if owners[0] == 0:  # the root holds every row, so only those that last are its members
         last = epsilon or deaths[0]
-        clusters[exits > last], births[0] = NOISE, np.nextafter(last, np.inf)
-    members, labels = clusters != NOISE, np.full(len(homes), NOISE, np.int32)
+        clusters[exits > last] = NOISE
+        births[0] = np.nextafter(last, np.inf)
+    members = clusters != NOISE
+    labels = np.full(len(homes), NOISE, np.int32)
     labels[members] = numbered(np, clusters[members], len(parents))
     floors = floors.take(homes)
     return Cut(

@@ -25,18 +25,22 @@ class Clustering(NamedTuple):
 
 
 def dbscan(space: Space, eps: float, min_samples: int, weights: Array | None, verbose: bool) -> Clustering:
-    xp, search, report = space.backend.xp, search_for(space), reporter(verbose, "DBSCAN step", 3) or int
+    xp = space.backend.xp
+    search = search_for(space)
+    report = reporter(verbose, "DBSCAN step", 3) or int
     reach = search.reach(eps)
     dense = search.reaches_weight(reach, *whole_weights(xp, space.n, weights, min_samples))
     if weights is not None:
         dense &= weights > 0  # a row that is repeated no times must not bridge two clusters
     report(1)
     cores = xp.flatnonzero(dense).astype(np.int32)
-    labels, gaps = xp.full(space.n, NOISE, np.int32), xp.full(space.n, 0.0 if len(cores) else np.inf)
+    labels = xp.full(space.n, NOISE, np.int32)
+    gaps = xp.full(space.n, 0.0 if len(cores) else np.inf)
     if len(cores):
         search = search.among(cores)
         core_labels = numbered(xp, search.components(reach), space.n + LEAF)
-        labels[cores], rest = core_labels, search.order[~dense.take(search.order)]
+        labels[cores] = core_labels
+        rest = search.order[~dense.take(search.order)]
         report(2)
         if len(rest):
             labels[rest], gaps[rest] = attach(
@@ -65,9 +69,11 @@ def attach(
     `search` is among `cores`. Of equally near ones, that with the lexicographically smallest `cells()` wins,
     so that the order of the rows does not matter. In a precomputed matrix the lowest row wins.
     """
-    xp, m = search.space.backend.xp, 1 if search.space.metric.precomputed else min(2, len(cores))
+    xp = search.space.backend.xp
+    m = 1 if search.space.metric.precomputed else min(2, len(cores))
     places, levels = search.nearest(rows, m)
-    nearest, inside = places[:, 0], levels[:, 0] <= reach
+    nearest = places[:, 0]
+    inside = levels[:, 0] <= reach
     if m == 2 and len(tied := xp.flatnonzero(inside & (levels[:, 0] == levels[:, 1]))):
         ranking = xp.lexsort(xp.ascontiguousarray(cells().T[::-1]))
         nearest[tied] = ranking[search.among(cores[ranking]).nearest(rows[tied], 1)[0][:, 0]]

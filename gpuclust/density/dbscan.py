@@ -7,8 +7,9 @@ from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
 from gpuclust import parameters
+from gpuclust.backend.devices import select_backend
+from gpuclust.backend.fallback import method_falls_back
 from gpuclust.backend.protocol import Array, on_host
-from gpuclust.backend.selection import select_backend
 from gpuclust.data.arrays import as_weights, deliver
 from gpuclust.data.tiling import tiled
 from gpuclust.density import graphs
@@ -87,6 +88,7 @@ class DBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
         self.n_jobs = n_jobs
         self.memory_limit = memory_limit
 
+    @method_falls_back
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the clusters. `y` is ignored."""
         eps = positive("eps", self.eps, " `suggest_eps` proposes one.")
@@ -96,7 +98,8 @@ class DBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
             weights = as_weights(select_backend("cpu"), sample_weight, (graph.n,))
             found = graphs.dbscan(graph, eps, min_samples, None if weights is None else weights[0])
             self._publish(np, found, eps, None)
-            self.components_, self._encoded = X.tocsr()[found.cores], np.empty((0, 0))
+            self.components_ = X.tocsr()[found.cores]
+            self._encoded = np.empty((0, 0))
             self._remember_graph(graph)
             return self
         space = self._load(X, **self._power())
@@ -125,7 +128,8 @@ class DBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
         self.labels_ = deliver(found.labels, gpu)
         self.core_sample_indices_ = deliver(found.cores.astype(np.int64), gpu)
         self.outlier_scores_ = deliver(_scores(xp, found.gaps, eps), gpu)
-        self.n_clusters_, self._eps = int(found.labels.max()) + 1, eps
+        self.n_clusters_ = int(found.labels.max()) + 1
+        self._eps = eps
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Fit, and return `labels_`."""
@@ -143,6 +147,7 @@ class DBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
         """The cluster of each row's nearest core row, or -1 if that is beyond eps."""
         return self.predict_with_scores(X)[0]
 
+    @method_falls_back
     def predict_with_scores(self, X: Any) -> tuple[Array, Array]:
         """`predict(X)`, and scores with the meaning of `outlier_scores_`."""
         if (graph := self._load_new_graph(X)) is not None:
@@ -151,9 +156,11 @@ class DBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
             )
             return labels, _scores(np, gaps, self._eps)
         space = self._load_new(X)
-        backend, xp = space.backend, space.backend.xp
+        backend = space.backend
+        xp = space.backend.xp
         with backend.active():
-            labels, gaps = xp.full(space.n, NOISE, np.int32), xp.full(space.n, np.inf)
+            labels = xp.full(space.n, NOISE, np.int32)
+            gaps = xp.full(space.n, np.inf)
             cores = backend.to_device(self.core_sample_indices_).astype(np.int32)
             if len(cores):
                 search = search_for(space, self.components_ if self._encoded is None else self._encoded)

@@ -5,12 +5,12 @@ from typing import Any
 import scipy.sparse
 from sklearn.utils.validation import check_is_fitted
 
-from gpuclust.backend.selection import select_backend
+from gpuclust.backend.devices import select_backend
 from gpuclust.data.estimator import set_features
 from gpuclust.distance.estimator import MetricMixin
 from gpuclust.distance.metrics import resolve
 from gpuclust.distance.space import Metric
-from gpuclust.graph.sparse import Graph, read_graph
+from gpuclust.graph.sparse_graph import Graph, read_graph
 
 
 class GraphMixin(MetricMixin):
@@ -24,7 +24,8 @@ class GraphMixin(MetricMixin):
         return read_graph(X)
 
     def _remember_graph(self, graph: Graph) -> None:
-        self._metric, self.device_ = Metric("precomputed", {}, graph.n), "cpu"
+        self._metric = Metric("precomputed", {}, graph.n)
+        self.device_ = "cpu"
         set_features(self, graph.n, None)
 
     def _load_new_graph(self, X: Any) -> Graph | None:

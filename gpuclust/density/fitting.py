@@ -27,7 +27,8 @@ def accept_switches(algorithm: Any, leaf_size: Any) -> None:
 
 def numbered(xp: Any, groups: Array, count: int) -> Array:
     """int32 labels from 0, in the order in which the groups, which are below `count`, first come up."""
-    places, first = xp.arange(len(groups), dtype=np.int32), xp.full(count, NOBODY, np.int32)
+    places = xp.arange(len(groups), dtype=np.int32)
+    first = xp.full(count, NOBODY, np.int32)
     xp.minimum.at(first, groups, places)
     leaders = first.take(groups)
     return (xp.cumsum(leaders == places, dtype=np.int32) - np.int32(1)).take(leaders)

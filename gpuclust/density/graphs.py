@@ -6,7 +6,7 @@ from gpuclust.density.core_points import Clustering, whole_weights
 from gpuclust.density.fitting import NOISE, numbered
 from gpuclust.graph.merges import contract
 from gpuclust.graph.spanning_tree import Edges
-from gpuclust.graph.sparse import Graph
+from gpuclust.graph.sparse_graph import Graph
 
 _LOW_BITS = 28
 
@@ -16,7 +16,8 @@ def dbscan(graph: Graph, eps: float, min_samples: int, weights: np.ndarray | Non
     dense = _reaches_weight(near, *whole_weights(np, graph.n, weights, min_samples))
     if weights is not None:
         dense &= weights > 0
-    cores, links = np.flatnonzero(dense).astype(np.int32), near.where(dense[near.starts] & dense[near.ends])
+    cores = np.flatnonzero(dense).astype(np.int32)
+    links = near.where(dense[near.starts] & dense[near.ends])
     labels = np.full(graph.n, NOISE, np.int32)
     labels[cores] = numbered(np, contract(graph.n, links.starts, links.ends)[0][cores], graph.n)
     _, starts, ends, lengths = graph.where(dense[graph.starts] != dense[graph.ends])

@@ -7,6 +7,7 @@ from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
 from gpuclust import parameters
+from gpuclust.backend.fallback import method_falls_back
 from gpuclust.backend.protocol import Array, on_host
 from gpuclust.data.arrays import deliver, holding_gpu
 from gpuclust.data.tiling import tiled
@@ -18,7 +19,7 @@ from gpuclust.distance.index_search import nearest_in_parts, search_for
 from gpuclust.distance.space import Metric
 from gpuclust.graph.merges import contract, linkage_from_edges
 from gpuclust.graph.spanning_tree import Edges, reachability_tree
-from gpuclust.graph.sparse import Graph
+from gpuclust.graph.sparse_graph import Graph
 from gpuclust.graph.symmetry import require_symmetric
 
 _CUT_PARAMETERS = (
@@ -117,9 +118,11 @@ class HDBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
         self.device = device
         self.memory_limit = memory_limit
 
+    @method_falls_back
     def fit(self, X: Any, y: Any = None) -> Self:
         """Build the tree and select clusters from it. `y` is ignored."""
-        settings, alpha = _settings(self.get_params(deep=False)), positive("alpha", self.alpha)
+        settings = _settings(self.get_params(deep=False))
+        alpha = positive("alpha", self.alpha)
         if not 1e-6 <= alpha <= 1e6:
             raise ValueError(f"alpha must be from 1e-6 to 1e6, not {self.alpha!r}.")
         wanted = settings.min_cluster_size if self.min_samples is None else self.min_samples
@@ -128,10 +131,12 @@ class HDBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
         if (graph := self._load_graph(X)) is None:
             edges, gpu = self._span_rows(X, min_samples, alpha)
         else:
-            edges, gpu = self._span_graph(graph, min_samples, alpha), None
+            edges = self._span_graph(graph, min_samples, alpha)
+            gpu = None
         self.linkage_matrix_ = linkage_from_edges(len(self.core_distances_), *edges)
         del edges
-        self._min_samples, self._alpha = min_samples, alpha
+        self._min_samples = min_samples
+        self._alpha = alpha
         self._publish(settings, gpu)
         return self
 
@@ -146,7 +151,8 @@ class HDBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
         centres = summaries.wanted(self.store_centers, Metric("precomputed", {}, graph.n))
         self._check_size(graph.n, min_samples)
         edges, self.core_distances_ = graphs.reachability_tree(graph, min_samples, alpha)
-        self._rows, self._centres = np.empty((0, 0)), centres
+        self._rows = np.empty((0, 0))
+        self._centres = centres
         self._cells: np.ndarray | None = None
         self._remember_graph(graph)
         return edges
@@ -158,7 +164,8 @@ class HDBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
         with space.backend.active():
             require_symmetric(space, "HDBSCAN")
             edges, self.core_distances_ = reachability_tree(space, min_samples, alpha, bool(self.verbose))
-            self._rows, self._centres = space.keep(), centres
+            self._rows = space.keep()
+            self._centres = centres
             self._cells = (
                 np.array(on_host(space.cells)) if centres and space.cells is not space.values else None
             )
@@ -169,6 +176,7 @@ class HDBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
         """Fit, and return `labels_`."""
         return self.fit(X).labels_
 
+    @method_falls_back
     def recut(self, min_cluster_size: int | None = None, **selection: Any) -> Self:
         """Select clusters again from the fitted tree, in place, and return the estimator.
 
@@ -202,12 +210,14 @@ class HDBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
         """Labels of DBSCAN without border rows, at eps = `cut_distance`. Smaller clusters become noise."""
         check_is_fitted(self, "device_")
         height = parameters.non_negative("cut_distance", cut_distance)
-        tree, n = self.linkage_matrix_, len(self.linkage_matrix_) + 1
+        tree = self.linkage_matrix_
+        n = len(self.linkage_matrix_) + 1
         children = tree[tree[:, 2] <= height, :2].astype(np.int32).ravel()
         nodes = np.repeat(np.arange(n, n + len(children) // 2, dtype=np.int32), 2)
         groups = contract(2 * n - 1, children, nodes)[0][:n]
         large = np.bincount(groups)[groups] >= parameters.whole("min_cluster_size", min_cluster_size)
-        labels, members = np.full(n, NOISE, np.int32), large & (self.core_distances_ <= height)
+        labels = np.full(n, NOISE, np.int32)
+        members = large & (self.core_distances_ <= height)
         labels[members] = numbered(np, groups[members], n)
         return deliver(labels, holding_gpu(self.labels_))
 
@@ -216,16 +226,21 @@ class HDBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
         """The cluster that each row would join if the tree stayed as it is, or -1."""
         return self.predict_with_scores(X)[0]
 
+    @method_falls_back
     def predict_with_scores(self, X: Any) -> tuple[Array, Array]:
         """`predict(X)`, and scores with the meaning of `outlier_scores_`."""
-        graph, m = self._load_new_graph(X), min(2 * self._min_samples, len(self.core_distances_))
+        graph = self._load_new_graph(X)
+        m = min(2 * self._min_samples, len(self.core_distances_))
         if graph is not None:
             return self._placed(*self._cheapest(np, self.core_distances_, *graph.nearest(m)), None)
         space = self._load_new(X)
-        backend, xp = space.backend, space.backend.xp
+        backend = space.backend
+        xp = space.backend.xp
         with backend.active():
-            search, cores = search_for(space, self._rows), backend.to_device(self.core_distances_)
-            anchors, heights = xp.empty(space.n, np.int32), xp.empty(space.n)
+            search = search_for(space, self._rows)
+            cores = backend.to_device(self.core_distances_)
+            anchors = xp.empty(space.n, np.int32)
+            heights = xp.empty(space.n)
             for rows, ids, levels in nearest_in_parts(search, m):
                 anchors[rows], heights[rows] = self._cheapest(xp, cores, ids, search.distances(levels))
         return self._placed(on_host(anchors), on_host(heights), space.gpu)

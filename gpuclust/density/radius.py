@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuclust import parameters
+from gpuclust.backend.fallback import falls_back
 from gpuclust.backend.protocol import on_host
 from gpuclust.distance.index_search import nearest_in_parts, search_for
 from gpuclust.distance.space import load
@@ -29,6 +30,7 @@ class EpsSuggestion:
         return k_distance_curve(self.distances, self.eps, min_samples=self.min_samples, ax=ax)
 
 
+@falls_back
 def suggest_eps(
     X: Any,
     min_samples: int = 5,
@@ -48,7 +50,8 @@ def suggest_eps(
         raise ValueError(f"min_samples={min_samples} needs at least {rank} rows, and X has {space.n}.")
     with space.backend.active():
         require_symmetric(space, "suggest_eps")
-        xp, search = space.backend.xp, search_for(space)
+        xp = space.backend.xp
+        search = search_for(space)
         levels = xp.concatenate([found[:, -1].copy() for _, _, found in nearest_in_parts(search, rank)])
         distances = on_host(xp.sort(search.distances(levels)))
     eps = _knee(distances) * (1 + _MARGIN)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from gpuclust import parameters
+from gpuclust.backend.devices import select_backend
 from gpuclust.backend.families.pairs import PAIRS
-from gpuclust.backend.selection import select_backend
 from gpuclust.density.condensing import Cut
 from gpuclust.distance.space import Metric
 
@@ -37,11 +37,13 @@ def centroids(cells: np.ndarray, cut: Cut) -> np.ndarray:
 
 def medoids(values: np.ndarray, metric: Metric, cut: Cut, device: str, n_jobs: int | None) -> np.ndarray:
     """The row of each cluster with the least weighted sum of distances to the others."""
-    backend, found = select_backend(device, n_jobs), []
+    backend = select_backend(device, n_jobs)
+    found = []
     with backend.active():
         walker = backend.primitives(PAIRS).walker(metric.measure, backend.to_device(values), None)
         for members in _members(cut):
-            rows, ends = backend.to_device(members), backend.to_device(np.array([len(members)], np.int32))
+            rows = backend.to_device(members)
+            ends = backend.to_device(np.array([len(members)], np.int32))
             sums = walker.label_sums(rows, rows, ends, backend.to_device(cut.probabilities[members]))
             found.append(members[int(sums.argmin())])
     return np.array(found, np.int64)

@@ -11,12 +11,19 @@ import numpy as np
 from gpuclust.backend.families.pairs import PAIRS, Measure, PairFormula
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.data.arrays import SMALLEST_SCALE
-from gpuclust.data.columns import Table
+from gpuclust.frames.columns import Table
 
 State: TypeAlias = dict[str, Any]
 """What a metric has learnt: numbers, text and NumPy arrays."""
 
 _CHUNK_CELLS = 1 << 22
+
+
+class Upload(NamedTuple):
+    """An array on the host, and its copy on a GPU."""
+
+    host: np.ndarray
+    device: Array
 
 
 class Cells(NamedTuple):
@@ -26,6 +33,7 @@ class Cells(NamedTuple):
     name: str
     columns: list[str] | None
     table: Table | None = None  # its typed columns, for metrics that take more than numbers
+    upload: Upload | None = None
     rough: bool = False  # whether they serve only a float32 matrix, so that a transform may round to float32
 
     def refuse(self, xp: Any, bad: Array, why: str, first_column: int = 0) -> None:
@@ -40,7 +48,8 @@ class Cells(NamedTuple):
 
 
 def against(backend: Backend, formula: PairFormula | Measure, rows: Array, others: np.ndarray) -> Array:
-    measure, xp = formula if isinstance(formula, Measure) else Measure(formula), backend.xp
+    measure = formula if isinstance(formula, Measure) else Measure(formula)
+    xp = backend.xp
     walker = backend.primitives(PAIRS).walker(measure, rows, backend.to_device(others))
     return walker.matrix(
         xp.arange(len(rows), dtype=np.int32), xp.arange(len(others), dtype=np.int32), np.dtype(float)
@@ -68,9 +77,13 @@ def refuse_slight_columns(variances: np.ndarray, gaps: Array) -> None:
 
 
 def replace_where(
-    xp: Any, matrix: Array, left: Array, right: Array, poor: Callable[[Array, slice], Array],
+    xp: Any,
+    matrix: Array,
+    left: Array,
+    right: Array,
+    poor: Callable[[Array, slice], Array],
     exact: Callable[[Array, Array], Array],
-) -> None:  # fmt: skip
+) -> None:
     """Where `poor(part of matrix, its rows)` holds, put `exact(left rows, right rows)`."""
     step = max(1, _CHUNK_CELLS // (matrix.shape[1] * max(1, left.shape[1] // 8)))
     for start in range(0, len(matrix), step):

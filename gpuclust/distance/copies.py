@@ -18,8 +18,12 @@ def first_copies(space: Space) -> np.ndarray | None:
     """
     if space.metric.precomputed:
         return None
-    backend, values, (n, d) = space.backend, space.values, space.values.shape
-    xp, step, everyone = backend.xp, _CELLS_AT_ONCE // d + 1, np.arange(n, dtype=np.int32)
+    backend = space.backend
+    values = space.values
+    n, d = space.values.shape
+    xp = backend.xp
+    step = _CELLS_AT_ONCE // d + 1
+    everyone = np.arange(n, dtype=np.int32)
     factors = backend.to_device(
         np.random.default_rng(0).integers(2**64, size=d * values.dtype.itemsize // 4, dtype=np.uint64)
     )
@@ -30,7 +34,8 @@ def first_copies(space: Space) -> np.ndarray | None:
         return None
     order = xp.argsort(hashes)
     order, hashes = on_host(order), on_host(hashes[order])
-    starts, firsts = np.flatnonzero(np.concatenate([[True], hashes[1:] != hashes[:-1]])), everyone.copy()
+    starts = np.flatnonzero(np.concatenate([[True], hashes[1:] != hashes[:-1]]))
+    firsts = everyone.copy()
     firsts[order] = np.repeat(np.minimum.reduceat(order, starts), np.diff(starts, append=n))
     later = everyone[firsts != everyone]
     for some in np.split(later, range(step, len(later), step)):
@@ -48,9 +53,11 @@ def _words(values: Array) -> Array:
 def _is_apart_from_its_copies(space: Space, firsts: np.ndarray) -> np.ndarray:
     """Equal rows are at 1 under cosine if they are zero, and under Gower if no column counts for them."""
     formula, finish = space.metric.measure[:2]
-    apart, everyone = np.zeros(space.n, bool), np.arange(space.n, dtype=np.int32)
+    apart = np.zeros(space.n, bool)
+    everyone = np.arange(space.n, dtype=np.int32)
     if finish == Finish.HALF or formula in (PairFormula.GOWER, PairFormula.GOWER_FARTHEST):
-        last, walker = np.zeros_like(everyone), space.walker()
+        last = np.zeros_like(everyone)
+        walker = space.walker()
         np.maximum.at(last, firsts, everyone)
         heads = everyone[last > everyone]
         for at in range(0, len(heads), _PAIRS_AT_ONCE):

@@ -28,7 +28,8 @@ class MetricMixin(HostPickleMixin):
         return load(X, self.metric, device=self.device, n_jobs=self.n_jobs, **parameters)
 
     def _remember(self, space: Space) -> None:
-        self._metric, self.device_ = space.metric, space.backend.name
+        self._metric = space.metric
+        self.device_ = space.backend.name
         set_features(self, space.metric.n_columns, space.metric.names)
 
     def _load_new(self, X: Any) -> Space:

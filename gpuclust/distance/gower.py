@@ -9,13 +9,14 @@ from sklearn.base import BaseEstimator
 from gpuclust import parameters
 from gpuclust.backend.families.pairs import Measure, PairFormula
 from gpuclust.backend.protocol import Array, Backend
-from gpuclust.data.columns import Column, Kind, position
 from gpuclust.distance.cells import Cells, State
+from gpuclust.frames.columns import Column, Kind, position
 from gpuclust.warning import warn
 
 PARAMETERS = ("weights", "categorical", "ordinal", "asymmetric", "missing")
 _HUGE = 1e180  # a scale at which any gap counts in full
-_ABSENT, _PRESENT = ("0", "false", "no", "n", "f"), ("1", "true", "yes", "y", "t")
+_ABSENT = ("0", "false", "no", "n", "f")
+_PRESENT = ("1", "true", "yes", "y", "t")
 _MOST_PATTERNS = 2048
 
 
@@ -75,7 +76,9 @@ def learn(
     for at, (weight, parts) in enumerate(
         zip(_weights(names, weights), zip(*typed, strict=True), strict=True)
     ):
-        scale, low = 1.0, -_HUGE  # unequal codes are at least 1 apart, and nothing is near a missing one
+        # Unequal codes are at least 1 apart, and nothing is near a missing one.
+        scale = 1.0
+        low = -_HUGE
         if parts[0].kind in (Kind.NUMERIC, Kind.DATE, Kind.ORDINAL) and at not in state["asymmetric"]:
             values = np.concatenate([part.values[~part.missing] for part in parts])
             low, width = (values.min(), np.ptp(values)) if len(values) else (0.0, 0.0)
@@ -127,7 +130,8 @@ def _yes_or_no(column: Column) -> np.ndarray:
 def warn_of_strangers(backend: Backend, state: State, left: Array, right: Array | None) -> None:
     """Warn if some two rows have no column that counts for both."""
     weight, _, floor, _ = state["columns"]
-    skip, xp = state["missing"] == "skip", backend.xp
+    skip = state["missing"] == "skip"
+    xp = backend.xp
     if not skip and (weight[floor < 0] > 0).any():
         return
 

@@ -6,7 +6,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpuclust.backend.families.neighbours import LEAF, MIXED, NEIGHBOURS, NOBODY, Terms, Tree, TreeTerms
+from gpuclust.backend.families.neighbours import (
+    LEAF,
+    MIXED,
+    NEIGHBOURS,
+    NOBODY,
+    MutualReachability,
+    Tree,
+    TreeTerms,
+)
 from gpuclust.backend.families.pairs import PairFormula
 from gpuclust.backend.protocol import Array, Backend
 
@@ -21,7 +29,9 @@ class SpatialIndex:
     """
 
     def __init__(self, backend: Backend, values: Array, formula: PairFormula = PairFormula.SQUARES) -> None:
-        self._xp, self._primitives, self.values = backend.xp, backend.primitives(NEIGHBOURS), values
+        self._xp = backend.xp
+        self._primitives = backend.primitives(NEIGHBOURS)
+        self.values = values
         self.order = self._primitives.kd_order(values)
         self._rows = self._padded(self.order, NOBODY)
         self._height = (len(self._rows) // LEAF - 1).bit_length()
@@ -29,7 +39,8 @@ class SpatialIndex:
 
     def among(self, members: Array) -> Self:
         """The same tree with only these rows, whose ids are their places in `members`."""
-        xp, narrowed = self._xp, copy(self)
+        xp = self._xp
+        narrowed = copy(self)
         places = xp.full(len(self.values), NOBODY, np.int32)
         places[members] = xp.arange(len(members), dtype=np.int32)
         ids = self._by_slot(places, NOBODY)
@@ -37,20 +48,21 @@ class SpatialIndex:
         return narrowed
 
     def nearest(
-        self, values: Array, rows: Array, m: int, terms: tuple[Terms, TreeTerms] | None = None
+        self, values: Array, rows: Array, m: int, terms: tuple[MutualReachability, TreeTerms] | None = None
     ) -> tuple[Array, Array]:
         """Ids and levels of the m nearest to `values[rows]`. It is quickest with `rows` in k-d order."""
         queries, _ = self._primitives.pack(values, self._padded(rows, NOBODY))
         return self._primitives.tree_nearest(self.tree, queries, rows, m, terms)
 
-    def lay_out(self, terms: Terms, last: TreeTerms | None = None) -> TreeTerms:
+    def lay_out(self, terms: MutualReachability, last: TreeTerms | None = None) -> TreeTerms:
         """`terms` in the tree's order. `last` is an earlier result for the same cores."""
         components = self._by_slot(terms.components, NOBODY)
         if last is None:
             cores = self._by_slot(terms.cores, np.inf)
             least = self._fold(cores.reshape(-1, LEAF).min(axis=1), self._xp.minimum, np.inf)
         else:
-            cores, least = last.slot_cores, last.node_cores
+            cores = last.slot_cores
+            least = last.node_cores
         return TreeTerms(components, cores, self._shared(components), least)
 
     def reaches_weight(self, reach: float, weights: Array | None, need: int) -> Array:
@@ -69,7 +81,8 @@ class SpatialIndex:
 
     def components(self, reach: float) -> Array:
         """By id: a number shared by the rows that steps of at most `reach` connect."""
-        xp, ids = self._xp, self.tree.ids
+        xp = self._xp
+        ids = self.tree.ids
         parents = xp.arange(len(ids), dtype=np.int32)
         self._primitives.tree_unite(self.tree, reach, 0, 0, None, parents)
         for low in range(0, self._height, _HEIGHTS_A_PASS):
@@ -94,7 +107,8 @@ class SpatialIndex:
 
     def _shared(self, components: Array) -> Array:
         """By node: the component of all its rows, or MIXED."""
-        xp, empty = self._xp, self.tree.ids == NOBODY
+        xp = self._xp
+        empty = self.tree.ids == NOBODY
         low = xp.where(empty, np.int32(NOBODY), components).reshape(-1, LEAF).min(axis=1)
         high = xp.where(empty, np.int32(MIXED), components).reshape(-1, LEAF).max(axis=1)
         ends = self._fold(xp.stack([low, -high], axis=1), xp.minimum, NOBODY)

@@ -11,7 +11,7 @@ from typing import Self, TypeAlias
 import numpy as np
 
 from gpuclust.backend.budget import require
-from gpuclust.backend.families.neighbours import LEAF, NEIGHBOURS, Screen, Terms, TreeTerms
+from gpuclust.backend.families.neighbours import LEAF, NEIGHBOURS, MutualReachability, Screen, TreeTerms
 from gpuclust.backend.families.pairs import Finish, PairFormula
 from gpuclust.backend.protocol import Array
 from gpuclust.distance.copies import first_copies
@@ -31,7 +31,9 @@ class IndexSearch:
     """From the rows of a space to its own, or to `others`. Levels rise with distance, and spare the root."""
 
     def __init__(self, space: Space, others: Array | None) -> None:
-        self.space, self._measure, self._own = space, space.metric.measure, others is None
+        self.space = space
+        self._measure = space.metric.measure
+        self._own = others is None
         self._index = SpatialIndex(
             space.backend, space.values if others is None else others, self._measure.formula
         )
@@ -53,7 +55,8 @@ class IndexSearch:
         return narrowed
 
     def distances(self, levels: Array) -> Array:
-        xp, finish = self.space.backend.xp, self._measure.finish
+        xp = self.space.backend.xp
+        finish = self._measure.finish
         if finish == Finish.ARC:
             return 2 * self._measure.parameter * xp.arcsin(xp.minimum(xp.sqrt(levels) / 2, 1.0))
         if finish == Finish.HALF:
@@ -62,7 +65,8 @@ class IndexSearch:
 
     def levels(self, distances: Array) -> Array:
         """The inverse of `distances`, exactly but for great circles. It goes on rising past the farthest."""
-        xp, finish = self.space.backend.xp, self._measure.finish
+        xp = self.space.backend.xp
+        finish = self._measure.finish
         if finish == Finish.ARC:
             half = distances / (2 * self._measure.parameter)
             return xp.square(2 * xp.sin(xp.minimum(half, math.pi / 2))) + xp.maximum(half - math.pi / 2, 0.0)
@@ -78,7 +82,8 @@ class IndexSearch:
             Finish.HALF: lambda level: min(level / 2, 2.0),
             Finish.ARC: lambda level: 2 * self._measure.parameter * math.asin(min(math.sqrt(level) / 2, 1.0)),
         }[self._measure.finish]
-        low, high = 0, int(np.float64(np.inf).view(np.int64))
+        low = 0
+        high = int(np.float64(np.inf).view(np.int64))
         while high - low > 1:
             middle = (low + high) // 2
             low, high = (middle, high) if finish(np.int64(middle).view(np.float64)) <= eps else (low, middle)
@@ -92,7 +97,7 @@ class IndexSearch:
         """By id: a number below n + LEAF, shared by the rows that steps of at most `reach` connect."""
         return self._index.components(reach)
 
-    def nearest(self, rows: Array, m: int, terms: Terms | None = None) -> tuple[Array, Array]:
+    def nearest(self, rows: Array, m: int, terms: MutualReachability | None = None) -> tuple[Array, Array]:
         """Ids and levels, in order of (level, id). All `terms` given to one search have the same cores."""
         if terms is None:
             return self._index.nearest(self.space.values, rows, m)
@@ -104,12 +109,15 @@ class WalkSearch:
     """As IndexSearch, over all pairs. Levels are distances."""
 
     def __init__(self, space: Space, others: Array | None) -> None:
-        self.space, self.order, self._primitives = space, space.everyone, space.backend.primitives(NEIGHBOURS)
+        self.space = space
+        self.order = space.everyone
+        self._primitives = space.backend.primitives(NEIGHBOURS)
         count = (
             space.n if others is None else space.metric.n_columns if space.metric.precomputed else len(others)
         )
         self._members = space.backend.xp.arange(count, dtype=np.int32)
-        measure, exact = space.metric.measure, space.walker(others)
+        measure = space.metric.measure
+        exact = space.walker(others)
         self._screen = Screen(exact, exact, 0.0, 0.0)
         if measure.formula <= PairFormula.MAXIMUM and measure.finish != Finish.ARC:
             # Close calls go to the reference, so float32's leeway does for any input. The slack is twice
@@ -134,7 +142,9 @@ class WalkSearch:
 
     def reaches_weight(self, reach: float, weights: Array | None, need: int) -> Array:
         """Rows that have enough drop out between ever longer stretches of the others."""
-        counts, short, start = self.space.backend.xp.zeros(self.space.n, np.int64), self.order, 0
+        counts = self.space.backend.xp.zeros(self.space.n, np.int64)
+        short = self.order
+        start = 0
         while len(short) and start < self.space.n:
             part = slice(start, start + max(_FIRST_COUNTED, start // 2))
             counts[short] += self._primitives.walk_count(
@@ -145,7 +155,8 @@ class WalkSearch:
                 None if weights is None else weights[part],
                 need,
             )
-            short, start = short[counts[short] < need], part.stop
+            short = short[counts[short] < need]
+            start = part.stop
         return counts >= need
 
     def components(self, reach: float) -> Array:
@@ -154,11 +165,12 @@ class WalkSearch:
         self._primitives.flatten(parents)
         return parents
 
-    def nearest(self, rows: Array, m: int, terms: Terms | None = None) -> tuple[Array, Array]:
+    def nearest(self, rows: Array, m: int, terms: MutualReachability | None = None) -> tuple[Array, Array]:
         """Copies of a row have the same neighbours, so one of them asks for all."""
         if min(len(rows), len(self._members)) < _WORTH_FINDING_COPIES or self._firsts is None:
             return self._primitives.walk_nearest(self._screen, rows, self._members, m, terms)
-        xp, firsts = self.space.backend.xp, self._firsts[rows]
+        xp = self.space.backend.xp
+        firsts = self._firsts[rows]
         if terms is not None:
             joined = terms.components[firsts] == terms.components[rows]
             firsts = xp.where(joined & (terms.cores[firsts] == terms.cores[rows]), firsts, rows)
@@ -177,7 +189,9 @@ Search: TypeAlias = IndexSearch | WalkSearch
 
 def search_for(space: Space, others: Array | None = None) -> Search:
     """The quicker search from a space to itself, or to `others`, which a fitted space has kept."""
-    backend, measure, d = space.backend, space.metric.measure, space.values.shape[1]
+    backend = space.backend
+    measure = space.metric.measure
+    d = space.values.shape[1]
     targets = None if others is None else backend.to_device(others)
     sides = [space.values] if targets is None else [space.values, targets]
     indexed = (

@@ -5,18 +5,20 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backend.budget import require
+from gpuclust.backend.devices import select_backend
+from gpuclust.backend.fallback import falls_back
 from gpuclust.backend.protocol import Array
-from gpuclust.backend.selection import select_backend
 from gpuclust.data.arrays import deliver
-from gpuclust.data.sparse import is_sparse
+from gpuclust.data.sparse_input import is_sparse
 from gpuclust.distance import gower
 from gpuclust.distance.metrics import RECIPES, resolve
 from gpuclust.distance.space import Space, load, load_together
-from gpuclust.distance.sparse import SparseSpace, load_any
+from gpuclust.distance.sparse_space import SparseSpace, load_any
 
 _FEW_ROWS = 32
 
 
+@falls_back
 def pairwise_distances(
     X: Any,
     Y: Any = None,
@@ -47,7 +49,8 @@ def pairwise_distances(
             )
     else:
         left, right = load_together({"X": X, "Y": Y}, metric, metric_params, device, n_jobs, for_matrix=True)
-    backend, polish = left.backend, RECIPES[name].polish
+    backend = left.backend
+    polish = RECIPES[name].polish
     with backend.active():
         if name == "precomputed":
             return deliver(left.values.copy(), left.gpu)

@@ -56,7 +56,8 @@ def learn_variances(backend: Backend, tables: list[Cells], V: Any = None) -> Sta
 
 
 def _by_column(name: str, given: Any, tables: list[Cells]) -> np.ndarray:
-    values, d = on_host(as_floats(given, name, ndim=1)).astype(np.float64), tables[0].values.shape[1]
+    values = on_host(as_floats(given, name, ndim=1)).astype(np.float64)
+    d = tables[0].values.shape[1]
     if values.shape != (d,) or not ((values >= 0) & (values < np.inf)).all():
         raise ValueError(f"{name} must hold a finite number of at least 0 for each of the {d} columns.")
     return values
@@ -86,7 +87,8 @@ def power_measure(state: State) -> Measure:
 
 def scaled(backend: Backend, cells: Cells, state: State) -> Array:
     """The rows, less their median and times a factor for each column if the metric has those."""
-    rows, name = cells.values, cells.name
+    rows = cells.values
+    name = cells.name
     if "factors" in state:
         with np.errstate(over="ignore", invalid="ignore"):
             rows = (rows - backend.to_device(state["centre"])) * backend.to_device(state["factors"])

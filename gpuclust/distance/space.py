@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backend.budget import require
-from gpuclust.backend.families.pairs import PAIRS, Finish, Leeway, Measure, PairFormula, Walker
+from gpuclust.backend.devices import select_backend
+from gpuclust.backend.families.pairs import PAIRS, Finish, Measure, PairFormula, Tolerance, Walker
+from gpuclust.backend.families.statistics import STATISTICS
 from gpuclust.backend.protocol import Array, Backend, Rows, on_host
-from gpuclust.backend.selection import select_backend
-from gpuclust.data import survey
 from gpuclust.data.arrays import (
     as_array,
     as_floats,
@@ -19,11 +19,12 @@ from gpuclust.data.arrays import (
     checked_magnitudes,
     holding_gpu,
 )
-from gpuclust.data.columns import Schema, Table, check_finite, conform, names_of, position, read_columns
-from gpuclust.data.source import ResidentRows
+from gpuclust.data.sources import statistics
+from gpuclust.data.sources.base import ResidentRows
 from gpuclust.distance import gower
-from gpuclust.distance.cells import Cells, State, widened
+from gpuclust.distance.cells import Cells, State, Upload, widened
 from gpuclust.distance.metrics import RECIPES, resolve
+from gpuclust.frames.columns import Schema, Table, check_finite, conform, names_of, position, read_columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +63,7 @@ class Space:
     cells: Array  # (n, d): the input's numbers as stored; codes for categories
     dtype: np.dtype  # of published distances
     gpu: int | None  # the GPU that held the input, for `deliver`
+    upload: Upload | None = None  # spares `keep` a download of what the host still has
 
     @property
     def n(self) -> int:
@@ -84,25 +86,34 @@ class Space:
         leeway = None if exact or measure.formula > PairFormula.MAXIMUM else self._leeway(right)
         return self.backend.primitives(PAIRS).walker(measure, self.values, right, leeway)
 
-    def _leeway(self, right: Array | None) -> Leeway:
-        backend, both = self.backend, [self.values] if right is None else [self.values, right]
-        single, directions = self.dtype == np.float32, self.metric.measure.finish == Finish.HALF
+    def _leeway(self, right: Array | None) -> Tolerance:
+        backend = self.backend
+        both = [self.values] if right is None else [self.values, right]
+        single = self.dtype == np.float32
+        directions = self.metric.measure.finish == Finish.HALF
         scale = float(directions)  # rounding unit vectors costs less than cosine's absolute leeway
         if single and not directions and all(rows.dtype == np.float32 for rows in both):
-            largest, smallest = np.concatenate([backend.magnitudes(rows[None]) for rows in both]).T
+            largest, smallest = np.concatenate(
+                [backend.primitives(STATISTICS).magnitudes(rows[None]) for rows in both]
+            ).T
             scale = 2.0 ** min(50 - int(np.frexp(largest.max())[1]), 100)
             # Neither a scaled square nor the distance itself may be subnormal, as GPUs flush those to zero.
             squared = self.metric.measure[:2] == (PairFormula.SQUARES, Finish.NONE)
             scale *= scale >= 1 and smallest.min() * min(scale, 1 if squared else 2.0**61) >= 2.0**-39
         # Unit vectors may be NaN, and need no frame but for their mean direction.
         rows = backend.xp.nan_to_num(both[-1][:: len(both[-1]) // 256 + 1]) if directions else both[-1]
-        return Leeway(single, survey.typical_frame(ResidentRows(backend, Rows(rows[None]))), float(scale))
+        return Tolerance(
+            single, statistics.typical_normalization(ResidentRows(backend, Rows(rows[None]))), float(scale)
+        )
 
     def keep(self, rows: Array | None = None) -> np.ndarray:
         """A host copy of the chosen `values`, to be the `others` of a later `walker`."""
         if self.metric.precomputed:
             return np.empty((0, 0))
-        return np.array(on_host(self.values if rows is None else self.values[rows]))
+        if self.upload and self.upload.device is self.values:
+            return self.upload.host.copy() if rows is None else self.upload.host[on_host(rows)]
+        kept = self.values if rows is None else self.values[rows]
+        return kept.copy() if isinstance(kept, np.ndarray) else on_host(kept)
 
 
 def load(
@@ -130,14 +141,21 @@ def load_new(
 
 
 def load_together(
-    inputs: dict[str, Any], metric: Any, parameters: dict[str, Any], device: str, n_jobs: int | None,
+    inputs: dict[str, Any],
+    metric: Any,
+    parameters: dict[str, Any],
+    device: str,
+    n_jobs: int | None,
     for_matrix: bool = False,
-) -> list[Space]:  # fmt: skip
+) -> list[Space]:
     """Named inputs under one metric, learnt from them all. Spaces `for_matrix` suit no exact walker."""
-    (name, parameters), (first, *rest) = resolve(metric, parameters), inputs.values()
+    name, parameters = resolve(metric, parameters)
+    first, *rest = inputs.values()
     gpu = next((found for X in inputs.values() if (found := holding_gpu(X)) is not None), None)
-    backend, learn = select_backend(device, n_jobs, gpu), RECIPES[name].learn
-    tables, schema = [first, *rest], None
+    backend = select_backend(device, n_jobs, gpu)
+    learn = RECIPES[name].learn
+    tables = [first, *rest]
+    schema = None
     if name == "gower" or (name == "hamming" and any(map(_needs_codes, tables))):
         nominal = (
             gower.listed(parameters.get("categorical"))
@@ -146,7 +164,8 @@ def load_together(
         )
         table = read_columns(first, nominal, parameters.get("ordinal"))
         table = reduce(_typed_by, rest, table)
-        tables, schema = [table, *(conform(X, table.schema) for X in rest)], table.schema
+        tables = [table, *(conform(X, table.schema) for X in rest)]
+        schema = table.schema
     with backend.active():
         cells = [_cells(backend, X, label) for label, X in zip(inputs, tables, strict=True)]
         rough = for_matrix and all(each.values.dtype == np.float32 for each in cells)
@@ -186,13 +205,16 @@ def _needs_codes(X: Any) -> bool:
 
 
 def _cells(backend: Backend, X: Any, name: str) -> Cells:
-    table, names = X if isinstance(X, Table) else None, names_of(X)
+    table = X if isinstance(X, Table) else None
+    names = names_of(X)
     if table is not None:
         X = np.stack([column.stored for column in check_finite(table).typed], axis=1, dtype=np.float64)
     values = as_floats(X, name)
     if needed := bytes_to_move(backend, values):
         require(backend, needed, f"{name}, of shape {values.shape},", "Use fewer rows, or another device.")
-    return Cells(backend.to_device(values), name, names, table)
+    on_device = backend.to_device(values)
+    uploaded = isinstance(values, np.ndarray) and backend.name != "cpu"
+    return Cells(on_device, name, names, table, upload=Upload(values, on_device) if uploaded else None)
 
 
 def check_columns(name: str, found: int, columns: list[str] | None, metric: Metric, user: str) -> None:
@@ -219,7 +241,7 @@ def _space(backend: Backend, metric: Metric, cells: Cells, gpu: int | None) -> S
         if encode and not metric.precomputed and smallest < np.finfo(np.float32).tiny:
             cells = cells._replace(values=widened(backend, cells.values))
     values = encode(backend, cells, metric.state) if encode else cells.values
-    return Space(backend, metric, backend.to_device(values), cells.values, dtype, gpu)
+    return Space(backend, metric, backend.to_device(values), cells.values, dtype, gpu, cells.upload)
 
 
 def _check_square(space: Space) -> None:

@@ -13,7 +13,8 @@ _ROUNDED = 1 + 1e-6  # pi in float32 is more than pi
 
 
 def unit_vectors(backend: Backend, cells: Cells, state: State) -> Array:
-    xp, half_turn = backend.xp, state["half_turn"]
+    xp = backend.xp
+    half_turn = state["half_turn"]
     if cells.values.shape[1] != 2:
         raise ValueError(
             f"{cells.name} must have two columns, latitude then longitude, not {cells.values.shape[1]}."
@@ -44,7 +45,9 @@ def _cosine(xp: Array, latitude: Array, half_turn: float) -> Array:
 
 def polish(backend: Backend, matrix: Array, left: Array, right: Array, state: State) -> None:
     """Nearly equal and nearly opposite places, by the haversine formula on the stored angles."""
-    xp, radius, half_turn = backend.xp, state["radius"], state["half_turn"]
+    xp = backend.xp
+    radius = state["radius"]
+    half_turn = state["half_turn"]
 
     def exact(x: Array, y: Array) -> Array:
         lat_x, lon_x = x.astype(np.float64).T
@@ -57,5 +60,6 @@ def polish(backend: Backend, matrix: Array, left: Array, right: Array, state: St
         far = xp.sin((lat_x + lat_y) * half) ** 2 + rings * xp.cos(east) ** 2
         return 2 * radius * xp.arctan2(xp.sqrt(near), xp.sqrt(far))
 
-    low, high = radius * _POOR_WITHIN, radius * (math.pi - _POOR_WITHIN)
+    low = radius * _POOR_WITHIN
+    high = radius * (math.pi - _POOR_WITHIN)
     replace_where(xp, matrix, left, right, lambda part, _: (part < low) | (part > high), exact)

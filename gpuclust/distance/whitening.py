@@ -12,7 +12,8 @@ from gpuclust.distance.cells import Cells, State, against, refuse_slight_columns
 
 def learn_whitening(backend: Backend, tables: list[Cells], V: Any = None, VI: Any = None) -> State:
     """A centre, and the rows W for which |W (x - y)| is the Mahalanobis distance."""
-    xp, d = backend.xp, tables[0].values.shape[1]
+    xp = backend.xp
+    d = tables[0].values.shape[1]
     rows = xp.concatenate([cells.values for cells in tables]) if len(tables) > 1 else tables[0].values
     first = rows[0].astype(np.float64)
     gaps = rows - first
@@ -54,7 +55,8 @@ def whitened(backend: Backend, cells: Cells, state: State) -> Array:
 
 def polish_whitened(backend: Backend, matrix: Array, left: Array, right: Array, state: State) -> None:
     """Whitening's rounding grows with the distance from the centre, so close pairs are whitened as gaps."""
-    xp, whitening = backend.xp, state["whitening"]
+    xp = backend.xp
+    whitening = state["whitening"]
     sizes = abs(left - backend.to_device(state["centre"])) @ backend.to_device(
         np.linalg.norm(whitening, axis=0)
     )

@@ -2,21 +2,25 @@
 
 import numpy as np
 
-from gpuclust.backend.cpu.jit import kernel
-from gpuclust.backend.cpu.neighbours_parts import find
 from gpuclust.backend.protocol import Array
+from gpuclust.host.jit import kernel
+from gpuclust.host.union_find import find
 
 
 @kernel
 def _link(low: Array, high: Array, parents: Array, nodes: Array, sizes: Array, out: Array) -> int:
     for step in range(len(low)):
-        a, b = find(parents, low[step]), find(parents, high[step])
+        a = find(parents, low[step])
+        b = find(parents, high[step])
         if a == b:
             return step
         if sizes[a] < sizes[b]:
             a, b = b, a
-        parents[b], sizes[a] = a, sizes[a] + sizes[b]
-        out[step, 0], out[step, 1], out[step, 3] = min(nodes[a], nodes[b]), max(nodes[a], nodes[b]), sizes[a]
+        parents[b] = a
+        sizes[a] = sizes[a] + sizes[b]
+        out[step, 0] = min(nodes[a], nodes[b])
+        out[step, 1] = max(nodes[a], nodes[b])
+        out[step, 3] = sizes[a]
         nodes[a] = len(parents) + step
     return len(low)
 
@@ -39,8 +43,10 @@ def linkage_from_edges(n: int, low: np.ndarray, high: np.ndarray, weights: np.nd
 @kernel
 def _contract(a: Array, b: Array, parents: Array, kept: Array) -> None:
     for edge in range(len(a)):
-        one, other = find(parents, a[edge]), find(parents, b[edge])
-        parents[max(one, other)], kept[edge] = min(one, other), one != other
+        one = find(parents, a[edge])
+        other = find(parents, b[edge])
+        parents[max(one, other)] = min(one, other)
+        kept[edge] = one != other
     count = 0
     for item in range(len(parents)):  # a parent is lower, so it has its number already
         root = parents[item] == item
@@ -50,6 +56,7 @@ def _contract(a: Array, b: Array, parents: Array, kept: Array) -> None:
 
 def contract(count: int, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """New numbers from 0 for `count` components that int32 edges join, and which edges close no cycle."""
-    numbers, kept = np.arange(count, dtype=np.int32), np.empty(len(a), bool)
+    numbers = np.arange(count, dtype=np.int32)
+    kept = np.empty(len(a), bool)
     _contract(a, b, numbers, kept)
     return numbers, kept

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.families.neighbours import NEIGHBOURS, NOBODY, Terms
+from gpuclust.backend.families.neighbours import NEIGHBOURS, NOBODY, MutualReachability
 from gpuclust.backend.protocol import Array, on_host
 from gpuclust.distance.index_search import IndexSearch, Search, nearest_in_parts, search_for
 from gpuclust.distance.space import Space
@@ -13,7 +13,9 @@ from gpuclust.graph.merges import contract
 from gpuclust.progress import reporter
 
 # A row keeps its nearest rows, which settle most edges without a search. More columns make searches dearer.
-_FEW_COLUMNS, _SHORT_LIST, _LONG_LIST = 3, 5, 16
+_FEW_COLUMNS = 3
+_SHORT_LIST = 5
+_LONG_LIST = 16
 _FEWEST_TO_REORDER = 400_000
 _FEWEST_AT_ONCE = 1 << 16  # rows, of those that are taken in parts to keep temporary arrays small
 
@@ -46,7 +48,8 @@ def reachability_tree(
     """The tree under max(distance / alpha, both rows' core distances), and the host core distances."""
     backend = space.backend
     with backend.active():
-        search, order = search_for(space), None
+        search = search_for(space)
+        order = None
         if isinstance(search, IndexSearch) and space.n >= _FEWEST_TO_REORDER:
             # In the index's order, what the rounds look up by neighbour is in the cache.
             order = search.order
@@ -66,9 +69,12 @@ def reachability_tree(
 
 def _neighbour_lists(search: Search, rank: int, verbose: bool) -> tuple[Array, Array, Array]:
     """Ids and levels of each row's nearest few, and the level of its `rank`th nearest, itself included."""
-    xp, (n, d) = search.space.backend.xp, search.space.values.shape
+    xp = search.space.backend.xp
+    n, d = search.space.values.shape
     width = min(n, _SHORT_LIST if d <= _FEW_COLUMNS else _LONG_LIST)
-    ids, levels, cores = xp.empty((n, width), np.int32), xp.empty((n, width)), xp.empty(n)
+    ids = xp.empty((n, width), np.int32)
+    levels = xp.empty((n, width))
+    cores = xp.empty(n)
     for rows, some_ids, some_levels in nearest_in_parts(search, max(width, rank), verbose):
         ids[rows] = some_ids[:, :width]
         levels[rows] = some_levels[:, :width]
@@ -80,13 +86,18 @@ def _boruvka(
     search: Search, ids: Array, levels: Array, cores: Array, verbose: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Host edges, as low << 32 | high, and their levels."""
-    backend, n = search.space.backend, search.space.n
-    xp, report = backend.xp, reporter(verbose, "spanning tree round", (n - 1).bit_length())
-    components, sizes = xp.arange(n, dtype=np.int32), np.ones(n, np.int32)
-    targets, costs = xp.full(n, NOBODY, np.int32), xp.zeros(n)
-    tree_pairs, tree_levels = [np.empty(0, np.uint64)], [np.empty(0)]
+    backend = search.space.backend
+    n = search.space.n
+    xp = backend.xp
+    report = reporter(verbose, "spanning tree round", (n - 1).bit_length())
+    components = xp.arange(n, dtype=np.int32)
+    sizes = np.ones(n, np.int32)
+    targets = xp.full(n, NOBODY, np.int32)
+    costs = xp.zeros(n)
+    tree_pairs = [np.empty(0, np.uint64)]
+    tree_levels = [np.empty(0)]
     while (count := len(sizes)) > 1:
-        terms = Terms(components, cores, xp.full(count, np.inf))
+        terms = MutualReachability(components, cores, xp.full(count, np.inf))
         backend.primitives(NEIGHBOURS).review_edges(ids, levels, terms, targets, costs)
         # The largest component has the most rows to ask, and the others' edges reach it anyway.
         terms.bounds[int(sizes.argmax())] = -1
@@ -98,7 +109,8 @@ def _boruvka(
         tree_pairs.append(on_host(pairs)[kept])
         tree_levels.append(on_host(least)[kept])
         del rows, pairs, least
-        parts, sizes = sizes, np.zeros(count - len(tree_pairs[-1]), np.int32)
+        parts = sizes
+        sizes = np.zeros(count - len(tree_pairs[-1]), np.int32)
         np.add.at(sizes, numbers, parts)
         components = backend.to_device(numbers).take(components)
         if report:
@@ -106,7 +118,7 @@ def _boruvka(
     return np.concatenate(tree_pairs), np.concatenate(tree_levels)
 
 
-def _search_hopeful_rows(search: Search, terms: Terms, targets: Array, costs: Array) -> Array:
+def _search_hopeful_rows(search: Search, terms: MutualReachability, targets: Array, costs: Array) -> Array:
     """The rows whose cheapest edge out may be their component's, once those edges are known.
 
     A row remembers its edge while that lasts, and then its cost as a lower bound. It searches only if that
@@ -123,8 +135,10 @@ def _cheapest_of_each(
     xp: Any, count: int, components: Array, rows: Array, targets: Array, costs: Array
 ) -> tuple[Array, Array]:
     """Each component's first edge by (cost, low, high). Costs are not negative, so their bits sort alike."""
-    none, step = np.uint64(2**64 - 1), max(len(rows) // 4 + 1, _FEWEST_AT_ONCE)
-    least, pairs = xp.full(count, none, np.uint64), xp.full(count, none, np.uint64)
+    none = np.uint64(2**64 - 1)
+    step = max(len(rows) // 4 + 1, _FEWEST_AT_ONCE)
+    least = xp.full(count, none, np.uint64)
+    pairs = xp.full(count, none, np.uint64)
     parts = [rows[start : start + step] for start in range(0, len(rows), step)]
     for part in parts:
         xp.minimum.at(least, components.take(part), abs(costs.take(part)).view(np.uint64))
@@ -149,11 +163,13 @@ def pair_ends(pairs: Array) -> tuple[Array, Array]:
 
 def _sorted_edges(search: Search, pairs: np.ndarray, levels: np.ndarray, alpha: float) -> Edges:
     backend = search.space.backend
-    xp, weights = backend.xp, search.distances(backend.to_device(levels)) / alpha
+    xp = backend.xp
+    weights = search.distances(backend.to_device(levels)) / alpha
     # Two sorts of distinct keys, which vectorise, in place of one stable sort on two keys.
     keys = backend.to_device(pairs)
     by_pair = xp.argsort(keys)
-    keys, weights = keys.take(by_pair), weights.take(by_pair)
+    keys = keys.take(by_pair)
+    weights = weights.take(by_pair)
     order = xp.argsort(weights)
     weights = weights.take(order)
     ranks = xp.zeros(len(order), np.int64)

@@ -28,7 +28,8 @@ def require_symmetric(space: Space, user: str) -> None:
         gaps = abs(matrix[down, across] - matrix[across, down].T)
         if float(gaps.max()) > limit:
             i, j = divmod(int(gaps.argmax()), gaps.shape[1])
-            i, j = i + down.start, j + across.start
+            i = i + down.start
+            j = j + across.start
             raise ValueError(
                 f"{user} needs a symmetric matrix, but X holds {float(matrix[i, j]):g} at row {i}, "
                 f"column {j} and {float(matrix[j, i]):g} at row {j}, column {i}. Pass (X + X.T) / 2."

@@ -8,11 +8,11 @@ from sklearn.utils import check_array
 
 from gpuclust.backend.protocol import on_host
 from gpuclust.data.arrays import as_array
-from gpuclust.data.sparse import as_sparse
+from gpuclust.data.sparse_input import as_sparse
 from gpuclust.distance.space import Space
 from gpuclust.graph.merges import contract
 from gpuclust.graph.spanning_tree import pair_ends, pair_keys
-from gpuclust.graph.sparse import Graph, require_edges
+from gpuclust.graph.sparse_graph import Graph, require_edges
 from gpuclust.warning import warn
 
 _EDGES_AT_ONCE = 512
@@ -48,8 +48,11 @@ def _distinct(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _bridges(space: Space, parts: np.ndarray, count: int) -> list[np.ndarray]:
     """For each part, (2, later parts): the closest pair of rows between it and each of those."""
-    order, walker, found = np.argsort(parts, kind="stable").astype(np.int32), space.walker(), []
-    starts, on_device = np.searchsorted(parts[order], np.arange(count)), space.backend.to_device(order)
+    order = np.argsort(parts, kind="stable").astype(np.int32)
+    walker = space.walker()
+    found = []
+    starts = np.searchsorted(parts[order], np.arange(count))
+    on_device = space.backend.to_device(order)
     for part in range(count - 1):
         start, end = starts[part : part + 2].tolist()
         places, gaps = (on_host(a)[:, 0] for a in walker.nearest(on_device[end:], on_device[start:end], 1))
@@ -60,7 +63,8 @@ def _bridges(space: Space, parts: np.ndarray, count: int) -> list[np.ndarray]:
 
 def measured(space: Space, low: np.ndarray, high: np.ndarray) -> Graph:
     """The pairs with their distances, picked from small matrices."""
-    backend, walker = space.backend, space.walker()
+    backend = space.backend
+    walker = space.walker()
     lengths = backend.xp.empty(len(low))
     for start in range(0, len(low), _EDGES_AT_ONCE):
         some = slice(start, start + _EDGES_AT_ONCE)

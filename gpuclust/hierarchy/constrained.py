@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backend.budget import require
-from gpuclust.backend.cpu.jit import helper, kernel
+from gpuclust.backend.devices import select_backend
 from gpuclust.backend.protocol import Array, on_host
-from gpuclust.backend.selection import select_backend
 from gpuclust.distance.space import Space
 from gpuclust.graph.merges import linkage_from_edges
 from gpuclust.graph.symmetry import require_symmetric
-from gpuclust.hierarchy.bottom_up import require_euclidean
+from gpuclust.hierarchy.agglomerative import require_euclidean
 from gpuclust.hierarchy.connectivity import connected_pairs, measured
+from gpuclust.host.jit import helper, kernel
 from gpuclust.progress import reporter
 
 METHODS = "ward", "complete", "average", "single"
@@ -26,7 +26,8 @@ _WORK_AN_EDGE = 64
 
 def agglomerate(space: Space, method: str, connectivity: Any, verbose: bool) -> tuple[np.ndarray, int]:
     """The host linkage matrix, which may have inversions, and the number of parts in `connectivity`."""
-    n, ward = space.n, method == "ward"
+    n = space.n
+    ward = method == "ward"
     with space.backend.active():
         require_symmetric(space, "A hierarchy")
         if ward:
@@ -34,17 +35,23 @@ def agglomerate(space: Space, method: str, connectivity: Any, verbose: bool) -> 
             require(select_backend("cpu"), 16 * space.values.size, "Ward's means", "Use fewer columns.")
         low, high, parts = connected_pairs(space, connectivity)
         if ward:
-            rows, values = np.array(on_host(space.values), np.float64), np.empty(len(low))
+            rows = np.array(on_host(space.values), np.float64)
+            values = np.empty(len(low))
         else:
             graph = measured(space, low, high)
             if method == "single":
                 return linkage_from_edges(n, *graph.minimum_forest()), parts
-            rows, values = np.empty((n, 0)), graph.lengths
-    owners, heads = np.column_stack([low, high]).ravel(), np.full(n, -1, np.int64)
+            rows = np.empty((n, 0))
+            values = graph.lengths
+    owners = np.column_stack([low, high]).ravel()
+    heads = np.full(n, -1, np.int64)
     nexts, winners = np.empty((2, len(owners)), np.int64)
     state = owners, heads, nexts, values, winners, rows, np.zeros(rows.shape), np.ones(n)
-    merged, heights, marks = np.empty((2, n - 1), np.int32), np.empty(n - 1), np.full(n, -1, np.int64)
-    done, report = 0, reporter(verbose, "merge", n - 1) or int
+    merged = np.empty((2, n - 1), np.int32)
+    heights = np.empty(n - 1)
+    marks = np.full(n, -1, np.int64)
+    done = 0
+    report = reporter(verbose, "merge", n - 1) or int
     _start(*state)
     while done < n - 1:
         done = _merge(*state, marks, method == "complete", done, merged, heights)
@@ -63,7 +70,8 @@ def _ward(rows: Array, offsets: Array, sizes: Array, a: int, b: int) -> float:
 
 @helper
 def _play(values: Array, winners: Array, node: int) -> int:
-    a, b = winners[2 * node], winners[2 * node + 1]
+    a = winners[2 * node]
+    b = winners[2 * node + 1]
     return a if values[a] < values[b] or (values[a] == values[b] and a < b) else b
 
 
@@ -74,16 +82,24 @@ def _set(values: Array, winners: Array, edge: int, value: float) -> None:
         winner = _play(values, winners, node)
         if winner == winners[node] and winner != edge:
             break
-        winners[node], node = winner, node // 2
+        winners[node] = winner
+        node = node // 2
 
 
 @kernel
 def _start(
-    owners: Array, heads: Array, nexts: Array, values: Array, winners: Array, rows: Array, offsets: Array,
+    owners: Array,
+    heads: Array,
+    nexts: Array,
+    values: Array,
+    winners: Array,
+    rows: Array,
+    offsets: Array,
     sizes: Array,
-) -> None:  # fmt: skip
+) -> None:
     for half in range(len(owners)):
-        nexts[half], heads[owners[half]] = heads[owners[half]], half
+        nexts[half] = heads[owners[half]]
+        heads[owners[half]] = half
     for edge in range(len(values)):
         winners[len(values) + edge] = edge
         if rows.shape[1]:
@@ -94,9 +110,20 @@ def _start(
 
 @kernel
 def _merge(
-    owners: Array, heads: Array, nexts: Array, values: Array, winners: Array, rows: Array, offsets: Array,
-    sizes: Array, marks: Array, complete: bool, done: int, merged: Array, heights: Array,
-) -> int:  # fmt: skip
+    owners: Array,
+    heads: Array,
+    nexts: Array,
+    values: Array,
+    winners: Array,
+    rows: Array,
+    offsets: Array,
+    sizes: Array,
+    marks: Array,
+    complete: bool,
+    done: int,
+    merged: Array,
+    heights: Array,
+) -> int:
     """Go on from `done` merges, and return how many are done. Rows without columns mean it is not Ward's.
 
     A spent edge is infinitely long. `marks` holds, for each neighbour of a union, the edge that leads there.
@@ -104,10 +131,14 @@ def _merge(
     work = 0
     while done < len(heights) and work < _WORK_AT_ONCE:
         best = winners[1]
-        a, b = owners[2 * best], owners[2 * best + 1]
-        merged[0, done], merged[1, done], heights[done] = a, b, values[best]
+        a = owners[2 * best]
+        b = owners[2 * best + 1]
+        merged[0, done] = a
+        merged[1, done] = b
+        heights[done] = values[best]
         _set(values, winners, best, np.inf)
-        share, head = sizes[b] / (sizes[a] + sizes[b]), -1
+        share = sizes[b] / (sizes[a] + sizes[b])
+        head = -1
         for column in range(rows.shape[1]):
             gap = (rows[b, column] - rows[a, column]) + (offsets[b, column] - offsets[a, column])
             offsets[a, column] += share * gap
@@ -115,20 +146,29 @@ def _merge(
         for cluster in (a, b):
             following = heads[cluster]
             while following >= 0:
-                half, following = following, nexts[following]
-                edge, other = half // 2, owners[half ^ 1]
+                half = following
+                following = nexts[following]
+                edge = half // 2
+                other = owners[half ^ 1]
                 if values[edge] == np.inf:
                     continue
                 if marks[other] < 0:
-                    marks[other], owners[half], nexts[half], head = edge, a, head, half
+                    marks[other] = edge
+                    owners[half] = a
+                    nexts[half] = head
+                    head = half
                     continue
-                one, two = values[marks[other]], values[edge]
+                one = values[marks[other]]
+                two = values[edge]
                 _set(values, winners, marks[other], max(one, two) if complete else one + share * (two - one))
                 _set(values, winners, edge, np.inf)
-        heads[a], done = head, done + 1
+        heads[a] = head
+        done = done + 1
         while head >= 0:
             other = owners[head ^ 1]
             if rows.shape[1]:
                 _set(values, winners, head // 2, _ward(rows, offsets, sizes, a, other))
-            marks[other], head, work = -1, nexts[head], work + _WORK_AN_EDGE + rows.shape[1]
+            marks[other] = -1
+            head = nexts[head]
+            work = work + _WORK_AN_EDGE + rows.shape[1]
     return done

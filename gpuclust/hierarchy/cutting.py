@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.backend.cpu.linkage_trees import Tree
 from gpuclust.backend.protocol import Array, on_host
 from gpuclust.data.arrays import as_array, deliver, holding_gpu
+from gpuclust.graph.linkage_tree import Tree
 
 
 def cut_tree(Z: Any, n_clusters: int | None = None, height: float | None = None) -> Array:

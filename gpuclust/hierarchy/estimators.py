@@ -8,13 +8,14 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from gpuclust import parameters
-from gpuclust.backend.cpu.linkage_trees import Tree
+from gpuclust.backend.fallback import method_falls_back
 from gpuclust.backend.protocol import Array
 from gpuclust.data.arrays import deliver, holding_gpu
 from gpuclust.data.tiling import tiled
 from gpuclust.distance.estimator import CELL_BYTES, MetricMixin
 from gpuclust.distance.space import Space
-from gpuclust.hierarchy import bottom_up, constrained, routing, top_down
+from gpuclust.graph.linkage_tree import Tree
+from gpuclust.hierarchy import agglomerative, constrained, divisive, routing
 from gpuclust.hierarchy.cutting import scikit_learn_labels
 from gpuclust.warning import warn
 
@@ -23,6 +24,7 @@ class _Hierarchy(ClusterMixin, MetricMixin, BaseEstimator):
     n_clusters: int | None
     distance_threshold: float | None
 
+    @method_falls_back
     def fit(self, X: Any, y: Any = None) -> Self:
         """Build the whole tree, and cut it. `y` is ignored."""
         self._check_parameters()
@@ -41,12 +43,14 @@ class _Hierarchy(ClusterMixin, MetricMixin, BaseEstimator):
         self._remember(space)
         return self
 
+    @method_falls_back
     def recut(self, n_clusters: int | None = None, distance_threshold: float | None = None) -> Self:
         """A fitted copy that is cut elsewhere. It shares the tree, and computes no distances."""
         check_is_fitted(self, "device_")
         other = object.__new__(type(self))  # copy.copy would bring every array to the host, as pickling does
         other.__dict__ = dict(vars(self))
-        other.n_clusters, other.distance_threshold = n_clusters, distance_threshold
+        other.n_clusters = n_clusters
+        other.distance_threshold = distance_threshold
         other._check_cut(self.n_leaves_)
         other._cut(Tree(self._matrix), holding_gpu(self.labels_))
         return other
@@ -170,13 +174,13 @@ class AgglomerativeClustering(_Hierarchy):
         self.memory_limit = memory_limit
 
     def _check_parameters(self) -> None:
-        parameters.one_of("linkage", self.linkage, bottom_up.METHODS)
+        parameters.one_of("linkage", self.linkage, agglomerative.METHODS)
         if self.connectivity is not None:
             parameters.one_of("With connectivity, linkage", self.linkage, constrained.METHODS)
 
     def _build(self, space: Space, X: Any) -> tuple[np.ndarray, int]:
         if self.connectivity is None:
-            return bottom_up.agglomerate(space, self.linkage, self.n_jobs, bool(self.verbose)), 1
+            return agglomerative.agglomerate(space, self.linkage, self.n_jobs, bool(self.verbose)), 1
         links = self.connectivity(X) if callable(self.connectivity) else self.connectivity
         return constrained.agglomerate(space, self.linkage, links, bool(self.verbose))
 
@@ -253,12 +257,12 @@ class DivisiveClustering(_Hierarchy):
         self.memory_limit = memory_limit
 
     def _check_parameters(self) -> None:
-        parameters.one_of("method", self.method, top_down.METHODS)
+        parameters.one_of("method", self.method, divisive.METHODS)
 
     def _build(self, space: Space, X: Any) -> tuple[np.ndarray, int]:
         seed = parameters.seed_from(self.random_state)
-        matrix = top_down.divide(space, self.method, seed, self.n_jobs, bool(self.verbose))
-        self.divisive_coefficient_ = top_down.divisive_coefficient(matrix)
+        matrix = divisive.divide(space, self.method, seed, self.n_jobs, bool(self.verbose))
+        self.divisive_coefficient_ = divisive.divisive_coefficient(matrix)
         self._by_means = self.method == "bisecting"
         return matrix, 1
 

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.spatial.distance import squareform
 
 from gpuclust.backend.budget import require
+from gpuclust.backend.devices import select_backend
 from gpuclust.backend.families.linkage import Merges
 from gpuclust.backend.protocol import Array, Backend, on_host
-from gpuclust.backend.selection import select_backend
 from gpuclust.distance.copies import first_copies
 from gpuclust.distance.space import Space
 from gpuclust.graph.symmetry import upper_blocks
@@ -22,10 +22,12 @@ class Distinct(NamedTuple):
 
 
 def distinct_rows(space: Space) -> Distinct:
-    everyone, firsts = np.arange(space.n, dtype=np.int32), first_copies(space)
+    everyone = np.arange(space.n, dtype=np.int32)
+    firsts = first_copies(space)
     firsts = everyone if firsts is None else firsts
     own = firsts == everyone
-    rows, copies = everyone[own], everyone[~own]
+    rows = everyone[own]
+    copies = everyone[~own]
     sizes = np.bincount(firsts)[rows].astype(np.float64)
     return Distinct(rows, sizes, Merges(firsts[copies], copies, np.zeros(len(copies))))
 
@@ -57,6 +59,7 @@ def square_form(condensed: Array) -> np.ndarray:
             f"A 1D X must be condensed distances, n (n - 1) / 2 of them, and {len(condensed):,} is no such "
             "number. For one column of values, pass X.reshape(-1, 1)."
         )
-    host, needed = select_backend("cpu"), n * n * condensed.dtype.itemsize
+    host = select_backend("cpu")
+    needed = n * n * condensed.dtype.itemsize
     require(host, needed, f"The square form of {n:,} rows' distances", "Pass the rows and their metric.")
     return squareform(on_host(condensed), checks=False)

@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from gpuclust.backend.devices import select_backend
 from gpuclust.backend.families.linkage import LINKAGE, Means, Merges, Rule
 from gpuclust.backend.families.neighbours import NEIGHBOURS
 from gpuclust.backend.protocol import Backend, on_host
-from gpuclust.backend.selection import select_backend
 from gpuclust.progress import reporter
 
 # Slots are closed up when this share of them is left. A matrix pays a whole pass for that.
-_MEANS_SHRINK_AT, _MATRIX_SHRINK_AT = 0.7, 0.5
+_MEANS_SHRINK_AT = 0.7
+_MATRIX_SHRINK_AT = 0.5
 _FEWEST_TO_SHRINK = 64
 _FEWEST_TO_SORT = 1024
 _PATIENCE = 0.05  # rounds may fall behind the chain by this share of the merges that are left
@@ -21,7 +22,10 @@ class Forest:
     """The clusters on a device, and what the host knows of each slot."""
 
     def __init__(self, backend: Backend, clusters: Any, rows: np.ndarray, rule: Rule, verbose: bool) -> None:
-        self.backend, self.clusters, self.rows, self.rule = backend, clusters, rows, rule
+        self.backend = backend
+        self.clusters = clusters
+        self.rows = rows
+        self.rule = rule
         self.count = self._first_count = self._sorted_at = len(rows)
         self.alive = np.ones(self.count, bool)
         self.neighbours = np.full(self.count, -1, np.int32)  # -1 where it is not known
@@ -68,13 +72,15 @@ class Forest:
         self.clusters = self.clusters.subset(slots)
         self.rows = self.rows[slots]
         self.alive = self.alive[slots]
-        self.neighbours, self.values = places[self.neighbours[slots]], self.values[slots]
+        self.neighbours = places[self.neighbours[slots]]
+        self.values = self.values[slots]
 
     def hand_means_to_host(self) -> None:
         """Means take little room, and a loop in which each step waits for the last suits a processor."""
         if self._of_means and self.count > 1:
             *arrays, scale = self.clusters.means
-            self.backend, means = select_backend("cpu", 1), Means._make([*map(on_host, arrays), scale])
+            self.backend = select_backend("cpu", 1)
+            means = Means._make([*map(on_host, arrays), scale])
             self.clusters = self.backend.primitives(LINKAGE).means(means, self.rule)
 
 
@@ -86,7 +92,8 @@ def merge_mutual_pairs(forest: Forest) -> None:
     """
     debt = 0.0
     while forest.count > 1 and debt <= _PATIENCE * forest.count:
-        searched, neighbours = forest.search(), forest.neighbours
+        searched = forest.search()
+        neighbours = forest.neighbours
         # A new mutual pair has a member that has just searched.
         mutual = searched[neighbours[neighbours[searched]] == searched]
         changed = np.zeros(len(neighbours), bool)

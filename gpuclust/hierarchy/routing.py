@@ -3,16 +3,17 @@
 import numpy as np
 import scipy.sparse
 
-from gpuclust.backend.cpu.linkage_trees import Tree
 from gpuclust.backend.protocol import Array
 from gpuclust.distance.index_search import nearest_in_parts, search_for
 from gpuclust.distance.space import Space
+from gpuclust.graph.linkage_tree import Tree
 
 _CELLS_AT_ONCE = 1 << 22
 
 
 def label_of_nearest(space: Space, fitted: np.ndarray, labels: np.ndarray) -> Array:
-    on_device, found = space.backend.to_device(labels), space.backend.xp.empty(space.n, np.int32)
+    on_device = space.backend.to_device(labels)
+    found = space.backend.xp.empty(space.n, np.int32)
     for rows, ids, _ in nearest_in_parts(search_for(space, fitted), 1):
         found[rows] = on_device[ids[:, 0]]
     return found
@@ -22,14 +23,18 @@ def forks_of(
     tree: Tree, labels: np.ndarray, undone: np.ndarray, fitted: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The top of a tree: (k - 1, 2) children, where those below k are labels, and (2 k - 1, d) means."""
-    (n, d), k = fitted.shape, int(undone.sum()) + 1
-    numbers, members = np.empty(2 * n - 1, np.int64), np.empty(k, np.int64)
-    numbers[tree.tops(undone)[:n]], numbers[n + np.flatnonzero(undone)] = labels, np.arange(k, 2 * k - 1)
+    n, d = fitted.shape
+    k = int(undone.sum()) + 1
+    numbers = np.empty(2 * n - 1, np.int64)
+    members = np.empty(k, np.int64)
+    numbers[tree.tops(undone)[:n]] = labels
+    numbers[n + np.flatnonzero(undone)] = np.arange(k, 2 * k - 1)
     members[labels] = np.arange(n)
     forks = numbers[tree.children[undone]]
     means = np.zeros((2 * k - 1, d))
     sizes = np.bincount(labels, minlength=2 * k - 1)
-    anchors, step = fitted[members].astype(np.float64), _CELLS_AT_ONCE // d + 1
+    anchors = fitted[members].astype(np.float64)
+    step = _CELLS_AT_ONCE // d + 1
     for at in range(0, n, step):  # summed about a member, so that nothing is lost far from the origin
         some = labels[at : at + step]
         owners = scipy.sparse.csc_array((np.ones(len(some)), some, np.arange(len(some) + 1)), (k, len(some)))
@@ -42,8 +47,11 @@ def forks_of(
 
 
 def label_by_descent(space: Space, forks: np.ndarray, means: np.ndarray) -> Array:
-    backend, k, walker = space.backend, len(forks) + 1, space.walker(means)
-    labels, waiting = backend.xp.empty(space.n, np.int32), [(2 * k - 2, space.everyone)]
+    backend = space.backend
+    k = len(forks) + 1
+    walker = space.walker(means)
+    labels = backend.xp.empty(space.n, np.int32)
+    waiting = [(2 * k - 2, space.everyone)]
     while waiting:
         node, rows = waiting.pop()
         if node < k:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuclust.backend.families.mixture import Components, Request
 from gpuclust.centroid.lloyd import Stopping
-from gpuclust.data.checkpoint import Bookmark, State
+from gpuclust.data.sources.checkpoint import Bookmark, State
 from gpuclust.mixture.maximisation import LEAST_WEIGHT, Estimate, Repairs, Rules, maximise, spread_of
 from gpuclust.mixture.model import Mixture, diagonals, within_single_range
 from gpuclust.mixture.observations import Labeller, Observations
@@ -24,10 +24,8 @@ class _Precision(NamedTuple):
     farthest: float  # squared standard deviations that a mean may move before cancellation matters
 
 
-_SINGLE, _DOUBLE = (
-    _Precision(np.float32, -30 * math.log(2), 64),
-    _Precision(np.float64, -60 * math.log(2), 4096),
-)
+_SINGLE = _Precision(np.float32, -30 * math.log(2), 64)
+_DOUBLE = _Precision(np.float64, -60 * math.log(2), 4096)
 
 
 class Run(NamedTuple):
@@ -58,7 +56,8 @@ def iterate(
     """Go on until the mean log-likelihood, which was `last` before the run, changes by less than `tol`."""
     report = reporter(stopping.verbose, "EM iteration", stopping.max_iter)
     while not run.converged and len(run.bounds) < stopping.max_iter:
-        mixture, last = run.estimate.mixture, run.bound if run.bounds else last
+        mixture = run.estimate.mixture
+        last = run.bound if run.bounds else last
         estimate, bound = step(data, mixture, mixture.means, rules, run.estimate.repairs)
         run = Run(estimate, [*run.bounds, bound], abs(bound - last) < stopping.tol and not estimate.restarted)
         if bookmark.due(run.converged or len(run.bounds) == stopping.max_iter):
@@ -78,11 +77,15 @@ def step(
     """
     given: Components | Labeller
     if isinstance(owners, Mixture):
-        single, level, given = data.suits_single(owners), owners.level, owners.components
+        single = data.suits_single(owners)
+        level = owners.level
+        given = owners.components
         expected = np.maximum(owners.weights, LEAST_WEIGHT)
     else:
         single = data.source.dtype == np.float32 and within_single_range(max(data.largest, abs(about).max()))
-        level, given, expected = 0.0, owners, np.full(len(about), LEAST_WEIGHT)
+        level = 0.0
+        given = owners
+        expected = np.full(len(about), LEAST_WEIGHT)
     for _ in range(_MOST_PASSES):
         precision = _SINGLE if single else _DOUBLE
         request = Request(about.astype(precision.dtype), np.log(expected) + precision.negligible, rules.full)
@@ -94,5 +97,7 @@ def step(
         hasty = (np.square(spread.means - request.about) > precision.farthest * room).any()
         if not (hasty or starved.any() or (single and not data.suits_single(estimate.mixture))):
             break
-        single, about, expected = False, spread.means, np.where(starved, LEAST_WEIGHT, expected)
+        single = False
+        about = spread.means
+        expected = np.where(starved, LEAST_WEIGHT, expected)
     return estimate, float(moments.likelihood / data.mass + level)

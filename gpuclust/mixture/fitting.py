@@ -6,7 +6,7 @@ from dataclasses import replace
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust.backend.budget import require
-from gpuclust.backend.selection import select_backend
+from gpuclust.backend.devices import select_backend
 from gpuclust.centroid.lloyd import Stopping
 from gpuclust.data.arrays import check_scale
 from gpuclust.mixture.em import Run, iterate
@@ -21,7 +21,8 @@ _MOST_NAMED = 8
 
 def check_rows(data: Observations, k: int, rules: Rules) -> None:
     """Refuse rows to which k components cannot be fitted."""
-    n, d = data.source.n, data.source.d
+    n = data.source.n
+    d = data.source.d
     if n < max(k, 2):
         raise ValueError(
             f"n_samples={n} should be at least 2 and >= n_components={k}: there are too few rows."

@@ -74,9 +74,12 @@ def from_precisions(
             units = np.sqrt(diagonals(precisions))
             skew = abs(precisions - precisions.transpose(0, 2, 1)) / units[:, :, None] / units[:, None]
             covariances = squared(factorise(precisions))
-            roots, symmetric = factorise(covariances), skew.max(axis=(1, 2)) < 1e-4
+            roots = factorise(covariances)
+            symmetric = skew.max(axis=(1, 2)) < 1e-4
         else:
-            covariances, roots, symmetric = 1 / precisions, np.sqrt(precisions), True
+            covariances = 1 / precisions
+            roots = np.sqrt(precisions)
+            symmetric = True
         sound = symmetric & ((diagonals(roots) > 0) & (diagonals(covariances) < np.inf)).all(axis=1)
     if not sound.all():
         raise ValueError(

@@ -10,16 +10,17 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuclust import parameters
 from gpuclust.backend.budget import require
+from gpuclust.backend.devices import select_backend
+from gpuclust.backend.fallback import method_falls_back
 from gpuclust.backend.families.mixture import MIXTURE
 from gpuclust.backend.protocol import Array, on_host
-from gpuclust.backend.selection import select_backend
 from gpuclust.centroid.job import rounded
 from gpuclust.centroid.lloyd import Stopping
 from gpuclust.data.arrays import as_array, deliver, holding_gpu
-from gpuclust.data.checkpoint import Checkpoint
 from gpuclust.data.estimator import HostPickleMixin, match_features
 from gpuclust.data.inputs import Input, Placement, is_dask, on_rows, open_input
-from gpuclust.data.source import RowSource, T
+from gpuclust.data.sources.base import RowSource, T
+from gpuclust.data.sources.checkpoint import Checkpoint
 from gpuclust.data.tiling import tiled
 from gpuclust.mixture import fitting, forms
 from gpuclust.mixture.maximisation import Rules
@@ -131,22 +132,28 @@ class GaussianMixture(HostPickleMixin, DensityMixin, BaseEstimator):
         self.memory_limit = memory_limit
         self.checkpoint = checkpoint
 
+    @method_falls_back
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Estimate the parameters. `y` is ignored."""
         k = parameters.whole("n_components", self.n_components)
         restarts = parameters.whole("n_init", self.n_init)
-        method, rules = parameters.one_of("init_params", self.init_params, METHODS), self._rules()
-        most, tol = parameters.whole("max_iter", self.max_iter, 0), parameters.non_negative("tol", self.tol)
+        method = parameters.one_of("init_params", self.init_params, METHODS)
+        rules = self._rules()
+        most = parameters.whole("max_iter", self.max_iter, 0)
+        tol = parameters.non_negative("tol", self.tol)
         warm = parameters.one_of("warm_start", self.warm_start, (True, False)) and hasattr(self, "converged_")
-        given, checkpoint = open_input(X), Checkpoint.of(self)
+        given = open_input(X)
+        checkpoint = Checkpoint.of(self)
         stopping = Stopping(most, tol, bool(self.verbose))
         if warm:
             self._compare(given)
         fixed = self._resumed(k, rules.kind) if warm else self._given(k, given.rows.shape[1], rules.kind)
-        seed, last = parameters.seed_from(self.random_state), self.lower_bound_ if warm else -math.inf
+        seed = parameters.seed_from(self.random_state)
+        last = self.lower_bound_ if warm else -math.inf
 
         def work(source: RowSource) -> None:
-            data, plan = Observations(source, given.columns), Plan(k, method, fixed, seed)
+            data = Observations(source, given.columns)
+            plan = Plan(k, method, fixed, seed)
             fitting.check_rows(data, k, rules)
             if checkpoint:
                 settings = {"n_components": k, "covariance_type": rules.kind, "reg_covar": rules.reg_covar}
@@ -159,8 +166,11 @@ class GaussianMixture(HostPickleMixin, DensityMixin, BaseEstimator):
             match_features(self, given, reset=True)
             self.labels_ = labels
             self._publish(run.estimate.mixture, rules.kind, source.dtype, given.gpu)
-            self.converged_, self.n_iter_ = run.converged, len(run.bounds)
-            self.lower_bound_, self.lower_bounds_, self.device_ = run.bound, run.bounds, source.device
+            self.converged_ = run.converged
+            self.n_iter_ = len(run.bounds)
+            self.lower_bound_ = run.bound
+            self.lower_bounds_ = run.bounds
+            self.device_ = source.device
 
         on_rows(given, sample_weight, Placement.of(self), work)
         if is_dask(X):
@@ -204,12 +214,14 @@ class GaussianMixture(HostPickleMixin, DensityMixin, BaseEstimator):
 
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
         """Random float64 rows, in order of component, and the component of each."""
-        mixture, n = self._mixture(), parameters.whole("n_samples", n_samples)
+        mixture = self._mixture()
+        n = parameters.whole("n_samples", n_samples)
         needed = 24 * n * mixture.means.shape[1]
         require(select_backend("cpu"), needed, f"A sample of {n:,} rows", "Draw fewer at once.")
         rows, labels = mixture.sample(n, np.random.default_rng(parameters.seed_from(self.random_state)))
         return deliver(rows, holding_gpu(self.means_)), deliver(labels, holding_gpu(self.means_))
 
+    @method_falls_back
     def _likelihood(self, X: Any, sample_weight: Any) -> tuple[float, float]:
         """The mean log-likelihood, and the rows' total weight."""
         return self._against(
@@ -223,7 +235,8 @@ class GaussianMixture(HostPickleMixin, DensityMixin, BaseEstimator):
         self, X: Any, sample_weight: Any, work: Callable[[Observations, Mixture, int | None], T]
     ) -> T:
         """`work` on new rows, the parameters, and the GPU that the rows came from."""
-        mixture, given = self._mixture(), open_input(X)
+        mixture = self._mixture()
+        given = open_input(X)
         self._compare(given)
 
         def on_source(source: RowSource) -> T:
@@ -264,8 +277,11 @@ class GaussianMixture(HostPickleMixin, DensityMixin, BaseEstimator):
         return vars(self._mixture())
 
     def _publish(self, mixture: Mixture, kind: str, dtype: np.dtype, gpu: int | None) -> None:
-        self._kind, self._weights, self._means = kind, mixture.weights, mixture.means
-        self._covariances, self._roots = mixture.covariances, mixture.roots
+        self._kind = kind
+        self._weights = mixture.weights
+        self._means = mixture.means
+        self._covariances = mixture.covariances
+        self._roots = mixture.roots
         matrices = mixture.covariances, forms.squared(mixture.roots), mixture.roots
         arrays = mixture.weights, mixture.means, *(forms.outward(array, kind) for array in matrices)
         self.weights_, self.means_, self.covariances_, self.precisions_, self.precisions_cholesky_ = (
@@ -278,7 +294,9 @@ class GaussianMixture(HostPickleMixin, DensityMixin, BaseEstimator):
     def _mixture(self) -> Mixture:
         """The float64 parameters, but for attributes that have been set or edited since the fit."""
         check_is_fitted(self, ["weights_", "means_", "precisions_cholesky_"])
-        kind, fitted, (k, d) = self._fitted_kind(), hasattr(self, "_kind"), np.shape(self.means_)
+        kind = self._fitted_kind()
+        fitted = hasattr(self, "_kind")
+        k, d = np.shape(self.means_)
         kept = fitted and self._means.shape == (k, d)
         if kept and _rounds_to(self._weights, self.weights_):
             weights = self._weights

@@ -51,9 +51,11 @@ def spread_of(moments: Moments, about: np.ndarray) -> Spread:
     weights = moments.mass / moments.mass.sum()
     weights[weights < LEAST_WEIGHT] = 0
     scale = np.divide(1, moments.mass, out=np.zeros_like(weights), where=weights > 0)[:, None]
-    shifts, full = moments.first * scale, moments.second.ndim == 3
+    shifts = moments.first * scale
+    full = moments.second.ndim == 3
     covariances = moments.second * (scale[:, None] if full else scale) - _outer(shifts, full)
-    means, noise = about + shifts, 64 * np.finfo(about.dtype).eps * abs(shifts)
+    means = about + shifts
+    noise = 64 * np.finfo(about.dtype).eps * abs(shifts)
     flat = diagonals(covariances) <= noise * abs(shifts)
     if flat.any():
         covariances[flat[:, :, None] | flat[:, None] if full else flat] = 0
@@ -65,7 +67,8 @@ def maximise(
     spread: Spread, rules: Rules, before: Repairs, factorise: Callable[[np.ndarray], np.ndarray]
 ) -> Estimate:
     """The mixture with this spread, as far as `rules` and positive definiteness allow."""
-    empty, restarted = np.flatnonzero(spread.weights == 0), False
+    empty = np.flatnonzero(spread.weights == 0)
+    restarted = False
     if len(empty):
         spread = Spread(*(array.copy() for array in spread))
         for c in empty.tolist():
@@ -75,11 +78,14 @@ def maximise(
         own = np.einsum("c,cij->ij", weights, own)[None]
     elif rules.kind == "spherical":
         own = own.mean(axis=1, keepdims=True).repeat(own.shape[1], axis=1)
-    covariances, scales = own.copy(), _scales(spread, rules.kind == "spherical")
+    covariances = own.copy()
+    scales = _scales(spread, rules.kind == "spherical")
     variances = diagonals(covariances)
     variances += _RIDGE * scales if rules.reg_covar is None else rules.reg_covar
 
-    singular, ridged, ridge = before.singular, sorted(before.singular), _RIDGE
+    singular = before.singular
+    ridged = sorted(before.singular)
+    ridge = _RIDGE
     while True:  # the ridge doubles, and one as large as the variances is sure to suffice
         if ridged:
             variances[ridged] += ridge * np.maximum(scales, variances[ridged])
@@ -125,7 +131,8 @@ def _restart(spread: Spread, empty: int) -> bool:
     weights, means, covariances = spread
     widths = diagonals(covariances) / np.maximum(_pooled(spread), _LEAST_VARIANCE)
     donor = (weights * widths.sum(axis=1)).argmax()
-    column, full = widths[donor].argmax(), covariances.ndim == 3
+    column = widths[donor].argmax()
+    full = covariances.ndim == 3
     variance = diagonals(covariances)[donor, column]
     if variance <= _LEAST_VARIANCE:
         return False

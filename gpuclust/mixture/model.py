@@ -11,7 +11,9 @@ from gpuclust.backend.families.mixture import Components
 
 # Float32 serves while squares stay far from both ends of its range, no component is so light that its
 # responsibilities underflow, and no column is so nearly a mix of the others that rounding hides the rest.
-_LARGEST_SINGLE, _LEAST_SINGLE_DEVIATION, _LEAST_SINGLE_WEIGHT = 2.0**40, 2.0**-30, 2.0**-30
+_LARGEST_SINGLE = 2.0**40
+_LEAST_SINGLE_DEVIATION = 2.0**-30
+_LEAST_SINGLE_WEIGHT = 2.0**-30
 _MOST_SINGLE_INFLATION = 1e3
 
 
@@ -58,7 +60,8 @@ class Mixture:
 
     def suits_single(self, largest: float) -> bool:
         """Whether float32 arithmetic serves, on rows whose values are at most `largest`."""
-        reach, sharpness = max(largest, abs(self.means).max()), diagonals(self.roots).max()
+        reach = max(largest, abs(self.means).max())
+        sharpness = diagonals(self.roots).max()
         return bool(
             within_single_range(max(reach, reach * sharpness, 1 / diagonals(self.roots).min()))
             and sharpness * _LEAST_SINGLE_DEVIATION < 1

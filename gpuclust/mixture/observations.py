@@ -7,16 +7,18 @@ from functools import partial, reduce
 import numpy as np
 
 from gpuclust.backend.budget import require
+from gpuclust.backend.devices import select_backend
 from gpuclust.backend.families.mixture import MIXTURE, Components, Moments, Request
 from gpuclust.backend.protocol import Array, Backend, Rows
-from gpuclust.backend.selection import select_backend
-from gpuclust.data.source import RowSource, Shard
+from gpuclust.data.sources.base import RowSource, Shard
 from gpuclust.mixture.model import Mixture
 
 Labeller = Callable[[Shard], Array]
 """Gives a shard's (n,) int32 labels."""
 
-_LEAST_CELLS_WIDENED, _CELLS_PER_PARAMETER = 2**19, 16  # each piece also pays for laying out the parameters
+# Each piece also pays for laying out the parameters.
+_LEAST_CELLS_WIDENED = 2**19
+_CELLS_PER_PARAMETER = 16
 _CLOSE_CALL = 2.0**-11  # as a share of a float32 log's size; over ten times its rounding error
 
 
@@ -24,10 +26,13 @@ class Observations:
     """One set of rows, checked, whose weights are at most 1. `unit` times a weight is what the user gave."""
 
     def __init__(self, source: RowSource, columns: list[str] | None = None) -> None:
-        self.source, self.backend = source, source.backend
+        self.source = source
+        self.backend = source.backend
         self.magnitudes = source.checked_magnitudes(columns)
-        self.primitives, self.largest = source.backend.primitives(MIXTURE), float(self.magnitudes[0, 0])
-        self.unit, self.mass = 1.0, float(source.n)
+        self.primitives = source.backend.primitives(MIXTURE)
+        self.largest = float(self.magnitudes[0, 0])
+        self.unit = 1.0
+        self.mass = float(source.n)
         if source.weighted:
             heaviest, masses = zip(*source.map(_heaviest_and_mass), strict=True)
             self.unit = float(np.ldexp(1.0, np.frexp(max(heaviest))[1]))
@@ -76,7 +81,8 @@ def _in_units(unit: float, backend: Backend, rows: Rows) -> Rows:
 
 
 def _moments(shard: Shard, owners: Components | Labeller, request: Request) -> Moments:
-    moments, labels = shard.backend.primitives(MIXTURE).moments, owners(shard) if callable(owners) else None
+    moments = shard.backend.primitives(MIXTURE).moments
+    labels = owners(shard) if callable(owners) else None
     k, d = request.about.shape
     pieces = _pieces(shard.rows, request.about.dtype, _piece_rows(shard, k * d * d**request.full))
     return reduce(
@@ -86,7 +92,8 @@ def _moments(shard: Shard, owners: Components | Labeller, request: Request) -> M
 
 
 def _logs(shard: Shard, mixture: Mixture, dtype: np.dtype) -> Array:
-    xp, out = shard.backend.xp, shard.backend.xp.empty(shard.n)
+    xp = shard.backend.xp
+    out = shard.backend.xp.empty(shard.n)
     for part, piece in _pieces(shard.rows, dtype, _piece_rows(shard, mixture.components.roots.size)):
         top, total, _ = shard.backend.primitives(MIXTURE).posterior(piece, mixture.components, None)
         out[part] = top.astype(np.float64, copy=False) + xp.log(total) + mixture.level
@@ -94,7 +101,8 @@ def _logs(shard: Shard, mixture: Mixture, dtype: np.dtype) -> Array:
 
 
 def _likelihood(shard: Shard, mixture: Mixture, dtype: np.dtype) -> float:
-    logs, weights = _logs(shard, mixture, dtype), shard.rows.weights
+    logs = _logs(shard, mixture, dtype)
+    weights = shard.rows.weights
     return float((logs if weights is None else logs * weights).sum())
 
 
@@ -104,7 +112,8 @@ def _published_logs(shard: Shard, mixture: Mixture, dtype: np.dtype) -> Array:
 
 
 def _responsibilities(shard: Shard, components: Components, dtype: np.dtype) -> Array:
-    xp, k = shard.backend.xp, len(components.means)
+    xp = shard.backend.xp
+    k = len(components.means)
     out = xp.empty((shard.n, k), shard.rows.values.dtype)
     for part, piece in _pieces(shard.rows, dtype, _piece_rows(shard, components.roots.size, k)):
         own = out[part]
@@ -117,9 +126,11 @@ def _responsibilities(shard: Shard, components: Components, dtype: np.dtype) -> 
 
 def _labels(shard: Shard, components: Components, dtype: np.dtype) -> Array:
     """Float64 settles the calls that are close in float32."""
-    xp, d = shard.backend.xp, shard.rows.values.shape[2]
+    xp = shard.backend.xp
+    d = shard.rows.values.shape[2]
     posterior = shard.backend.primitives(MIXTURE).posterior
-    parts, step = [], _piece_rows(shard, components.roots.size)
+    parts = []
+    step = _piece_rows(shard, components.roots.size)
     for _, piece in _pieces(shard.rows, dtype, step):
         top, total, labels = posterior(piece, components, None)
         if dtype == np.float32:

@@ -13,9 +13,9 @@ from gpuclust.centroid.dataset import GEOMETRIES, Dataset
 from gpuclust.centroid.lloyd import Stopping
 from gpuclust.centroid.sampling import weighted_sample
 from gpuclust.centroid.seeding import greedy_rows, random_rows
-from gpuclust.data.checkpoint import Bookmark
-from gpuclust.data.draws import uniforms_of
-from gpuclust.data.source import Shard
+from gpuclust.data.sources.base import Shard
+from gpuclust.data.sources.checkpoint import Bookmark
+from gpuclust.data.sources.draws import uniforms_of
 from gpuclust.mixture.em import step
 from gpuclust.mixture.maximisation import Estimate, Repairs, Rules
 from gpuclust.mixture.model import Mixture
@@ -36,7 +36,9 @@ class Plan(NamedTuple):
 def start(data: Observations, plan: Plan, rules: Rules, restart: int) -> Estimate:
     if plan.given.keys() >= {"weights", "means", "roots"}:
         return Estimate(Mixture(**plan.given), Repairs())
-    rows, k, given = Dataset(data.source, GEOMETRIES["euclidean"], data.magnitudes), plan.k, plan.given
+    rows = Dataset(data.source, GEOMETRIES["euclidean"], data.magnitudes)
+    k = plan.k
+    given = plan.given
     stream = np.random.default_rng([plan.seed, restart])
     if "means" not in given and plan.method == "random":
         found = _from_random_labels(data, rows, k, rules, stream)
@@ -73,7 +75,7 @@ def _from_random_labels(
     data: Observations, rows: Dataset, k: int, rules: Rules, stream: np.random.Generator
 ) -> Estimate:
     """The means of k random parts, each with the whole data's covariance: a small part's may be singular."""
-    whole, _ = step(data, partial(_random_labels, 1, 0), on_host(rows.frame.origin), rules, Repairs())
+    whole, _ = step(data, partial(_random_labels, 1, 0), on_host(rows.normalization.origin), rules, Repairs())
     labels = partial(_random_labels, k, int(stream.integers(2**63)))
     parts, _ = step(data, labels, whole.mixture.means.repeat(k, axis=0), Rules("diag", None), Repairs())
     copies = 1 if rules.kind == "tied" else k
@@ -83,6 +85,7 @@ def _from_random_labels(
 
 def _random_labels(k: int, seed: int, shard: Shard) -> Array:
     """The first k rows see to it that no part is empty."""
-    labels, leading = (uniforms_of(shard, seed) * k).astype(np.int32), np.arange(shard.start, k)[: shard.n]
+    labels = (uniforms_of(shard, seed) * k).astype(np.int32)
+    leading = np.arange(shard.start, k)[: shard.n]
     labels[: len(leading)] = leading
     return shard.backend.to_device(labels)

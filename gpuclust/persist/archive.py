@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import gpuclust
-from gpuclust.outputs import drafted
+from gpuclust.outputs import atomic_write
 from gpuclust.persist.values import decode, encode
 
 FORMAT = 1
@@ -30,7 +30,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         "arrays": len(arrays),
         "model": state,
     }
-    with drafted(Path(path)) as draft, zipfile.ZipFile(draft, "w") as archive:
+    with atomic_write(Path(path)) as draft, zipfile.ZipFile(draft, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_INDEX), json.dumps(index, allow_nan=False))
         for number, array in enumerate(arrays):
             with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as member:

@@ -30,16 +30,16 @@ CLASSES = {
     "KMeans": "centroid.kmeans:KMeans",
     "KMedoids": "centroid.medoids.estimator:KMedoids",
     "MiniBatchKMeans": "centroid.minibatch.estimator:MiniBatchKMeans",
-    "Pipeline": "table.pipeline:Pipeline",
-    "TableEncoder": "data.encoding:TableEncoder",
-    "ColumnType": "data.columns:ColumnType",
+    "Pipeline": "workflow.pipeline:Pipeline",
+    "TableEncoder": "frames.encoding:TableEncoder",
+    "ColumnType": "frames.columns:ColumnType",
     "Formula": "backend.protocol:Formula",
     "Geometry": "centroid.dataset:Geometry",
-    "Kind": "data.columns:Kind",
+    "Kind": "frames.columns:Kind",
     "Metric": "distance.space:Metric",
-    "Schema": "data.columns:Schema",
-    "ScaledColumn": "data.encoding:_Scaled",
-    "OneHotColumn": "data.encoding:_OneHot",
+    "Schema": "frames.columns:Schema",
+    "ScaledColumn": "frames.encoding:_Scaled",
+    "OneHotColumn": "frames.encoding:_OneHot",
 }
 _NAMES = {f"gpuclust.{place}": name for name, place in CLASSES.items()}
 _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}

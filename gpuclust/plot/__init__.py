@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 from gpuclust.lazy import from_home
 
 if TYPE_CHECKING:
-    from gpuclust.plot.blades import silhouette as silhouette
     from gpuclust.plot.curves import k_curves as k_curves
     from gpuclust.plot.k_distance import k_distance_curve as k_distance_curve
     from gpuclust.plot.points import scatter as scatter
+    from gpuclust.plot.silhouettes import silhouette as silhouette
     from gpuclust.plot.traits import profile as profile
     from gpuclust.plot.trees import dendrogram as dendrogram
 
@@ -19,7 +19,7 @@ _HOMES = {
     "k_distance_curve": "k_distance",
     "profile": "traits",
     "scatter": "points",
-    "silhouette": "blades",
+    "silhouette": "silhouettes",
 }
 __all__ = list(_HOMES)
 

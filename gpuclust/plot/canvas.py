@@ -10,7 +10,9 @@ from gpuclust.backend.protocol import on_host
 from gpuclust.data.arrays import as_array
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
-MAIN, ACCENT, QUIET = "#0072B2", "#D55E00", "#666666"
+MAIN = "#0072B2"
+ACCENT = "#D55E00"
+QUIET = "#666666"
 NOISE_COLOUR = "#B4B4B4"
 # Okabe and Ito's come first, for the largest clusters. None is grey, which is noise.
 PALETTE = (

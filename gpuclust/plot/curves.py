@@ -31,7 +31,9 @@ def k_curves(
     `interval` is the silhouettes' low ends, high ends and legend. `references` are silhouettes of noise at
     `best_k`, by name. `passed_over` are crossed out, and `marks` are named values of k in the lower panel.
     """
-    ks, silhouettes, ax = np.asarray(ks), np.asarray(silhouettes, float), axes(ax)
+    ks = np.asarray(ks)
+    silhouettes = np.asarray(silhouettes, float)
+    ax = axes(ax)
     ax.plot(ks, silhouettes, **_LINE)
     if interval:
         ax.fill_between(ks, *interval[:2], color=MAIN, alpha=0.2, linewidth=0, label=interval[2])

@@ -14,7 +14,8 @@ def k_distance_curve(
     distances: Any, eps: float | None = None, *, min_samples: int = 5, ax: Any = None
 ) -> Any:
     """Draw each row's distance to its `min_samples`th nearest in rising order, with a line at `eps`."""
-    distances, ax = np.sort(np.asarray(distances, float)), axes(ax)
+    distances = np.sort(np.asarray(distances, float))
+    ax = axes(ax)
     drawn = np.linspace(0, len(distances) - 1, min(len(distances), _MOST_POINTS)).round().astype(int)
     ax.plot(100 * (drawn + 1) / len(distances), distances[drawn], color=MAIN, linewidth=1.6)
     ax.set(xlim=(0, 101), xlabel="Rows within that distance (%)")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuclust import parameters
-from gpuclust.data.columns import names_of
+from gpuclust.frames.columns import names_of
 from gpuclust.plot.canvas import PALETTE, axes, checked_labels, colour
 from gpuclust.plot.projection import View, as_rows, project, stratified, taken
 
@@ -22,7 +22,8 @@ def scatter(
     More than two columns give principal components, or principal coordinates under Gower. "geo" and
     "haversine" give a map. Noise is grey. Beyond about `max_points` rows, each cluster is sampled.
     """
-    names, X = names_of(X), as_rows(X, metric)
+    names = names_of(X)
+    X = as_rows(X, metric)
     labels = np.zeros(len(X), int) if labels is None else checked_labels(labels, len(X))
     rows = stratified(labels, parameters.whole("max_points", max_points))
     return draw_view(project(taken(X, rows), metric, names), labels, rows, ax)
@@ -32,7 +33,9 @@ def draw_view(view: View, all_labels: np.ndarray, rows: np.ndarray, ax: Any = No
     """`view` is of these `rows`."""
     from matplotlib.colors import to_rgba_array
 
-    ax, n, labels = axes(ax), len(rows), all_labels[rows]
+    ax = axes(ax)
+    n = len(rows)
+    labels = all_labels[rows]
     found, sizes = np.unique(all_labels, return_counts=True)
     # Noise lies underneath. The rest is shuffled, so that no cluster hides another.
     order = np.lexsort((np.random.default_rng(0).random(n), labels >= 0))

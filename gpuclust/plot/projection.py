@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from gpuclust.backend.notices import muted
 from gpuclust.backend.protocol import on_host
 from gpuclust.data.arrays import as_floats
-from gpuclust.data.columns import Table, read_columns
 from gpuclust.distance.gower import Gower, listed
 from gpuclust.distance.pairwise import pairwise_distances
+from gpuclust.frames.columns import Table, read_columns
+from gpuclust.host.notices import muted
 from gpuclust.plot.canvas import shown
 
 _LANDMARKS = 300
@@ -79,7 +79,8 @@ def project(X: Any, metric: Any = "euclidean", names: Sequence[str] | None = Non
 def _map(degrees: np.ndarray) -> View:
     if degrees.shape[1] != 2:
         raise ValueError(f"A map needs two columns, latitude and longitude, and X has {degrees.shape[1]}.")
-    north, east = degrees[:, 0], (degrees[:, 1] + 180) % 360 - 180
+    north = degrees[:, 0]
+    east = (degrees[:, 1] + 180) % 360 - 180
     if np.ptp(east % 360) < 0.5 * np.ptp(east):  # a region that straddles the date line
         east = east % 360
     middle = np.clip((north.min() + north.max()) / 2, -80, 80)

@@ -9,7 +9,9 @@ from scipy.special import entr
 from gpuclust import parameters
 from gpuclust.plot.canvas import axes, colour, shown
 
-HIGHER, LOWER, OTHER = (240, 140, 90), (110, 170, 220), (185, 160, 220)
+HIGHER = (240, 140, 90)
+LOWER = (110, 170, 220)
+OTHER = (185, 160, 220)
 
 
 class Cell(NamedTuple):
@@ -45,7 +47,8 @@ def grid(found: Mapping[str, Any], max_clusters: int, max_columns: int) -> dict[
 
 
 def _cell(cluster: Mapping[str, Any], name: str, overall: Any) -> Cell:
-    value, share = cluster["typical"][name], cluster["share"]
+    value = cluster["typical"][name]
+    share = cluster["share"]
     information = next((trait["information"] for trait in cluster["traits"] if trait["column"] == name), 0)
     told = min(information / max(entr(share) + entr(1 - share), 1e-12), 1)
     ordered = isinstance(value, float) and isinstance(overall, float) and value != overall
@@ -63,7 +66,8 @@ def profile(profile: Any, *, max_clusters: int = 10, max_columns: int = 15, ax: 
     if not isinstance(found, Mapping) or "explained" not in found:
         raise ValueError("Pass the result of gpuclust.profile(table, labels).")
     limits = parameters.whole("max_clusters", max_clusters), parameters.whole("max_columns", max_columns)
-    cells, clusters = grid(found, *limits), found["clusters"][:max_clusters]
+    cells = grid(found, *limits)
+    clusters = found["clusters"][:max_clusters]
     if not cells or not clusters:
         raise ValueError("The profile has no cluster, or no column that varies.")
     ax = axes(ax)

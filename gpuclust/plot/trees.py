@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.backend.cpu.linkage_trees import Tree
 from gpuclust.backend.protocol import on_host
+from gpuclust.graph.linkage_tree import Tree
 from gpuclust.plot.canvas import QUIET, axes, colour
 
 _MOST_NAMED = 150
@@ -50,7 +50,8 @@ def dendrogram(
     is_cut = n_clusters is not None or height is not None
     undone = tree.undone(n_clusters, height) if is_cut else tree.undone(1)
     shown = tree.undone(min(tree.n, max_leaves or tree.n))
-    ax, leaves = axes(ax), _leaves_in_order(tree, shown)
+    ax = axes(ax)
+    leaves = _leaves_in_order(tree, shown)
 
     colours = _draw_branches(ax, tree, shown, undone, leaves, labels)
     counts = np.bincount(tree.tops(shown)[: tree.n], minlength=2 * tree.n - 1)[leaves].tolist()
@@ -70,7 +71,8 @@ def dendrogram(
 
 def _leaves_in_order(tree: Tree, shown: np.ndarray) -> list[int]:
     """The nodes that are drawn as leaves, from left to right as in SciPy."""
-    leaves, waiting = [], [2 * tree.n - 2]
+    leaves = []
+    waiting = [2 * tree.n - 2]
     while waiting:
         node = waiting.pop()
         if node >= tree.n and shown[node - tree.n]:
@@ -89,7 +91,8 @@ def _draw_branches(
     """
     from matplotlib.collections import LineCollection
 
-    tops, above = tree.tops(undone), np.concatenate([np.zeros(tree.n, bool), undone])
+    tops = tree.tops(undone)
+    above = np.concatenate([np.zeros(tree.n, bool), undone])
     clusters = dict.fromkeys(int(tops[leaf]) for leaf in leaves if not above[leaf])
     members = np.empty(len(tops), np.intp)
     members[tops[: tree.n]] = np.arange(tree.n)  # any one row of each cluster
@@ -97,9 +100,11 @@ def _draw_branches(
         top: colour(at if labels is None else int(labels[members[top]])) for at, top in enumerate(clusters)
     }
     spots = {leaf: (float(at), 0.0) for at, leaf in enumerate(leaves)}
-    lines, colours = [], []
+    lines = []
+    colours = []
     for merge in np.flatnonzero(shown).tolist():
-        children, level = tree.children[merge].tolist(), float(tree.heights[merge])
+        children = tree.children[merge].tolist()
+        level = float(tree.heights[merge])
         (left, _), (right, _) = (spots[child] for child in children)
         spots[tree.n + merge] = (left + right) / 2, level
         for child in children:

@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backend.protocol import on_host
-from gpuclust.data.columns import Column, Kind
 from gpuclust.distance.space import Space
+from gpuclust.frames.columns import Column, Kind
 from gpuclust.plot.projection import stratified
 from gpuclust.plot.traits import written
-from gpuclust.table.job import Result
+from gpuclust.workflow.job import Result
 
-_LISTED, _VALUES = 15, 3
+_LISTED = 15
+_VALUES = 3
 _COMPARED_ROWS = 5000
 _UNUSUAL = 1.0  # standard deviations
 
@@ -35,7 +36,9 @@ def top_anomalies(space: Space, result: Result, scores: np.ndarray) -> list[Anom
     top = highest(scores)
     if not len(top):
         return []
-    found, table, labels = result.summary["profile"], result.features.table, result.labels[top].tolist()
+    found = result.summary["profile"]
+    table = result.features.table
+    labels = result.labels[top].tolist()
     typical = {cluster["label"]: cluster["typical"] for cluster in found["clusters"]}
     sample = stratified(result.labels, _COMPARED_ROWS)
     homes = _nearest_clusters(space, result.labels, top, sample)
@@ -56,7 +59,8 @@ def top_anomalies(space: Space, result: Result, scores: np.ndarray) -> list[Anom
 
 def _nearest_clusters(space: Space, labels: np.ndarray, rows: np.ndarray, sample: np.ndarray) -> list[int]:
     """Each row's cluster. For noise, that of the nearest row of the sample that has one."""
-    homes, clustered = labels[rows], sample[labels[sample] >= 0]
+    homes = labels[rows]
+    clustered = sample[labels[sample] >= 0]
     if len(clustered) and (homes < 0).any():
         with space.backend.active():
             asked, others = (space.backend.to_device(each.astype(np.int32)) for each in (rows, clustered))
@@ -69,7 +73,8 @@ def _oddness(column: Column, rows: np.ndarray, peers: list[np.ndarray], sample: 
     """How far each row's value is from those of its peers, in about the column's standard deviations."""
     known = column.stored[sample].astype(np.float64)
     known = known[~np.isnan(known)]
-    spread, oddness = (known.std() if len(known) else 0.0) or 1.0, np.zeros(len(rows))
+    spread = (known.std() if len(known) else 0.0) or 1.0
+    oddness = np.zeros(len(rows))
     for at, (value, others) in enumerate(zip(column.stored[rows], peers, strict=True)):
         gaps = column.stored[others].astype(np.float64) - value
         if len(gaps := gaps[~np.isnan(gaps)]):
@@ -92,5 +97,6 @@ def _value(column: Column, row: int) -> str:
 
 def _names(result: Result, places: list[int]) -> list[str]:
     """The rows' cells in the column that identifies them, as the file wrote them."""
-    source, name = result.source, result.summary["profile"]["named_by"]
+    source = result.source
+    name = result.summary["profile"]["named_by"]
     return source.written(name, places) if name and source.database else [""] * len(places)

@@ -3,22 +3,22 @@
 import numpy as np
 from scipy.sparse import csr_matrix
 
+from gpuclust.describe.topics import remoteness
 from gpuclust.distance.space import load
 from gpuclust.plot.projection import View, project, stratified
+from gpuclust.preprocess import lsa
 from gpuclust.report import measures
 from gpuclust.report.anomalies import Anomaly, highest
-from gpuclust.table import sketch
-from gpuclust.table.job import Result
-from gpuclust.table.topics import remoteness
+from gpuclust.workflow.job import Result
 
 SCORE_MEANING = "the cosine distance to the centre of the document's cluster"
 
 
-def sketched(result: Result) -> tuple[tuple[View, np.ndarray, str], measures.Silhouettes | None]:
+def sketched(result: Result, device: str) -> tuple[tuple[View, np.ndarray, str], measures.Silhouettes | None]:
     """What `view_of` and `silhouettes` give, from the dense form of a sample."""
-    sample = stratified(result.labels, sketch.SAMPLED)
-    points = sketch.reduced(csr_matrix(result.features.rows)[sample])
-    widths = measures.silhouettes(load(points, "cosine", device=result.model.device_), result.labels[sample])
+    sample = stratified(result.labels, lsa.SAMPLED)
+    points = lsa.reduced(csr_matrix(result.features.rows)[sample])
+    widths = measures.silhouettes(load(points, "cosine", device=device), result.labels[sample])
     widths = widths and widths._replace(sampled=len(widths.values) < len(result.labels))
     meaning = "The two directions in which the documents vary most. Clusters that overlap here may be apart."
     return (project(points, "cosine"), sample, meaning), widths

@@ -8,10 +8,11 @@ from gpuclust.backend.protocol import on_host
 from gpuclust.distance.space import Space, load_new
 from gpuclust.plot.projection import stratified
 from gpuclust.selection.silhouette import widths
-from gpuclust.table.job import Result
+from gpuclust.workflow.job import Result
 
 _WORK = 2e9  # pairs of rows, times columns
-_SCORED_ROWS, _FEWEST_ROWS = 5000, 500
+_SCORED_ROWS = 5000
+_FEWEST_ROWS = 500
 _NARROWEST = 16  # fewer columns save no time
 _OWN_SCORES = {
     "dbscan": "the distance to the nearest core row, in units of eps. Noise is above 1",
@@ -49,7 +50,8 @@ def silhouettes(space: Space, labels: np.ndarray) -> Silhouettes | None:
     rows = others[stratified(labels[others], _affordable(space, len(others)))]
     codes = np.full(space.n, -1)
     codes[others] = labels[others]
-    values, own = widths(space, codes, rows), labels[rows]
+    values = widths(space, codes, rows)
+    own = labels[rows]
     found, at, counts = np.unique(own, return_inverse=True, return_counts=True)
     means = np.bincount(at, values) / counts
     mean = float(np.average(means, weights=np.bincount(labels[clustered])[found]))
@@ -76,9 +78,11 @@ def strangeness(space: Space, result: Result) -> Strangeness:
     own = np.argsort(result.numbers, kind="stable")[np.count_nonzero(result.numbers < 0) :]
     centres = None
     if hasattr(model, "medoid_indices_"):
-        what, middles = "medoid", model.medoid_indices_[own]
+        what = "medoid"
+        middles = model.medoid_indices_[own]
     elif hasattr(model, "inertia_") and model.cluster_centers_.shape[1] == space.metric.n_columns:
-        what, middles = "centre", own
+        what = "centre"
+        middles = own
         centres = load_new(model.cluster_centers_, space.metric, device=space.backend.name).values
     else:
         clusters = sorted(result.summary["profile"]["clusters"], key=lambda cluster: cluster["label"])
@@ -93,11 +97,13 @@ def _to_middles(
     space: Space, labels: np.ndarray, middles: np.ndarray, centres: np.ndarray | None
 ) -> np.ndarray:
     """Each row's distance to row `middles[label]` of the centres, or else of the space."""
-    backend, scores = space.backend, np.zeros(space.n)
+    backend = space.backend
+    scores = np.zeros(space.n)
     order = np.argsort(labels, kind="stable").astype(np.int32)
     _, *members = np.split(order, np.cumsum(np.bincount(labels + 1))[:-1])
     with backend.active():
-        walker, places = space.walker(centres), backend.to_device(middles.astype(np.int32))
+        walker = space.walker(centres)
+        places = backend.to_device(middles.astype(np.int32))
         for at, rows in enumerate(members):
             if len(rows) > 1:
                 _, distances = walker.nearest(backend.to_device(rows), places[at : at + 1], 1)

@@ -9,18 +9,19 @@ import jinja2
 import numpy as np
 
 from gpuclust import __version__, plot
-from gpuclust.backend.notices import muted
+from gpuclust.backend.fallback import with_cpu_fallback
 from gpuclust.distance.space import Space, load
-from gpuclust.outputs import drafted
+from gpuclust.host.notices import muted
+from gpuclust.outputs import atomic_write
 from gpuclust.plot.canvas import PALETTE, colour, shown
 from gpuclust.plot.points import draw_view
 from gpuclust.plot.projection import View
 from gpuclust.plot.traits import grid, written
+from gpuclust.preprocess import lsa
 from gpuclust.report import documents, measures
 from gpuclust.report.anomalies import top_anomalies
 from gpuclust.report.pictures import draw_tree, picture, view_of
-from gpuclust.table import sketch
-from gpuclust.table.job import Result
+from gpuclust.workflow.job import Result
 
 # With every text cut short too, these bound the size of the page.
 _MOST = {
@@ -33,7 +34,9 @@ _MOST = {
     "notes": 30,
     "excerpt": 140,
 }
-_WHOLE, _HALF = (10, 4.8), (5.6, 4.6)  # of the page's width, in inches
+# Of the page's width, in inches.
+_WHOLE = (10, 4.8)
+_HALF = (5.6, 4.6)
 _ALGORITHMS = {
     "kmeans": "k-means",
     "kmedoids": "k-medoids",
@@ -53,15 +56,23 @@ class Plot(NamedTuple):
 
 def write_report(path: Path, result: Result, command: str) -> None:
     """Write one HTML file that needs no other, whole or not at all. `command` reproduces the run."""
-    summary, found = result.summary, result.summary["profile"]
+    with_cpu_fallback(partial(_write_page, path, result, command), result.model.device)
+
+
+def _write_page(path: Path, result: Result, command: str, device: str) -> None:
+    summary = result.summary
+    found = result.summary["profile"]
     if "text" in summary:
-        (view, widths), shapes = documents.sketched(result), list[Plot]()
-        anomalies, meaning = documents.strangest(result), documents.SCORE_MEANING
+        view, widths = documents.sketched(result, device)
+        shapes = list[Plot]()
+        anomalies = documents.strangest(result)
+        meaning = documents.SCORE_MEANING
     else:
         with muted("", Warning):  # the fit has already warned of these rows
             given = getattr(result.model, "metric_params", None) or {}
-            space = load(result.features.rows, result.metric, device=result.model.device, **given)
-        view, widths = view_of(result), measures.silhouettes(space, result.labels)
+            space = load(result.features.rows, result.metric, device=device, **given)
+        view = view_of(result)
+        widths = measures.silhouettes(space, result.labels)
         shapes = _shapes(space, result)
         scores, meaning = measures.strangeness(space, result)
         anomalies = top_anomalies(space, result, scores)
@@ -84,7 +95,7 @@ def write_report(path: Path, result: Result, command: str) -> None:
         score_meaning=meaning,
         levels=_commonest_levels(summary.get("compare")),
     )
-    with drafted(Path(path)) as draft:
+    with atomic_write(Path(path)) as draft:
         draft.write_text(page, encoding="utf-8", errors="backslashreplace")
 
 
@@ -141,7 +152,8 @@ def _choice(result: Result) -> Plot | None:
 
 def _shapes(space: Space, result: Result) -> list[Plot]:
     """Why a density or a tree gives this many clusters."""
-    model, plots = result.model, []
+    model = result.model
+    plots = []
     if hasattr(model, "outlier_scores_"):
         plots.append(_crowding(space, result))
     elif hasattr(model, "linkage_matrix_") and space.n > 1:
@@ -154,15 +166,19 @@ def _shapes(space: Space, result: Result) -> list[Plot]:
 
 
 def _crowding(space: Space, result: Result) -> Plot:
-    model, found = result.model, result.suggestion
+    model = result.model
+    found = result.suggestion
     if hasattr(model, "core_distances_"):
-        distances, eps, rank = model.core_distances_, None, model.min_samples or model.min_cluster_size
+        distances = model.core_distances_
+        eps = None
+        rank = model.min_samples or model.min_cluster_size
         caption = (
             "How crowded the rows' places are. HDBSCAN tries every distance, and keeps the clusters that "
             "last. A larger --min-cluster-size gives fewer."
         )
     else:
-        eps, rank = model.eps, model.min_samples
+        eps = model.eps
+        rank = model.min_samples
         distances = found.distances if found else measures.k_distances(space, rank)
         caption = (
             f"eps was {'taken from the bend of this curve' if found else 'given'}. Rows under the line are "
@@ -189,12 +205,13 @@ def _silhouettes(widths: measures.Silhouettes | None, result: Result) -> Plot | 
     if hasattr(result.model, "outlier_scores_"):
         caption += " Long or curved clusters score low even when they are right."
     if "text" in result.summary:
-        caption += f" Measured on the documents reduced to at most {sketch.DIMENSIONS} dimensions."
+        caption += f" Measured on the documents reduced to at most {lsa.DIMENSIONS} dimensions."
     if widths.sampled:
         caption += f" Estimated from a sample of {len(widths.values):,} rows."
     drawn = np.isin(widths.labels, sorted(widths.means)[: _MOST["blades"]])
     if not drawn.all():
         caption += f" The {_MOST['blades']} largest clusters are drawn, and the mean is that of all."
-    values, labels = widths.values[drawn], widths.labels[drawn]
+    values = widths.values[drawn]
+    labels = widths.labels[drawn]
     image = picture(lambda ax: plot.silhouette(values, labels, mean=widths.mean, ax=ax), *_HALF)
     return Plot("Silhouettes", image, caption)

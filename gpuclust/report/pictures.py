@@ -9,13 +9,14 @@ import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
 
-from gpuclust.backend.notices import muted
+from gpuclust.host.notices import muted
 from gpuclust.plot import trees
 from gpuclust.plot.points import MOST_POINTS
 from gpuclust.plot.projection import View, is_gower, project, stratified, taken
-from gpuclust.table.job import Result
+from gpuclust.workflow.job import Result
 
-_MOST_CELLS, _FEWEST_POINTS = 4_000_000, 2000
+_MOST_CELLS = 4_000_000
+_FEWEST_POINTS = 2000
 _LEAVES = 40
 # The browser draws the text, as its fonts cover every script. The salt makes the bytes repeatable.
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "gpuclust", "text.parse_math": False}
@@ -33,14 +34,17 @@ def picture(draw: Callable[[Any], Any], width: float, height: float) -> str:
 
 def view_of(result: Result) -> tuple[View, np.ndarray, str]:
     """A sample of the rows in two dimensions, which rows those are, and what the two dimensions are."""
-    features, metric = result.features, result.metric
-    steps, table = features.preparation, features.table
+    features = result.features
+    metric = result.metric
+    steps = features.preparation
+    table = features.table
     if metric == "hamming" and features.rows is features.logged:  # of categories, where the two agree
         metric = "gower"
     width = len(table.typed) * 8 if is_gower(metric) else features.rows.shape[1]  # Gower pairs rows up
     rows = stratified(result.labels, int(np.clip(_MOST_CELLS // width, _FEWEST_POINTS, MOST_POINTS)))
     names = list(steps.encoder.get_feature_names_out()) if steps.encoder else table.columns
-    cells, plain = taken(features.rows, rows), all(c.kind == "numeric" for c in table.typed)
+    cells = taken(features.rows, rows)
+    plain = all(c.kind == "numeric" for c in table.typed)
     if metric == "geo":
         meaning = "Positions on the map."
     elif is_gower(metric):
@@ -48,7 +52,8 @@ def view_of(result: Result) -> tuple[View, np.ndarray, str]:
     elif cells.shape[1] > 2:
         meaning = "The two directions in which the rows vary most. Clusters that overlap here may be apart."
     elif plain and not steps.logs and not features.imputed():
-        cells, meaning = np.asarray(table.take(rows)), "The columns in their own units."
+        cells = np.asarray(table.take(rows))
+        meaning = "The columns in their own units."
     else:
         meaning = "The columns as the algorithm saw them, after scaling."
     return project(cells, metric, names), rows, meaning

@@ -95,7 +95,8 @@ class KChoice:
     @property
     def notes(self) -> list[str]:
         """What else a reader should know."""
-        notes, rows = [], {row["k"]: row for row in self.table}
+        notes = []
+        rows = {row["k"]: row for row in self.table}
         if self.alternatives:
             notes.append(f"Nearly as good: k = {', '.join(map(str, self.alternatives))}.")
         if self.silhouette_k and is_lopsided(rows[self.silhouette_k]):

@@ -8,12 +8,12 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from gpuclust.backend.notices import muted
 from gpuclust.backend.protocol import Backend, on_host
 from gpuclust.centroid import job
 from gpuclust.centroid.kmeans import KMeans
 from gpuclust.data.arrays import as_floats, column_names
-from gpuclust.data.sparse import as_sparse, is_sparse
+from gpuclust.data.sparse_input import as_sparse, is_sparse
+from gpuclust.host.notices import muted
 from gpuclust.selection.labels import encode_labels
 from gpuclust.selection.scatter import scatter
 
@@ -46,7 +46,9 @@ class Fitter:
     """Fits a fresh copy of the estimator for each k."""
 
     def __init__(self, estimator: Any, X: Any, backend: Backend) -> None:
-        self.estimator, self.X, self.backend = estimator, X, backend
+        self.estimator = estimator
+        self.X = X
+        self.backend = backend
 
     @property
     def rows(self) -> Any:
@@ -116,7 +118,8 @@ class _KMeansFitter(Fitter):
     def _fit(self, k: int) -> Fit:
         settings = {name: getattr(self.estimator, name) for name in _KMEANS_SETTINGS}
         fitted = job.run(self._data, job.plan_for(self._data, self._given, n_clusters=k, **settings))
-        labels, inertia = on_host(fitted.labels[0]), float(fitted.inertia[0])
+        labels = on_host(fitted.labels[0])
+        inertia = float(fitted.inertia[0])
         explained = 0.0 if k == 1 else _share_removed(inertia, self.single.inertia)
         return Fit(encode_labels(labels, len(labels)), partial(self._fitted, k), inertia, explained)
 

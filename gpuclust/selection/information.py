@@ -31,7 +31,8 @@ def mutual_information(a: Any, b: Any, *, noise: str = "cluster") -> float:
     -1 is a label like any other. With `noise="exclude"`, rows that have it in either are left out.
     """
     first, second = _codes(noise, a, b)
-    n, width = len(first), int(second.max()) + 1
+    n = len(first)
+    width = int(second.max()) + 1
     cells, counts = np.unique(first * width + second, return_counts=True)
     # Whole numbers, n times the counts that independence expects, so that independence gives exactly 0.
     expected = np.bincount(first)[cells // width] * np.bincount(second)[cells % width]
@@ -65,10 +66,12 @@ def kl_divergence(p: Any, q: Any, *, axis: int = -1) -> Any:
 
     Tables give one value a row, and broadcast. It is infinite where q is 0 and p is not.
     """
-    p, q = _finite(p, "p"), _finite(q, "q")
+    p = _finite(p, "p")
+    q = _finite(q, "q")
     ndim = max(p.ndim, q.ndim)
     p, q = (each.reshape((1,) * (ndim - each.ndim) + each.shape) for each in (p, q))
-    p, q = _distribution(p, "p", axis), _distribution(q, "q", axis)
+    p = _distribution(p, "p", axis)
+    q = _distribution(q, "q", axis)
     if p.shape[axis] != q.shape[axis]:
         raise ValueError(f"p has {p.shape[axis]} outcomes and q has {q.shape[axis]}; they must be the same.")
     pieces = np.nditer([p, q, None], ["external_loop", "buffered"], buffersize=_CELLS_IN_THE_CACHE)
@@ -84,7 +87,8 @@ def _terms(p: np.ndarray, q: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
         ratios = p / q
         terms = p * np.log(ratios) - p + q
-    near, odd = np.flatnonzero(abs(ratios - 1) < _SERIES_WITHIN), np.flatnonzero(~np.isfinite(terms))
+    near = np.flatnonzero(abs(ratios - 1) < _SERIES_WITHIN)
+    odd = np.flatnonzero(~np.isfinite(terms))
     gaps = (p[near] - q[near]) / q[near]
     terms[near] = q[near] * gaps**2 * np.polyval(_SERIES, gaps)
     terms[odd] = scipy.special.rel_entr(p[odd], q[odd]) - p[odd] + q[odd]

@@ -13,10 +13,10 @@ from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
 from gpuclust.backend.protocol import on_host
-from gpuclust.data.columns import Table, position, read_columns
 from gpuclust.distance.gower import listed
 from gpuclust.distance.space import Space
-from gpuclust.distance.sparse import SparseSpace
+from gpuclust.distance.sparse_space import SparseSpace
+from gpuclust.frames.columns import Table, position, read_columns
 
 KINDS = "uniform", "gaussian"
 MOST_PRECOMPUTED_ROWS = 1500  # embedding them takes cubic time
@@ -58,7 +58,9 @@ def _continuous(sample: np.ndarray) -> Maker:
     """A box along the principal axes (Tibshirani, Walther and Hastie, 2001), or the matching Gaussian."""
     centre = sample[0] + (sample - sample[0]).mean(axis=0)
     left, lengths, axes = np.linalg.svd(sample - centre, full_matrices=False)
-    low, high, shape = left.min(axis=0), left.max(axis=0), left.shape
+    low = left.min(axis=0)
+    high = left.max(axis=0)
+    shape = left.shape
 
     def draw(kind: str, stream: np.random.Generator) -> np.ndarray:
         if kind == "uniform":
@@ -86,7 +88,8 @@ def _scattered(sample: csr_array, kind: str, stream: np.random.Generator) -> csr
 
 def _mixed(table: Table, declared: set[int], kind: str, stream: np.random.Generator) -> Table:
     """Numbers as in `_continuous` and levels as in `_discrete`, with the gaps where they were."""
-    drawn, numbers = [column.values.copy() for column in table.typed], []
+    drawn = [column.values.copy() for column in table.typed]
+    numbers = []
     for at, (column, values) in enumerate(zip(table.typed, drawn, strict=True)):
         seen = values[~column.missing]
         if not (column.kind.has_levels or at in declared) and len(np.unique(seen)) > 2:
@@ -96,7 +99,8 @@ def _mixed(table: Table, declared: set[int], kind: str, stream: np.random.Genera
     if numbers:
         # Gower divides by each column's range, so the principal axes must not depend on its unit.
         block = np.stack(numbers, axis=1)
-        centre, span = np.nanmean(block, axis=0), np.nanmax(block, axis=0) - np.nanmin(block, axis=0)
+        centre = np.nanmean(block, axis=0)
+        span = np.nanmax(block, axis=0) - np.nanmin(block, axis=0)
         fresh = _continuous(np.nan_to_num((block - centre) / span))(kind, stream) * span + centre
         for values, new in zip(numbers, fresh.T, strict=True):
             np.copyto(values, new, where=~np.isnan(values))

@@ -35,18 +35,23 @@ def scatter(backend: Backend, values: Array, codes: np.ndarray, scale: float = 1
     Rows are taken less their cluster's first row, so nothing cancels wherever the clusters lie. They are
     summed in runs of one length that depends only on the labels, so the order of addition is fixed.
     """
-    xp, sizes = backend.xp, np.bincount(codes + 1)[1:]
+    xp = backend.xp
+    sizes = np.bincount(codes + 1)[1:]
     short = codes.astype(np.int16) if len(sizes) < 2**15 else codes  # NumPy sorts int16 by radix
     order = np.argsort(short, kind="stable")[len(codes) - sizes.sum() :]
     length = min(_LONGEST_RUN, len(order) // len(sizes))
     runs = -(-sizes // length)
-    first_runs, first_rows = np.cumsum(runs) - runs, np.cumsum(sizes) - sizes
+    first_runs = np.cumsum(runs) - runs
+    first_rows = np.cumsum(sizes) - sizes
     owners = np.repeat(np.arange(len(sizes)), runs)
     # A cluster's last run is filled up with its first row, which adds nothing to the sum of offsets.
-    slots, real = np.repeat(order[first_rows], runs * length), np.zeros(len(owners) * length, bool)
+    slots = np.repeat(order[first_rows], runs * length)
+    real = np.zeros(len(owners) * length, bool)
     places = np.arange(len(order)) + np.repeat(first_runs * length - first_rows, sizes)
-    slots[places], real[places] = order, True
-    rows, owner = backend.to_device(slots.reshape(-1, length)), backend.to_device(owners)
+    slots[places] = order
+    real[places] = True
+    rows = backend.to_device(slots.reshape(-1, length))
+    owner = backend.to_device(owners)
     anchors = values[backend.to_device(order[first_rows])].astype(np.float64)
     step = max(1, backend.piece_cells // (length * values.shape[1]))
 

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backend.budget import require
+from gpuclust.backend.devices import select_backend
+from gpuclust.backend.fallback import falls_back
+from gpuclust.backend.families.kmeans import KMEANS
 from gpuclust.backend.protocol import Backend, Formula, Rows, on_host
-from gpuclust.backend.selection import select_backend
 from gpuclust.data.arrays import as_floats, bytes_to_move, checked_magnitudes, column_names, holding_gpu
-from gpuclust.data.survey import power_of_two
+from gpuclust.data.sources.statistics import power_of_two
 from gpuclust.selection.labels import scored_codes
 from gpuclust.selection.scatter import Scatter, scatter
 
@@ -18,6 +20,7 @@ _BYTES_PER_ROW = 64  # places in the runs, and distances
 _SAFE_EXPONENTS = range(-100, 100)  # squares of such values, and of their differences, stay in float64
 
 
+@falls_back
 def calinski_harabasz_score(
     X: Any, labels: Any, *, noise: str = "exclude", device: str = "auto", n_jobs: int | None = None
 ) -> float:
@@ -27,12 +30,14 @@ def calinski_harabasz_score(
     Rows labelled -1 are left out, unless `noise` is "cluster".
     """
     _, spread = _measured(X, labels, noise, device, n_jobs)
-    n, k = int(spread.sizes.sum()), len(spread.sizes)
+    n = int(spread.sizes.sum())
+    k = len(spread.sizes)
     if spread.within == 0:
         return math.inf if spread.between else 0.0
     return spread.between / spread.within * (n - k) / (k - 1)
 
 
+@falls_back
 def davies_bouldin_score(
     X: Any, labels: Any, *, noise: str = "exclude", device: str = "auto", n_jobs: int | None = None
 ) -> float:
@@ -42,13 +47,17 @@ def davies_bouldin_score(
     "cluster".
     """
     backend, spread = _measured(X, labels, noise, device, n_jobs)
-    xp, k, worst = backend.xp, len(spread.sizes), []
+    xp = backend.xp
+    k = len(spread.sizes)
+    worst = []
     step = max(1, _PAIRS_AT_ONCE // k)
     with backend.active():
         means = backend.to_device(spread.means[None])
         radii = backend.to_device(spread.distances / spread.sizes)
         for at in range(0, k, step):
-            gaps = backend.centre_distances(Rows(means[:, at : at + step]), means, Formula.SQUARES, True, 1.0)
+            gaps = backend.primitives(KMEANS).centre_distances(
+                Rows(means[:, at : at + step]), means, Formula.SQUARES, True, 1.0
+            )
             own = xp.arange(len(gaps))
             gaps[own, own + at] = math.inf
             if not gaps.all():

@@ -18,7 +18,8 @@ def rule_of_thumb(n: int) -> int:
 
 def ladder(n: int) -> list[int]:
     """Every k from 2 to 20, and then equal ratios up to the rule of thumb."""
-    ks, top = list(range(2, min(_EVERY_K_TO, n - 1) + 1)), rule_of_thumb(n)
+    ks = list(range(2, min(_EVERY_K_TO, n - 1) + 1))
+    top = rule_of_thumb(n)
     if top <= _EVERY_K_TO:
         return ks
     rungs = math.ceil(math.log(top / _EVERY_K_TO, _RUNG))
@@ -70,6 +71,7 @@ def elbow(inertias: Mapping[int, float]) -> int | None:
         return perfect[0]
     if len(ks) < 3:
         return None
-    x, y = np.log(ks), np.log([inertias[k] for k in ks])
+    x = np.log(ks)
+    y = np.log([inertias[k] for k in ks])
     below = np.interp(x, x[[0, -1]], y[[0, -1]]) - y
     return ks[int(below.argmax())] if below.max() > _LEAST_BEND else None

@@ -7,22 +7,25 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from gpuclust import parameters
+from gpuclust.backend.fallback import falls_back
 from gpuclust.backend.families.pairs import MUTUAL_TILE_ROWS
 from gpuclust.backend.protocol import Array, on_host
 from gpuclust.data.arrays import deliver
 from gpuclust.distance.space import Space
-from gpuclust.distance.sparse import LabelSums, SparseSpace, load_either
+from gpuclust.distance.sparse_space import LabelSums, SparseSpace, load_either
 from gpuclust.selection.labels import NOISE, check_count, scored_codes
 from gpuclust.warning import warn
 
 _MOST_QUIET_NOISE = 0.2
 # Sums to every cluster are held for all rows at once only up to this many cells, or this many clusters.
-_CELLS, _FEW_CLUSTERS = 1 << 23, 24
+_CELLS = 1 << 23
+_FEW_CLUSTERS = 24
 
 _Sums: TypeAlias = Callable[[np.ndarray], Array]
 """From host row numbers to their sums of distances to each cluster."""
 
 
+@falls_back
 def silhouette_samples(
     X: Any,
     labels: Any,
@@ -42,6 +45,7 @@ def silhouette_samples(
     return deliver(widths(space, _codes(labels, space.n, noise)).astype(space.dtype), space.gpu)
 
 
+@falls_back
 def silhouette_score(
     X: Any,
     labels: Any,
@@ -76,20 +80,25 @@ def _codes(labels: Any, n: int, noise: str) -> np.ndarray:
 def widths(space: Space | SparseSpace, codes: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
     """Host silhouettes of `rows` (None: all) against all rows, for host `codes`. NaN where a code is -1."""
     space.metric.require_symmetric("The silhouette")
-    backend, clustered = space.backend, np.flatnonzero(codes != NOISE)
+    backend = space.backend
+    clustered = np.flatnonzero(codes != NOISE)
     _, inverse, sizes = np.unique(codes[clustered], return_inverse=True, return_counts=True)
-    n, k = len(clustered), len(sizes)
+    n = len(clustered)
+    k = len(sizes)
     check_count(k, n)
-    labels, result = np.full(space.n, NOISE), np.full(space.n, np.nan)
+    labels = np.full(space.n, NOISE)
+    result = np.full(space.n, np.nan)
     labels[clustered] = inverse
     order = clustered[np.argsort(inverse, kind="stable")].astype(np.int32)
     asked = order if rows is None else order[np.isin(order, rows)]
     with backend.active():
-        counts, step = backend.to_device(sizes), max(_CELLS // k, 1024)
+        counts = backend.to_device(sizes)
+        step = max(_CELLS // k, 1024)
         if isinstance(space, SparseSpace):
             sums_of: _Sums = LabelSums(space, order, sizes)
         elif rows is None and _mutual_pays(space, n, k):
-            sums_of, step = _mutual_sums(space, sizes), n
+            sums_of = _mutual_sums(space, sizes)
+            step = n
         else:
             sums_of = _walked_sums(space, order, sizes)
         for part in (asked[start : start + step] for start in range(0, len(asked), step)):
@@ -105,13 +114,16 @@ def _mutual_pays(space: Space, n: int, k: int) -> bool:
 
 def _mutual_sums(space: Space, sizes: np.ndarray) -> _Sums:
     """For all clustered rows at once, in order of cluster."""
-    walker, to = space.walker(exact=False), space.backend.to_device
+    walker = space.walker(exact=False)
+    to = space.backend.to_device
     return lambda order: walker.mutual_label_sums(to(order), to(_tiles(sizes)), len(sizes))
 
 
 def _walked_sums(space: Space, order: np.ndarray, sizes: np.ndarray) -> _Sums:
-    walker, to = space.walker(exact=False), space.backend.to_device
-    others, ends = to(order), to(np.cumsum(sizes, dtype=np.int32))
+    walker = space.walker(exact=False)
+    to = space.backend.to_device
+    others = to(order)
+    ends = to(np.cumsum(sizes, dtype=np.int32))
     return lambda part: walker.label_sums(to(part), others, ends)
 
 
@@ -127,7 +139,8 @@ def _tiles(sizes: np.ndarray) -> np.ndarray:
 
 
 def _from_sums(xp: Any, sums: Array, labels: Array, sizes: Array) -> Array:
-    own, others = (xp.arange(len(labels)), labels), sizes[labels] - 1
+    own = (xp.arange(len(labels)), labels)
+    others = sizes[labels] - 1
     inside = sums[own] / xp.maximum(others, 1)
     sums /= sizes
     sums[own] = np.inf

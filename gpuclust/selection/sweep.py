@@ -8,23 +8,27 @@ import numpy as np
 from sklearn.base import clone
 
 from gpuclust import parameters
+from gpuclust.backend.devices import select_backend
+from gpuclust.backend.fallback import with_cpu_fallback
 from gpuclust.backend.protocol import Backend
-from gpuclust.backend.selection import select_backend
 from gpuclust.centroid.kmeans import KMeans
 from gpuclust.data.arrays import holding_gpu
-from gpuclust.data.sparse import is_sparse, sparse_gpu
+from gpuclust.data.sparse_input import is_sparse, sparse_gpu
 from gpuclust.distance.metrics import resolve
-from gpuclust.distance.sparse import load_either
+from gpuclust.distance.sparse_space import load_either
 from gpuclust.progress import reporter
 from gpuclust.selection import references, search
 from gpuclust.selection.choice import CLEAR_MARGIN, KChoice, Row, is_lopsided
 from gpuclust.selection.fitters import Fit, count_parameter, fitter_for
 from gpuclust.selection.silhouette import widths
 
-_PAIRS_FOR_EACH_K, _FEWEST_SAMPLED = 2 * 10**8, 2000
+_PAIRS_FOR_EACH_K = 2 * 10**8
+_FEWEST_SAMPLED = 2000
 _NEARLY_AS_GOOD = {"silhouette": 0.03, "bic": 10.0}  # 10 is very strong evidence (Kass and Raftery, 1995)
-_REFERENCE_ROWS, _REFERENCE_ROWS_PER_CLUSTER = 4000, 100
-_MOST_DRAWS, _ROWS_OF_ALL_DRAWS = 30, 2000
+_REFERENCE_ROWS = 4000
+_REFERENCE_ROWS_PER_CLUSTER = 100
+_MOST_DRAWS = 30
+_ROWS_OF_ALL_DRAWS = 2000
 _SAMPLE, _REFERENCE = range(2)
 
 
@@ -60,9 +64,20 @@ def choose_k(
     estimator, seed = _prepared(KMeans() if estimator is None else estimator, random_state, device, n_jobs)
     given = None if ks is None else _checked(ks)
     n_jobs = getattr(estimator, "n_jobs", n_jobs)
-    gpu = sparse_gpu(X) if is_sparse(X) else holding_gpu(X)
-    backend = select_backend(getattr(estimator, "device", device), n_jobs, gpu)
-    sweep = _Sweep(estimator, X, backend, n_jobs, sample_size, seed)
+
+    def sweep_on(device: str) -> KChoice:
+        moved = (
+            clone(estimator).set_params(device=device) if "device" in estimator.get_params() else estimator
+        )
+        gpu = sparse_gpu(X) if is_sparse(X) else holding_gpu(X)
+        backend = select_backend(device, n_jobs, gpu)
+        return _chosen(_Sweep(moved, X, backend, n_jobs, sample_size, seed), given, verbose)
+
+    return with_cpu_fallback(sweep_on, getattr(estimator, "device", device))
+
+
+def _chosen(sweep: "_Sweep", given: list[int] | None, verbose: bool) -> KChoice:
+    """Fit the `given` values of k, or else search, and judge the best against noise."""
     if given and given[-1] >= sweep.n:
         raise ValueError(f"k = {given[-1]} is too many for {sweep.n:,} rows: the most is {sweep.n - 1:,}.")
     sweep.run(given, verbose)
@@ -83,7 +98,7 @@ def choose_k(
         references=noise,
         n_rows=sweep.n,
         silhouette_rows=sweep.n if sweep.sample is None else len(sweep.sample),
-        device=backend.name,
+        device=sweep.fitter.backend.name,
         table=table,
         best_estimator=(sweep.leader or sweep.fitter.single).model(),
     )
@@ -95,7 +110,9 @@ class _Sweep:
     def __init__(
         self, estimator: Any, X: Any, backend: Backend, n_jobs: int | None, sample_size: Any, seed: int
     ) -> None:
-        self.fitter, self._n_jobs, self._seed = fitter_for(estimator, X, backend), n_jobs, seed
+        self.fitter = fitter_for(estimator, X, backend)
+        self._n_jobs = n_jobs
+        self._seed = seed
         self.criterion = "bic" if hasattr(estimator, "bic") else "silhouette"
         metric, self._metric_params = resolve(
             getattr(estimator, "metric", "euclidean"), getattr(estimator, "metric_params", None)
@@ -142,7 +159,9 @@ class _Sweep:
         size = max(_REFERENCE_ROWS, _REFERENCE_ROWS_PER_CLUSTER * k)
         if self._space.metric.precomputed:
             size = max(references.MOST_PRECOMPUTED_ROWS, 2 * k)
-        size, fitter, stream = min(size, self.n), self.fitter, self._stream(_REFERENCE)
+        size = min(size, self.n)
+        fitter = self.fitter
+        stream = self._stream(_REFERENCE)
         make = references.reference_maker(
             fitter.X, self._space, self._some_rows(size, stream), self._metric_params
         )
@@ -185,7 +204,8 @@ class _Sweep:
         if codes.max() < 1:
             return None, None, None
         values = widths(self._space, codes, self.sample)
-        mean, m = float(values.mean()), len(values)
+        mean = float(values.mean())
+        m = len(values)
         reach = 1.96 * float(values.std(ddof=1)) * math.sqrt((1 - m / self.n) / m)
         return mean, max(mean - reach, -1.0), min(mean + reach, 1.0)
 

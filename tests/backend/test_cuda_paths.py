@@ -7,14 +7,15 @@ import numpy as np
 import pytest
 
 from gpuclust import DBSCAN, KMeans, linkage, pairwise_distances
-from gpuclust.backend import selection
+from gpuclust.backend import devices
+from gpuclust.backend.families.kmeans import KMEANS
 from gpuclust.backend.families.neighbours import NEIGHBOURS, Screen
 from gpuclust.backend.families.pairs import PAIRS, Measure, PairFormula
-from gpuclust.backend.notices import DeviceWarning
-from gpuclust.backend.protocol import Formula, Frame, Rows, on_host
+from gpuclust.backend.protocol import Formula, Normalization, Rows, on_host
 from tests import reference
 from tests.backend.test_tracker import KINDS, follow, ordinary
 from tests.density import plain
+from tests.gates.mutants import unchecked_backend
 
 
 @pytest.fixture
@@ -24,12 +25,10 @@ def cupy():
 
 @pytest.fixture
 def new_backend(cupy, monkeypatch):
-    from gpuclust.backend.cuda.backend import CudaBackend
-
     def make(**card):
         for name, value in card.items():
             monkeypatch.setattr(cupy.card, name, value)
-        return CudaBackend(0)
+        return unchecked_backend()
 
     return make
 
@@ -40,7 +39,7 @@ def wide_rows(kind="ordinary", d=40):
 
 @pytest.mark.emulator
 def test_the_screen_settles_nearly_all_ordinary_rows():
-    state = follow(selection.select_backend("cuda"), wide_rows(), 20, steps=1)._arguments
+    state = follow(devices.select_backend("cuda"), wide_rows(), 20, steps=1)._arguments
     assert int(state["tier_lengths"].sum()) == 300
     assert int(state["doubt_length"][0]) + int(state["queued"][0]) < 30
 
@@ -48,24 +47,33 @@ def test_the_screen_settles_nearly_all_ordinary_rows():
 @pytest.mark.emulator
 def test_rows_that_defeat_the_screen_take_the_direct_path():
     assert (
-        int(follow(selection.select_backend("cuda"), wide_rows("tight"), 60, steps=1)._arguments["queued"][0])
+        int(follow(devices.select_backend("cuda"), wide_rows("tight"), 60, steps=1)._arguments["queued"][0])
         > 100
     )
 
 
 @pytest.mark.emulator
 def test_rows_meet_only_the_centres_that_moved():
-    state = follow(
-        selection.select_backend("cuda"), wide_rows(d=17), 200
-    )._arguments  # two centres jumped last
+    state = follow(devices.select_backend("cuda"), wide_rows(d=17), 200)._arguments  # two centres jumped last
     few, everything = state["tier_lengths"].tolist()[0]
     assert few > 200 and everything < few
 
 
 @pytest.mark.emulator
-@pytest.mark.parametrize("card", [{"capability": (7, 5)}, {"free_bytes": 1000}])
-def test_an_old_or_full_card_takes_the_direct_path(new_backend, card):
-    assert type(follow(new_backend(**card), wide_rows(), 20, steps=1)).__name__ == "DirectTracker"
+@pytest.mark.parametrize(
+    ("card", "path"),
+    [
+        ({}, "ScreenedTracker"),
+        ({"capability": (7, 5)}, "DirectTracker"),
+        ({"free_bytes": 1000}, "DirectTracker"),
+    ],
+)
+def test_an_old_or_full_card_takes_the_direct_path(new_backend, card, path):
+    backend = new_backend(**card)
+    rows = Rows(backend.xp.zeros((1, 4096, 128), np.float32))
+    normalization = Normalization(backend.xp.zeros((1, 128)), backend.xp.ones(1))
+    tracker = backend.primitives(KMEANS).tracker(rows, normalization, None, 1, 128, Formula.SQUARES)
+    assert type(tracker).__name__ == path
 
 
 @pytest.mark.emulator
@@ -74,33 +82,23 @@ def test_a_card_with_little_shared_memory_still_screens(new_backend):
     assert type(tracker).__name__ == "ScreenedTracker"
 
 
-@pytest.mark.emulator
-def test_a_faulty_screen_warns_and_is_not_used(new_backend, monkeypatch):
-    from gpuclust.backend.cuda import source
-
-    text = source.text
-    monkeypatch.setattr(
-        source, "text", lambda name: text(name).replace("a[m], b[2], b[3]", "a[m], b[3], b[2]")
-    )
-    with pytest.warns(DeviceWarning, match="tensor-core"):
-        assert type(follow(new_backend(), wide_rows(), 20, steps=1)).__name__ == "DirectTracker"
-
-
 def assert_scores_of_zero_find_their_centre(backend):
     """The last centre is 2 e, and the rows lie a few roundings either side of e, where it scores zero."""
-    from gpuclust.backend.cuda.tracker import ScreenedTracker
+    from gpuclust.backend.cuda.kmeans.tracker import ScreenedTracker
 
     X, centres = np.zeros((1, 64, 32), "f4"), np.zeros((1, 40, 32))
     centres[0, :, 3], centres[0, -1, :4] = np.arange(40) + 50, [2, 2.0**-10, 0, 0]
     X[0, :, 0], X[0, :, 1] = 1, np.arange(64) * 2.0**-13
-    frame = Frame(backend.xp.zeros((1, 32)), backend.xp.ones(1))
-    tracker = ScreenedTracker(backend._gpu, Rows(backend.to_device(X)), frame, None, 1, 40, Formula.SQUARES)
+    normalization = Normalization(backend.xp.zeros((1, 32)), backend.xp.ones(1))
+    tracker = ScreenedTracker(
+        backend.gpu, Rows(backend.to_device(X)), normalization, None, 1, 40, Formula.SQUARES
+    )
     tracker.assign(backend.to_device(centres), backend.xp.zeros(1, np.int32))
     np.testing.assert_array_equal(on_host(tracker.labels), 39)
 
 
 def test_a_score_of_zero_finds_its_centre(backend):
-    if backend.name == "cpu" or not backend.screen_works:
+    if backend.name == "cpu" or backend.gpu.capability < (8, 0):
         pytest.skip("needs the tensor-core screen")
     assert_scores_of_zero_find_their_centre(backend)
 
@@ -110,7 +108,7 @@ def test_a_score_of_zero_finds_its_centre_when_minima_flush_to_zero(new_backend,
     from gpuclust.backend.cuda import source
 
     text, minimum = source.text, "fminf(row.best[e], key)"
-    assert minimum in text("screen")
+    assert minimum in text("kmeans/screen")
     flushed = "fminf(row.best[e], fabsf(key) < 0x1p-126f ? 0.0f : key)"
     monkeypatch.setattr(source, "text", lambda name: text(name).replace(minimum, flushed))
     assert_scores_of_zero_find_their_centre(new_backend())
@@ -136,10 +134,11 @@ def test_more_iterations_bind_no_more_launches_and_none_is_kept(cupy, monkeypatc
     from gpuclust.backend.cuda.launch import Module
 
     X, bind, bound = np.random.default_rng(0).normal(size=(600, 2)), Module.bind, []
+    KMeans(12, init=X[:12], max_iter=1, device="cuda").fit(X)  # the kernels' checks bind too
     monkeypatch.setattr(Module, "bind", lambda *given: bound.append(given[1]) or bind(*given))
     assert KMeans(12, init=X[:12], max_iter=9, tol=0, device="cuda").fit(X).n_iter_ == 9
     assert bound.count("recentre") == bound.count("assign_direct") == 1
-    assert not selection.select_backend("cuda").recentre._bound
+    assert not devices.select_backend("cuda").primitives(KMEANS).recentre._bound
 
 
 @pytest.mark.emulator
@@ -198,7 +197,7 @@ def squared_distances(X):
 @pytest.mark.emulator
 @pytest.mark.parametrize("processors", [1, 9])
 def test_a_long_search_for_the_nearest_is_cut_up_between_waits(cupy, new_backend, monkeypatch, processors):
-    from gpuclust.backend.cuda import pairs
+    from gpuclust.backend.cuda.pairs import primitives as pairs
 
     backend, X = new_backend(processors=processors), np.random.default_rng(0).integers(6, size=(900, 3)) / 2
     walker = backend.primitives(PAIRS).walker(Measure(PairFormula.SQUARES), backend.to_device(X), None)
@@ -216,15 +215,15 @@ def test_a_long_search_for_the_nearest_is_cut_up_between_waits(cupy, new_backend
 @pytest.mark.emulator
 @pytest.mark.parametrize("apart", [0, 1e6])
 def test_the_neighbour_screen_gives_way_only_where_it_rules_out_little(cupy, monkeypatch, apart):
-    from gpuclust.backend.cuda import neighbours_screen
+    from gpuclust.backend.cuda.neighbours import screen
 
-    assert neighbours_screen._works(selection.select_backend("cuda")._gpu)
+    assert devices.select_backend("cuda").gpu.trusts("neighbours/screen")
     X = plain.blobs(0, 600, 24, "f8")
     X[::2] += apart
     D = np.sqrt(squared_distances(X))
     eps = np.sort(np.sort(D, axis=1)[:, 4])[400]
     for name, value in {"LEAST_WORK": 0, "SPAN_BYTES": 1, "WASTED_A_ROW": 256 * (not apart)}.items():
-        monkeypatch.setattr(neighbours_screen, name, value)
+        monkeypatch.setattr(screen, name, value)
     cupy.counts.launches.clear()
     labels = DBSCAN(eps, device="cuda").fit_predict(X)
     np.testing.assert_array_equal(labels, plain.dbscan(D, eps, 5, X)[0])

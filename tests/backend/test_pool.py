@@ -3,12 +3,12 @@ import time
 
 import pytest
 
-from gpuclust.backend.cpu.pool import spread
+from gpuclust.host.threads import parallel_for
 
 
 def test_every_item_is_done_once():
     done = []
-    spread(2, 1001, 1e9, lambda first, last: done.extend(range(first, last)))
+    parallel_for(2, 1001, 1e9, lambda first, last: done.extend(range(first, last)))
     assert sorted(done) == list(range(1001))
 
 
@@ -25,5 +25,5 @@ def test_no_kernel_is_still_running_when_an_interrupt_arrives():
         running.remove(first)
 
     with pytest.raises(KeyboardInterrupt):
-        spread(2, 100, 1e9, kernel)
+        parallel_for(2, 100, 1e9, kernel)
     assert started.is_set() and running == []

@@ -1,7 +1,8 @@
 import pytest
 
-from gpuclust.backend import gpus, selection
-from gpuclust.backend.notices import DeviceWarning
+from gpuclust import DeviceError
+from gpuclust.backend import devices, gpus
+from gpuclust.host.notices import DeviceWarning
 
 H100 = gpus.Gpu("H100", "0:1", (9, 0), 80 * 2**30)
 
@@ -13,32 +14,31 @@ def machine(monkeypatch):
     def set_up(driver, packages=()):
         monkeypatch.setattr(gpus, "driver", lambda: driver)
         monkeypatch.setattr(gpus, "cupy_versions", lambda: dict.fromkeys(packages, "14.2"))
-        monkeypatch.setattr(selection, "_open", lambda index: gpus.explain(RuntimeError("no headers")))
+        monkeypatch.setattr(devices, "_open", lambda index, strict: gpus.explain(RuntimeError("no headers")))
 
     monkeypatch.delenv("GPUCLUST_DEVICE")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    selection._warn_once.cache_clear()
     return set_up
 
 
 def test_auto_is_the_cpu_without_a_word_where_there_is_no_gpu(machine):
     machine(None)
-    assert selection.select_backend().name == "cpu"
+    assert devices.select_backend().name == "cpu"
 
 
 def test_an_unusable_gpu_warns_once_and_cuda_raises(machine):
     machine(gpus.Driver("580", 13, [H100]))
     with pytest.warns(DeviceWarning, match="CuPy is not installed"):
-        assert selection.select_backend().name == "cpu"
-    assert selection.select_backend().name == "cpu"
-    with pytest.raises(selection.DeviceError, match="CuPy is not installed"):
-        selection.select_backend("cuda")
+        assert devices.select_backend().name == "cpu"
+    assert devices.select_backend().name == "cpu"
+    with pytest.raises(DeviceError, match="CuPy is not installed"):
+        devices.select_backend("cuda")
 
 
 def test_a_hidden_gpu_gives_no_warning(machine, monkeypatch):
     machine(gpus.Driver("580", 13, [H100]))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert selection.select_backend().name == "cpu"
+    assert devices.select_backend().name == "cpu"
 
 
 @pytest.mark.parametrize(
@@ -54,13 +54,13 @@ def test_a_hidden_gpu_gives_no_warning(machine, monkeypatch):
 )
 def test_the_reason_names_the_command_that_mends_it(machine, major, capability, packages, advice):
     machine(gpus.Driver("1", major, [H100._replace(capability=capability)]), packages)
-    assert advice in selection.probe(None)
+    assert advice in devices.probe(None)
 
 
 def test_the_environment_says_what_auto_means(device, monkeypatch):
     monkeypatch.setenv("GPUCLUST_DEVICE", device)
-    assert selection.select_backend("auto").name == device
-    assert selection.select_backend("cpu").name == "cpu"
+    assert devices.select_backend("auto").name == device
+    assert devices.select_backend("cpu").name == "cpu"
 
 
 @pytest.mark.emulator
@@ -68,6 +68,6 @@ def test_auto_takes_a_gpu_that_works_and_a_missing_number_raises(monkeypatch):
     monkeypatch.delenv("GPUCLUST_DEVICE")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(gpus, "driver", lambda: gpus.Driver("580", 13, [H100]))
-    assert selection.select_backend().name == "cuda:0"
-    with pytest.raises(selection.DeviceError, match="there is no GPU 3"):
-        selection.select_backend("cuda:3")
+    assert devices.select_backend().name == "cuda:0"
+    with pytest.raises(DeviceError, match="there is no GPU 3"):
+        devices.select_backend("cuda:3")

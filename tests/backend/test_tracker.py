@@ -6,7 +6,8 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from gpuclust.backend.protocol import Formula, Rows, Stage, on_host
+from gpuclust.backend.families.kmeans import KMEANS, Stage
+from gpuclust.backend.protocol import Formula, Rows, on_host
 from gpuclust.centroid.dataset import GEOMETRIES
 from gpuclust.centroid.job import load
 from tests import reference
@@ -33,16 +34,24 @@ KINDS = {
 }
 
 
+def eager(backend):
+    """The same device, but with tensor cores at work on small rows too."""
+    if backend.name == "cpu":
+        return backend
+    gpu = copy.copy(backend.gpu)
+    gpu.eager = True
+    return type(backend)(gpu)
+
+
 def follow(backend, X, k, restarts=1, metric="euclidean", steps=4, seed=0):
     """Checks each step, and returns the tracker."""
     random, (sets, n, d) = np.random.default_rng(seed), X.shape
-    backend = copy.copy(backend)
-    backend.least_screened_work = 0
+    backend = eager(backend)
     data, b = load(backend, X, None, GEOMETRIES[metric]), sets * restarts
     formula, rows = data.geometry.formula, data.rows
     points = X.astype(float) * (1 if rows.factors is None else on_host(rows.factors)[:, :, None])
     tracker, stage = (
-        backend.tracker(rows, data.frame, data.grid, b, k, formula),
+        backend.primitives(KMEANS).tracker(rows, data.normalization, data.fixed_point, b, k, formula),
         backend.xp.zeros(b, np.int32),
     )
     mine = points.repeat(restarts, axis=0)
@@ -59,11 +68,15 @@ def follow(backend, X, k, restarts=1, metric="euclidean", steps=4, seed=0):
                 centres[p, c] = (
                     members.mean(axis=0) if len(members) and step % 3 < 2 else mine[p, random.integers(n)]
                 )
-    sums, (value_scale, weight_scale) = on_host(tracker.sums).sum(axis=1), on_host(data.grid.scales)[-1]
+    sums, (value_scale, weight_scale) = (
+        on_host(tracker.sums).sum(axis=1),
+        on_host(data.fixed_point.scales)[-1],
+    )
     for c in np.unique(labels[-1])[:3]:
         for j in (0, d - 1):
             total = sum(
-                Fraction(int(limb), 2 ** (data.grid.bits * i)) for i, limb in enumerate(sums[-1, :, c, j])
+                Fraction(int(limb), 2 ** (data.fixed_point.bits * i))
+                for i, limb in enumerate(sums[-1, :, c, j])
             )
             assert total / Fraction(value_scale) / Fraction(weight_scale) == sum(
                 map(Fraction, mine[-1, labels[-1] == c, j])
@@ -114,7 +127,9 @@ def test_restarts_on_several_sets_stay_apart(backend, d, metric):
 def test_a_finished_problem_is_left_alone(backend):
     X = ordinary(np.random.default_rng(3), 100, 4)
     data = load(backend, X, None, GEOMETRIES["euclidean"])
-    tracker = backend.tracker(Rows(backend.to_device(X[None])), data.frame, data.grid, 2, 5, Formula.SQUARES)
+    tracker = backend.primitives(KMEANS).tracker(
+        Rows(backend.to_device(X[None])), data.normalization, data.fixed_point, 2, 5, Formula.SQUARES
+    )
     tracker.assign(backend.to_device(np.stack([X[:5]] * 2)), backend.xp.zeros(2, np.int32))
     tracker.assign(backend.to_device(np.stack([X[5:10]] * 2)), backend.to_device(np.int32([Stage.DONE, 0])))
     np.testing.assert_array_equal(

@@ -1,7 +1,7 @@
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpuclust.data.scans import Scan
+from gpuclust.data.sources.scans import Scan
 from tests.centroid.support import blobs
 
 

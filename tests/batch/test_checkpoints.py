@@ -9,7 +9,7 @@ import scipy.sparse
 import gpuclust
 from gpuclust import GaussianMixture, KMeans
 from gpuclust.centroid.assignment import Assigner
-from gpuclust.data import checkpoint
+from gpuclust.data.sources import checkpoint
 from tests.batch.support import assert_same_centres, assert_same_mixture, rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -137,7 +137,7 @@ def test_sigkill_at_any_moment_leaves_a_checkpoint_that_resumes(tmp_path):
     # Each child writes at every iteration, so most kills land in a write.
     program = """
 import os, sys, time, numpy as np, gpuclust
-from gpuclust.data import checkpoint
+from gpuclust.data.sources import checkpoint
 X, checkpoint._WORK_PER_WRITE = np.random.default_rng(0).normal(size=(4000, 6)), 0
 def fit(folder):
     return gpuclust.KMeans(40, n_init=3, tol=0, refine=False, random_state=0, checkpoint=folder).fit(X)

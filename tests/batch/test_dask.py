@@ -9,14 +9,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuclust
 from gpuclust import GaussianMixture, KMeans
-from gpuclust.backend.selection import select_backend
-from gpuclust.data.scans import NpyScan
-from gpuclust.data.source import Allowance
+from gpuclust.backend.devices import select_backend
+from gpuclust.data.sources.base import Allowance
+from gpuclust.data.sources.scans import NpyScan
 from tests.batch.support import assert_same_centres, assert_same_mixture, rows
 from tests.conftest import ON_LOOPBACK
 
 da = pytest.importorskip("dask.array")
-dask_rows = pytest.importorskip("gpuclust.data.dask_rows")
+dask_rows = pytest.importorskip("gpuclust.data.sources.dask_rows")
 
 X = rows(20_000)
 WEIGHTS = np.random.default_rng(1).integers(4, size=len(X)) / 3

@@ -14,7 +14,7 @@ X = rows(3000, 3).astype(float)
 
 @pytest.fixture
 def small_samples(monkeypatch):
-    monkeypatch.setattr("gpuclust.data.source.NOT_WORTH_ASKING", 0)
+    monkeypatch.setattr("gpuclust.data.sources.base.NOT_WORTH_ASKING", 0)
     monkeypatch.setattr(samples, "default_sample_size", lambda k: 100)
 
 
@@ -83,7 +83,7 @@ def test_a_files_columns_can_be_named_in_gower(small_samples):
 
 
 def test_methods_that_need_every_pair_are_refused_but_a_matrix_is_used_as_it_is(small_samples):
-    with pytest.raises(MemoryError, match="only method='clara' streams"):
+    with pytest.raises(MemoryError, match="stream only with method='clara'"):
         KMedoids(3, method="pam", memory_limit="200kB").fit(X)
     model = KMedoids(3, "precomputed", memory_limit="10kB", random_state=0).fit(pairwise_distances(X[:200]))
     assert_array_equal(model.labels_, KMedoids(3, random_state=0).fit(X[:200]).labels_)

@@ -6,7 +6,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpuclust import GaussianMixture, KMeans, kmeans_plusplus, parameters
-from gpuclust.data import draws, inputs
+from gpuclust.backend.families.kmeans import KMEANS
+from gpuclust.data import inputs
+from gpuclust.data.sources import draws
 from tests.batch.support import Counted, assert_same_centres, assert_same_mixture, rows
 
 X = rows()
@@ -136,7 +138,7 @@ def test_a_failed_allocation_shrinks_the_tile(backend, device, monkeypatch, limi
         return KMeans(3, random_state=np.random.RandomState(0), **settings, **more)
 
     expected = model().fit(X)
-    make, sizes = type(backend).tracker, []
+    make, sizes = type(backend.primitives(KMEANS)).tracker, []
 
     def tracker(first, rows, *rest):
         sizes.append(rows.values.shape[1])
@@ -144,7 +146,7 @@ def test_a_failed_allocation_shrinks_the_tile(backend, device, monkeypatch, limi
             raise MemoryError("out of memory")
         return make(first, rows, *rest)
 
-    monkeypatch.setattr(type(backend), "tracker", tracker)
+    monkeypatch.setattr(type(backend.primitives(KMEANS)), "tracker", tracker)
     found = model(memory_limit=limit).fit(X)
     assert sizes[0] > 100
     assert_same_centres(found, expected)
@@ -192,7 +194,7 @@ def test_a_sample_is_fetched_in_stretches_within_the_limit():
 
 
 def test_a_scan_is_loaded_in_small_stretches(backend, monkeypatch):
-    monkeypatch.setattr("gpuclust.data.scans._BYTES_READ_AT_ONCE", X.nbytes // 2)
+    monkeypatch.setattr("gpuclust.data.sources.scans._BYTES_READ_AT_ONCE", X.nbytes // 2)
     scan = Counted(X)
     assert scan.load(backend).tolist() == X.tolist()
     assert max(scan.reads) < len(X) / 30
@@ -261,7 +263,7 @@ def test_a_word_for_each_row_skips_only_rows_that_stay(streams, seed):
     settings = {"init": np.unique(given[:900], axis=0)[:k], "max_iter": 25, "tol": 0}
     k = len(settings["init"])
     found = KMeans(k, memory_limit=9 * len(given), **settings).fit(given)
-    assert streams[0]._worker.tracker_bytes(1, d, 0, 0) == 4 and streams[0]._held
+    assert streams[0]._worker.primitives(KMEANS).tracker_bytes(1, d, 0, 0) == 4 and streams[0]._held
     assert_same_centres(found, KMeans(k, **settings).fit(given))
 
 

@@ -110,7 +110,7 @@ def test_how_many_batches_are_fetched_at_once_changes_nothing(monkeypatch):
     rows, reads = blobs(20_000, 8, 10, spread=3), []
     expected = fit("cpu", rows, 10, batch_size=100, max_no_improvement=None, max_iter=1)
     for floor in (0, 2**24):
-        monkeypatch.setattr("gpuclust.data.source.NOT_WORTH_ASKING", floor)
+        monkeypatch.setattr("gpuclust.data.sources.base.NOT_WORTH_ASKING", floor)
         settings = {"batch_size": 100, "max_no_improvement": None, "max_iter": 1, "memory_limit": "1MB"}
         assert_same_centres(fit("cpu", scan := Counted(rows), 10, **settings), expected)
         reads.append(sum(scan.reads) / len(rows))

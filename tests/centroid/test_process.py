@@ -67,7 +67,7 @@ def test_the_array_api_runs_without_the_table_and_system_libraries():
         import sys
         sys.modules.update(dict.fromkeys(["duckdb", "typer", "rich", "pandas", "psutil", "pynvml", "cupy"]))
         from gpuclust import KMeans
-        from gpuclust.backend.selection import probe, select_backend
+        from gpuclust.backend.devices import probe, select_backend
         print(KMeans(2, init=[[0.0], [5.0]], device="cpu").fit([[0.0], [1.0], [5.0]]).labels_)
         print(select_backend("cpu").free_bytes() > 2**20)
         print(probe(0))
@@ -82,9 +82,9 @@ def test_the_first_process_says_that_it_compiles_and_the_next_compiles_nothing(t
     code = """
         import numpy as np
         from numba.core import event
-        from gpuclust.backend.cpu.survey import magnitudes
+        from gpuclust.backend.cpu.statistics.primitives import Cpu, Primitives
         with event.install_recorder("numba:compile") as recorder:
-            magnitudes(1, np.ones((1, 2, 2)))
+            Primitives(Cpu(1)).magnitudes(np.ones((1, 2, 2)))
         print(bool(recorder.buffer))
     """
     first, later = (run_python(code, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2))

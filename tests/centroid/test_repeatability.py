@@ -5,13 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from gpuclust.backend import selection
+from gpuclust.backend import devices
 from tests.centroid.support import METRICS, assert_same_bits, blobs, fit
 
 
 @pytest.fixture
 def many_cores(monkeypatch):
-    monkeypatch.setattr(selection, "core_count", lambda: 16)
+    monkeypatch.setattr(devices, "core_count", lambda: 16)
 
 
 @pytest.mark.parametrize("state", [int, np.int64, np.random.RandomState, np.random.default_rng])

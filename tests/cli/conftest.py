@@ -16,7 +16,8 @@ def run(tmp_path, monkeypatch):
 @pytest.fixture
 def short_stretches(monkeypatch):
     """So that a few thousand rows make many stretches, and a sample is a tenth of them."""
-    from gpuclust.table import learning, stretches
+    from gpuclust.io import chunks
+    from gpuclust.workflow import learning
 
-    monkeypatch.setattr(stretches, "MOST_STRETCH_ROWS", 310)
+    monkeypatch.setattr(chunks, "MOST_STRETCH_ROWS", 310)
     monkeypatch.setattr(learning, "FEWEST_SAMPLED", 300)

@@ -14,8 +14,8 @@ pytest.importorskip("rich")
 
 import gpuclust
 from gpuclust.distance.metrics import RECIPES
-from gpuclust.table import algorithms
-from gpuclust.table.settings import TAKES
+from gpuclust.workflow import algorithms
+from gpuclust.workflow.settings import TAKES
 
 SIZES = (50, 30, 20)
 TRUTH = np.repeat(range(3), SIZES).tolist()

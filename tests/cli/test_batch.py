@@ -67,7 +67,7 @@ def test_a_small_file_under_a_roomy_limit_is_read_whole(run):
 
 def test_streaming_starts_by_itself_when_memory_is_short(run, monkeypatch):
     np.save("x.npy", blobs()[0])
-    monkeypatch.setattr("gpuclust.table.sizing.available_bytes", lambda: 50_000)
+    monkeypatch.setattr("gpuclust.io.sizing.available_bytes", lambda: 50_000)
     assert "50 kB is free, so it is read a stretch" in summary(run, "cluster", "x.npy", "-k", 3)["notes"][0]
 
 
@@ -260,7 +260,7 @@ def test_a_checkpoint_serves_its_own_run_and_no_other(run, algorithm, more):
 KILLED_WHILE_WRITING = """
 import os, signal, sys
 from gpuclust.cli import main
-from gpuclust.table import stretches, writing
+from gpuclust.io import chunks as stretches, writing
 stretches.MOST_STRETCH_ROWS, write, calls = 310, writing._write_table, []
 def dying(*given, **more):
     calls.append(write(*given, **more))

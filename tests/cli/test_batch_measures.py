@@ -12,8 +12,8 @@ pytest.importorskip("typer")
 pytest.importorskip("duckdb")
 
 import gpuclust
+from gpuclust import timing
 from gpuclust.backend import gpus
-from gpuclust.table import timing
 from tests.cli.batches import blobs, summary
 
 
@@ -105,6 +105,6 @@ def test_a_phase_within_another_counts_once(monkeypatch):
 
 
 def test_a_file_can_be_sized_and_loaded_while_the_slow_libraries_start():
-    program = "import sys, gpuclust.cli.running, gpuclust.table.sizing; print(*sys.modules)"
+    program = "import sys, gpuclust.cli.running, gpuclust.io.sizing; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "duckdb" in loaded and not {"sklearn", "numba"} & set(loaded)

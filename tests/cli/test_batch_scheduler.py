@@ -15,7 +15,7 @@ pytest.importorskip("distributed")
 
 from distributed import LocalCluster
 
-from gpuclust.table import workers
+from gpuclust.workflow import workers
 from tests.cli.batches import blobs, customers, refusal, summary, write
 from tests.conftest import ON_LOOPBACK
 

@@ -79,7 +79,7 @@ def test_a_failed_write_leaves_the_old_output(run, monkeypatch):
         path.write_text("half")
         raise OSError("No space left on device")
 
-    monkeypatch.setattr("gpuclust.table.writing._write_table", fail)
+    monkeypatch.setattr("gpuclust.io.writing._write_table", fail)
     Path("o.csv").write_text("old")
     assert run("cluster", "t.csv", "-k", 2, "-o", "o.csv").exit_code == 2
     assert {path.name: path.read_text() for path in Path().iterdir()} == {"t.csv": TEXT, "o.csv": "old"}

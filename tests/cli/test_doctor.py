@@ -1,9 +1,9 @@
-from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
 
-from gpuclust.backend import gpus, selection, selfcheck
+from gpuclust.backend import devices, examination, gpus
+from gpuclust.backend.examination import Finding
 
 pytest.importorskip("typer")
 pytest.importorskip("rich")
@@ -29,8 +29,8 @@ def gpu_without_cupy(monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(gpus, "driver", gpus.driver.__wrapped__)
     monkeypatch.setattr(gpus, "cupy_versions", dict)
-    monkeypatch.setattr(selection, "probe", lambda _: gpus.explain(ImportError("cupy")))
-    monkeypatch.setattr(selfcheck, "check_primitives", lambda backend: [(f"sums on {backend.name}", None)])
+    monkeypatch.setattr(devices, "probe", lambda _: gpus.explain(ImportError("cupy")))
+    monkeypatch.setattr(examination, "examine", lambda backend: [Finding(f"sums on {backend.name}", None)])
 
 
 def test_names_the_gpu_and_the_command_that_mends_the_install(run, monkeypatch):
@@ -53,11 +53,9 @@ def test_a_gpu_that_is_asked_for_and_unusable_fails(run, monkeypatch):
 
 
 def test_a_failed_check_on_a_working_gpu_exits_1(run, monkeypatch):
+    monkeypatch.setattr(devices, "probe", lambda index: SimpleNamespace(name=f"cuda:{index}"))
     monkeypatch.setattr(
-        selection, "probe", lambda index: SimpleNamespace(name=f"cuda:{index}", active=nullcontext)
-    )
-    monkeypatch.setattr(
-        selfcheck, "check_primitives", lambda _: [("nearest", "3 rows differ"), ("sums", None)]
+        examination, "examine", lambda _: [Finding("nearest", "3 rows differ"), Finding("sums", None)]
     )
     result = run("doctor", "--device", "cuda:1")
     assert result.exit_code == 1

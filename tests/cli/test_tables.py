@@ -9,10 +9,10 @@ pytest.importorskip("duckdb")
 pytest.importorskip("typer")
 pytest.importorskip("rich")
 
-from gpuclust.table.cautions import about_columns
-from gpuclust.table.features import prepare
-from gpuclust.table.options import ReadOptions, Selection
-from gpuclust.table.reading import read_source
+from gpuclust.describe.diagnostics import about_columns
+from gpuclust.io.options import ReadOptions, Selection
+from gpuclust.io.reading import read_source
+from gpuclust.preprocess.features import prepare
 
 SPENDING = ["Fresh", "Milk", "Grocery", "Frozen", "Detergents_Paper", "Delicatessen"]
 

@@ -19,7 +19,7 @@ pytest.importorskip("typer")
 pytest.importorskip("rich")
 
 import gpuclust
-from gpuclust.table import documents, sketch
+from gpuclust.preprocess import documents, lsa
 
 TOPICS = {
     "money": "invoice refund charge card payment receipt tax bill",
@@ -117,7 +117,7 @@ def test_auto_finds_the_number_of_topics_and_the_clusters_of_that_k(cluster, n, 
 
 
 def test_choose_k_says_that_it_took_a_sample(run, monkeypatch):
-    monkeypatch.setattr(sketch, "SAMPLED", 100)
+    monkeypatch.setattr(lsa, "SAMPLED", 100)
     write(tickets(300))
     result = run("choose-k", "in.csv", "--text", "BODY", "-k", "2-5")
     assert "k = 3 is best, and the clusters are clear" in result.stdout

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpuclust.data.columns import Kind, conform, read_columns
+from gpuclust.frames.columns import Kind, conform, read_columns
 
 pd = pytest.importorskip("pandas")
 pl = pytest.importorskip("polars")

@@ -1,23 +1,20 @@
 """The screens of wide rows, on data that strains their bounds. On a GPU these take the tensor cores."""
 
-from functools import cache
-
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 from gpuclust import DBSCAN, HDBSCAN, pairwise_distances
-from gpuclust.backend.notices import DeviceWarning
 from tests.density import plain
 
 
 @pytest.fixture(autouse=True)
 def small_spans(device, monkeypatch):
     if device != "cpu":
-        from gpuclust.backend.cuda import neighbours_screen
+        from gpuclust.backend.cuda.neighbours import screen
 
-        monkeypatch.setattr(neighbours_screen, "LEAST_WORK", 0)
-        monkeypatch.setattr(neighbours_screen, "SPAN_BYTES", 1)
+        monkeypatch.setattr(screen, "LEAST_WORK", 0)
+        monkeypatch.setattr(screen, "SPAN_BYTES", 1)
 
 
 def strained(kind):
@@ -70,24 +67,8 @@ def test_tensor_cores_run_where_the_card_has_them(device, backend, monkeypatch, 
     from tests.gates import fake_cupy
 
     if device != "cpu":
-        monkeypatch.setattr(backend._gpu, "capability", capability)
+        monkeypatch.setattr(backend.gpu, "capability", capability)
     fake_cupy.counts.launches.clear()
     DBSCAN(5, device=device).fit(plain.blobs(0, 80, 30, "f4"))
     ran = {"screen_count", "screen_unite", "screen_nearest"} & set(fake_cupy.counts.launches)
     assert len(ran) == 3 * (screened and device != "cpu")
-
-
-@pytest.mark.emulator
-def test_a_faulty_tensor_core_walk_is_dropped_with_a_warning(device, monkeypatch):
-    if device == "cpu":
-        pytest.skip("the CPU has no such walk")
-    from gpuclust.backend.cuda import neighbours_screen
-
-    right = neighbours_screen.ProductWalk.nearest
-    monkeypatch.setattr(neighbours_screen, "_works", cache(neighbours_screen._works.__wrapped__))
-    monkeypatch.setattr(neighbours_screen.ProductWalk, "nearest", lambda *given: [right(*given)[0] // 2])
-    X = plain.blobs(0, 80, 30, "f4")
-    with pytest.warns(DeviceWarning, match="failed its check"):
-        assert_array_equal(
-            DBSCAN(5, device=device).fit_predict(X), plain.dbscan(plain.euclidean(X), 5, 5, X)[0]
-        )

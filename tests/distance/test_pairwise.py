@@ -4,9 +4,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 from gpuclust import pairwise_distances
+from gpuclust.backend.devices import select_backend
 from gpuclust.backend.families.pairs import PAIRS, Measure, PairFormula
 from gpuclust.backend.protocol import on_host
-from gpuclust.backend.selection import select_backend
 from gpuclust.distance.space import load
 from tests.distance.brute import METRICS, distances, rows_for
 
@@ -89,7 +89,7 @@ def test_a_walker_takes_rows_in_any_layout_on_the_cpu():
 def test_long_work_on_a_gpu_is_cut_into_launches(monkeypatch):
     from tests.gates.fake_cupy import counts
 
-    monkeypatch.setattr("gpuclust.backend.cuda.pairs._WORK_BETWEEN_WAITS", 1)
+    monkeypatch.setattr("gpuclust.backend.cuda.pairs.primitives._WORK_BETWEEN_WAITS", 1)
     X = np.random.default_rng(0).normal(size=(700, 2))
     counts.launches.clear()
     check("cuda", X, None, "euclidean")

@@ -86,7 +86,7 @@ class Library:
     """The kernels of one source text."""
 
     def __init__(self, code, options):
-        device_ptx = source.read("ptx.cuh")
+        device_ptx = source.read("include/ptx.cuh")
         assert code.count(device_ptx) == 1 and "asm" not in code.replace(device_ptx, "").split()
         exports = "".join(
             f"EXPORT_KERNEL({name})\n" for name in re.findall(r"^KERNEL\(.*?\)\s+(\w+)\(", code, re.M)

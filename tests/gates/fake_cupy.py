@@ -6,7 +6,7 @@ Its arrays do not turn into NumPy arrays or mix with them, and it has only names
 import operator
 import sys
 import threading
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import cache, partial
 from types import ModuleType, SimpleNamespace
 
@@ -16,7 +16,13 @@ from tests.gates import emulator
 from tests.gates.real_cupy import check_call, check_dtype, check_scatter, real
 
 card = SimpleNamespace(
-    capability=(9, 0), processors=1, shared_bytes=emulator.MOST_SHARED_BYTES, free_bytes=2**33, flushes=False
+    capability=(9, 0),
+    processors=1,
+    shared_bytes=emulator.MOST_SHARED_BYTES,
+    free_bytes=2**33,
+    flushes=False,
+    name=b"emulator",
+    driver=13000,
 )
 counts = SimpleNamespace(launches=[], waits=0)  # kernel names in order, and how often the host has waited
 
@@ -42,7 +48,10 @@ class ndarray:
             return _on_device(value, name, partial(check_call, getattr(real.ndarray, name)), self)
         return _wrap(value) if name == "T" else value
 
-    def get(self):
+    def get(self, stream=None, out=None, blocking=True):
+        if not blocking:
+            stream.queued.append(lambda: np.copyto(out, self._array))
+            return out
         counts.waits += 1
         return self._array.copy()
 
@@ -169,8 +178,6 @@ class Device:
     def synchronize(self):
         counts.waits += 1
 
-    mem_info = property(lambda self: (card.free_bytes, 2**34))
-
 
 class Stream:
     """Kernels run at once, but a copy on a stream lands only when something waits for it."""
@@ -243,6 +250,7 @@ def asarray(array, dtype=None, order=None):
 def _properties(index):
     major, minor = card.capability
     return {
+        "name": card.name,
         "major": major,
         "minor": minor,
         "multiProcessorCount": card.processors,
@@ -275,15 +283,60 @@ class _Namespace(ModuleType):
         return function
 
 
-_pool = SimpleNamespace(
-    free_bytes=lambda: 0, get_limit=lambda: 0, used_bytes=lambda: 0, free_all_blocks=lambda: None
-)
+class _Pointer:
+    """What an allocator gives. The memory itself comes from the emulator, poisoned unless it was set."""
+
+    filling = None
+
+    def memset_async(self, value, size):
+        self.filling = value
+
+
+class _Pool:
+    """CuPy's pool, when it caches nothing."""
+
+    def malloc(self, size):
+        return _Pointer()
+
+    def free_all_blocks(self):
+        pass
+
+    free_bytes = get_limit = total_bytes = used_bytes = lambda self: 0
+
+
+_pool = _Pool()
+_thread = threading.local()
+
+
+def _get_allocator():
+    return getattr(_thread, "allocator", _pool.malloc)
+
+
+@contextmanager
+def _using_allocator(allocator):
+    earlier = _get_allocator()
+    _thread.allocator = allocator
+    try:
+        yield
+    finally:
+        _thread.allocator = earlier
+
+
+def _empty(shape, dtype=float):
+    array = emulator.guarded(shape, dtype)
+    filling = _get_allocator()(array.nbytes).filling
+    if filling is not None:
+        array.reshape(-1).view(np.uint8)[:] = filling
+    return ndarray(array)
+
+
 module = _Namespace(
     real,
     np,
     ndarray=ndarray,
     asarray=asarray,
-    empty=lambda shape, dtype=float: ndarray(emulator.guarded(shape, dtype)),
+    empty=_empty,
+    __version__=real.__version__,
     from_dlpack=lambda tensor: tensor.__dlpack__(),  # a test's tensor hands over a device array
     RawModule=RawModule,
     get_default_memory_pool=lambda: _pool,
@@ -296,7 +349,19 @@ module = _Namespace(
         get_current_stream=Stream,
         Stream=Stream,
         alloc_pinned_memory=bytearray,
-        runtime=_Namespace(real.cuda.runtime, getDeviceCount=lambda: 1, getDeviceProperties=_properties),
+        get_allocator=_get_allocator,
+        using_allocator=_using_allocator,
+        driver=_Namespace(real.cuda.driver, ctxGetCurrent=lambda: 1),
+        nvrtc=_Namespace(real.cuda.nvrtc, getVersion=lambda: (13, 0)),
+        runtime=_Namespace(
+            real.cuda.runtime,
+            driverGetVersion=lambda: card.driver,
+            getDevice=lambda: 0,
+            setDevice=Device,
+            getDeviceCount=lambda: 1,
+            getDeviceProperties=_properties,
+            memGetInfo=lambda: (card.free_bytes, 2**34),
+        ),
     ),
 )
 

@@ -6,7 +6,7 @@ from gpuclust.backend.cuda import source
 from tests.gates.nvrtc import compile_report
 
 pytestmark = pytest.mark.emulator
-NEEDS_SM_80 = {"screen"}
+NEEDS_SM_80 = {"kmeans/screen"}
 
 
 def label(value):

@@ -5,6 +5,7 @@ import pytest
 
 from tests.backend.test_tracker import follow, ordinary
 from tests.gates.emulator import KernelFault
+from tests.gates.mutants import mutate, unchecked_backend
 
 pytestmark = pytest.mark.emulator
 
@@ -19,18 +20,10 @@ def cupy():
 @pytest.fixture
 def mutant(monkeypatch):
     """A backend in one of whose files a piece of text is replaced."""
-    from gpuclust.backend.cuda import source
-    from gpuclust.backend.cuda.backend import CudaBackend
 
     def make(file, old, new):
-        text = source.text
-        assert text(file).count(old) == 1
-        monkeypatch.setattr(
-            source, "text", lambda name: text(name).replace(old, new) if name == file else text(name)
-        )
-        backend = CudaBackend(0)
-        backend.screen_works = True  # the tests, not the first-use check, are to find the fault
-        return backend
+        mutate(monkeypatch, file, old, new)
+        return unchecked_backend()  # the tests, not the first-use check, are to find the fault
 
     return make
 
@@ -38,9 +31,9 @@ def mutant(monkeypatch):
 @pytest.mark.parametrize(
     ("file", "old", "new"),
     [
-        ("assign", "__syncthreads();  // the stage is full", ""),
-        ("assign", "if (first + c >= t.k) break;", "if (first + c >= t.k - 1) break;"),
-        ("assign", "waits = at < stop &&", "waits = at <= stop &&"),
+        ("kmeans/assign", "__syncthreads();  // the stage is full", ""),
+        ("kmeans/assign", "if (first + c >= t.k) break;", "if (first + c >= t.k - 1) break;"),
+        ("kmeans/assign", "waits = at < stop &&", "waits = at <= stop &&"),
     ],
     ids=["dropped barrier", "short of a tile's edge", "past a tile's edge"],
 )
@@ -52,17 +45,19 @@ def test_a_faulty_kernel_fails(mutant, file, old, new):
 
 
 def test_a_copy_that_is_not_awaited_spoils_the_screen(mutant):
-    backend = mutant("screen", "wait_copies<STAGES - 2>();", "wait_copies<STAGES - 1>();")
+    backend = mutant("kmeans/screen", "wait_copies<STAGES - 2>();", "wait_copies<STAGES - 1>();")
     X = ordinary(np.random.default_rng(0), 290, 21).astype("f4")[None]
     assert int(follow(backend, X, 20, steps=1)._arguments["queued"][0]) == 290  # all need the direct path
 
 
 @pytest.fixture
 def launch(cupy):
-    from gpuclust.backend.cuda.launch import Gpu
-
     good = {"values": cupy.ones(8, np.float32), "cells": 8, "spread": 1, "out": cupy.zeros(2, np.uint64)}
-    return lambda **changes: Gpu(0).module("survey", REAL="float").bind("magnitudes", 1, good | changes)()
+    return lambda **changes: (
+        unchecked_backend()
+        .gpu.module("statistics/statistics", REAL="float")
+        .bind("magnitudes", 1, good | changes)()
+    )
 
 
 def test_the_launcher_refuses_bad_arguments(cupy, launch):
@@ -88,7 +83,9 @@ def test_a_write_outside_an_array_is_noticed(cupy, launch):
 def test_a_launch_that_bypasses_the_launcher_is_still_checked(cupy):
     from gpuclust.backend.cuda import source
 
-    kernel = cupy.RawModule(code=source.text("survey"), options=("-DREAL=float",)).get_function("magnitudes")
+    kernel = cupy.RawModule(
+        code=source.text("statistics/statistics"), options=("-DREAL=float",)
+    ).get_function("magnitudes")
     values, out = cupy.ones(8, np.float32), cupy.zeros(2, np.uint64)
     kernel((1,), (128,), (values, 8, np.int32(1), out))
     with pytest.raises(KernelFault, match="was given"):

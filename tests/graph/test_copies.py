@@ -4,7 +4,8 @@ from scipy.cluster.hierarchy import linkage as scipy_linkage
 from scipy.spatial.distance import cdist
 
 from gpuclust import DBSCAN, HDBSCAN, AgglomerativeClustering, DivisiveClustering, KMedoids
-from gpuclust.backend.cpu import linkage, neighbours
+from gpuclust.backend.cpu.linkage import primitives as linkage
+from gpuclust.backend.cpu.neighbours import primitives as neighbours
 from gpuclust.distance.copies import first_copies
 from gpuclust.distance.space import load
 from gpuclust.graph.spanning_tree import spanning_tree

@@ -5,8 +5,8 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import pdist, squareform
 
 from gpuclust import DivisiveClustering, pairwise_distances
-from gpuclust.backend.cpu import linkage as cpu
-from gpuclust.hierarchy import top_down
+from gpuclust.backend.cpu.linkage import primitives as cpu
+from gpuclust.hierarchy import divisive
 from tests.distance import brute
 from tests.hierarchy.definitions import blobs, diana_cophenetic
 
@@ -62,7 +62,7 @@ def test_dianas_ties_go_to_the_lowest_row(device):
 def test_a_splinter_group_resumes_where_it_stopped(device, monkeypatch):
     monkeypatch.setattr(cpu, "CYCLES_A_CALL", 1000)
     if device != "cpu":
-        monkeypatch.setattr("gpuclust.backend.cuda.linkage._BLOCK_CELLS", 1000)
+        monkeypatch.setattr("gpuclust.backend.cuda.linkage.primitives._BLOCK_CELLS", 1000)
     X = blobs(1, 50, 2)
     assert_allclose(
         cophenetic(DivisiveClustering(device=device).fit(X)), diana_cophenetic(squareform(pdist(X)))
@@ -71,7 +71,7 @@ def test_a_splinter_group_resumes_where_it_stopped(device, monkeypatch):
 
 @pytest.mark.parametrize("longest_short_run", [20, 4096])
 def test_every_bisection_is_a_fixed_point_of_2_means(device, longest_short_run, monkeypatch):
-    monkeypatch.setattr(top_down, "_SHORT_RUN_ROWS", (longest_short_run,) * 2)
+    monkeypatch.setattr(divisive, "_SHORT_RUN_ROWS", (longest_short_run,) * 2)
     X = blobs(2, 140, 5)
     model = DivisiveClustering(6, method="bisecting", random_state=0, device=device).fit(X)
     assert model.device_ == device

@@ -5,9 +5,9 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import pdist, squareform
 
 from gpuclust import AgglomerativeClustering, linkage, pairwise_distances
-from gpuclust.backend.cpu import linkage as cpu
+from gpuclust.backend.cpu.linkage import primitives as cpu
 from gpuclust.graph import symmetry
-from gpuclust.hierarchy import bottom_up, merging
+from gpuclust.hierarchy import agglomerative, merging
 from tests.distance import brute
 from tests.hierarchy.definitions import (
     MATRIX_METHODS,
@@ -147,7 +147,7 @@ def test_the_serial_loops_resume_where_they_stopped(device, method, monkeypatch)
 
 def test_a_chain_that_runs_into_itself_still_ends(monkeypatch):
     """Only rounding does that under a reducible linkage, so centroids stand in for it."""
-    monkeypatch.setattr(bottom_up, "merge_in_strict_order", merging.merge_mutual_pairs)
+    monkeypatch.setattr(agglomerative, "merge_in_strict_order", merging.merge_mutual_pairs)
     monkeypatch.setattr(merging, "_PATIENCE", -1)
     for seed in range(20):
         assert hierarchy.is_valid_linkage(

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array, random_array
 
 from gpuclust import pairwise_distances, silhouette_samples, silhouette_score
-from gpuclust.distance import sparse
+from gpuclust.distance import sparse_space
 from tests.sparse.rows import AWKWARD, awkward, distances, documents, scattered
 
 METRICS = "euclidean", "sqeuclidean", "cosine"
@@ -76,9 +76,9 @@ def test_rows_and_clusters_cross_tiles(backend):
     X, sizes = scattered(0, 8300, 12, 3), np.array([1, 4095, 2, 3, 4, 5, 4150, 40])
     asked = np.array([0, 4096, 8299])
     expected = distances(X, X[asked], "euclidean").T
-    left, right = sparse.load_any({"X": X[asked], "Y": X}, "euclidean", {}, backend.name, None)
+    left, right = sparse_space.load_any({"X": X[asked], "Y": X}, "euclidean", {}, backend.name, None)
     assert_allclose(left.matrix(right, np.dtype(float)).tolist(), expected, 1e-9)
-    sums = sparse.LabelSums(right, np.arange(8300), sizes)(asked)
+    sums = sparse_space.LabelSums(right, np.arange(8300), sizes)(asked)
     assert_allclose(sums.tolist(), np.add.reduceat(expected, np.cumsum(sizes) - sizes, axis=1), 1e-9)
 
 
@@ -108,7 +108,7 @@ def test_silhouette_options_act_as_on_dense_rows(device, metric):
 
 @pytest.mark.large
 def test_cosine_silhouette_visits_no_pairs(device, monkeypatch):
-    monkeypatch.delattr(sparse.SparseSpace, "postings")
+    monkeypatch.delattr(sparse_space.SparseSpace, "postings")
     X, labels = random_array((200_000, 500), density=0.01, rng=0).tocsr(), np.arange(200_000) % 4
     found = silhouette_samples(X, labels, metric="cosine", device=device)[-1]
     others = sklearn.metrics.pairwise.cosine_distances(X[-1:], X[:-1])[0]

@@ -12,7 +12,7 @@ from scipy.sparse import coo_array, csr_array, csr_matrix
 import gpuclust
 from gpuclust import pairwise_distances
 from gpuclust.backend.protocol import on_host
-from gpuclust.data.sparse import as_sparse, is_sparse, load_sparse
+from gpuclust.data.sparse_input import as_sparse, is_sparse, load_sparse
 from tests.gates import fake_sparse
 from tests.sparse.rows import scattered
 

@@ -5,9 +5,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 
-from gpuclust.backend.protocol import Formula, Frame, Grid, Rows, Stage, on_host
-from gpuclust.backend.selection import select_backend
-from gpuclust.data.sparse import as_sparse, load_sparse
+from gpuclust.backend.devices import select_backend
+from gpuclust.backend.families.kmeans import KMEANS, FixedPointFormat, Stage
+from gpuclust.backend.families.statistics import STATISTICS
+from gpuclust.backend.protocol import Formula, Normalization, Rows, on_host
+from gpuclust.data.sparse_input import as_sparse, load_sparse
 from tests.sparse.rows import AWKWARD, awkward, documents, scattered, squares
 
 SQUARES = Formula.SQUARES
@@ -23,10 +25,10 @@ def loaded(backend, X, weights=None, factors=None):
 def check_against(backend, X, centres):
     (sparse, rows), expected = loaded(backend, X), squares(X, centres)
     centres = backend.to_device(centres[None])
-    labels, distances = sparse.two_nearest(rows, centres, SQUARES)
+    labels, distances = sparse.primitives(KMEANS).two_nearest(rows, centres, SQUARES)
     assert_array_equal(on_host(labels[0, 0]), expected.argmin(axis=1))
     assert_allclose(on_host(distances[:, 0]), np.sort(expected, axis=1)[:, :2].T, 1e-9)
-    matrix = on_host(sparse.centre_distances(rows, centres, SQUARES, True, 2.0))
+    matrix = on_host(sparse.primitives(KMEANS).centre_distances(rows, centres, SQUARES, True, 2.0))
     assert matrix.dtype == X.dtype
     assert_allclose(matrix, 2 * np.sqrt(expected), 1e-9 if X.dtype == np.float64 else 1e-7)
 
@@ -55,7 +57,7 @@ def test_values_of_every_size_get_the_reference_label(backend, seed):
         [X[:6], X[:6] * (1 + 2e-16 * random.integers(-3, 4, (6, 25))), X[6:12] + X[12:18]]
     )
     (sparse, rows), expected = loaded(backend, csr_array(X)), squares(X, centres)
-    labels, distances = sparse.two_nearest(rows, backend.to_device(centres[None]), SQUARES)
+    labels, distances = sparse.primitives(KMEANS).two_nearest(rows, backend.to_device(centres[None]), SQUARES)
     assert_array_equal(on_host(labels[0, 0]), expected.argmin(axis=1))
     assert_allclose(on_host(distances[0, 0]), expected.min(axis=1), 1e-9)
 
@@ -70,7 +72,9 @@ def test_rounding_decides_ties_as_it_does_for_dense_rows(backend):
 
 def test_one_centre_has_no_runner_up(backend):
     sparse, rows = loaded(backend, csr_array([[3.0, 0], [0, 0]]))
-    _, distances = sparse.two_nearest(rows, backend.to_device(np.array([[[0.0, 4]]])), SQUARES)
+    _, distances = sparse.primitives(KMEANS).two_nearest(
+        rows, backend.to_device(np.array([[[0.0, 4]]])), SQUARES
+    )
     assert distances[:, 0].tolist() == [[25, 16], [np.inf, np.inf]]
 
 
@@ -79,13 +83,18 @@ def test_tracker_follows_moving_centres_with_the_dense_sums(backend, dtype):
     random, to, cpu = np.random.default_rng(0), backend.to_device, select_backend("cpu")
     X, weights, factors = scattered(0, 70, 30, 6, dtype, True), random.random(70), 0.5 + random.random(70)
     (sparse, rows), scales = loaded(backend, X, weights, factors), np.array([[2.0**-4, 2.0**40]])
-    ours = sparse.tracker(rows, None, Grid(to(scales), 40, 3), 3, 5, SQUARES)
-    full, frame = Rows(X.toarray()[None], weights[None], factors[None]), Frame(np.zeros((1, 30)), np.ones(1))
-    theirs = cpu.tracker(full, frame, Grid(scales, 40, 3), 3, 5, SQUARES)
+    ours = sparse.primitives(KMEANS).tracker(rows, None, FixedPointFormat(to(scales), 40, 3), 3, 5, SQUARES)
+    full, normalization = (
+        Rows(X.toarray()[None], weights[None], factors[None]),
+        Normalization(np.zeros((1, 30)), np.ones(1)),
+    )
+    theirs = cpu.primitives(KMEANS).tracker(
+        full, normalization, FixedPointFormat(scales, 40, 3), 3, 5, SQUARES
+    )
     centres = random.normal(size=(3, 5, 30)) / 3
     for step, size in enumerate([0, 0.3, 1e-3, 1e-2, 0.03, 0, 0.03, 1e-9, 0.1]):
         centres = centres + size * random.normal(size=centres.shape) * (random.random((3, 5, 1)) < 0.5)
-        stage = np.array([0, Stage.STARVED * (step in (3, 4)), 0], np.int32)
+        stage = np.array([0, Stage.EMPTY_CLUSTER * (step in (3, 4)), 0], np.int32)
         ours.assign(to(centres), to(stage))
         theirs.assign(centres, stage)
         assert_array_equal(on_host(ours.labels), theirs.labels)
@@ -96,7 +105,7 @@ def test_rows_are_skipped_while_their_margins_last(backend):
     X, topics = documents(0, 60, 90, 3, 12)
     (sparse, rows), stage = loaded(backend, X), backend.xp.zeros(1, np.int32)
     means = np.stack([X.toarray()[topics == topic].mean(axis=0) for topic in range(3)])[None]
-    tracker = sparse.tracker(rows, None, None, 1, 3, SQUARES)
+    tracker = sparse.primitives(KMEANS).tracker(rows, None, None, 1, 3, SQUARES)
     tracker.assign(backend.to_device(means), stage)
     assert_array_equal(on_host(tracker.labels[0]), topics)
     tracker.labels[...] = -7
@@ -108,7 +117,7 @@ def test_moments_do_not_cancel_far_from_the_origin(backend):
     X, weights = awkward("far"), np.random.default_rng(0).random(60)
     (sparse, rows), origin = loaded(backend, X, weights), X[:1].toarray()
     gaps = X.toarray() - origin
-    (found,) = sparse.moments(rows, backend.to_device(origin))
+    (found,) = sparse.primitives(STATISTICS).moments(rows, backend.to_device(origin))
     assert_allclose(found[:-2], weights @ gaps, atol=1e-4)
     assert_allclose(found[-2:], [weights @ np.square(gaps).sum(axis=1), weights.sum()], 1e-9)
 
@@ -122,13 +131,15 @@ def test_seeding_picks_the_rows_that_dense_seeding_picks(backend, weighted):
     (sparse, rows), arguments = loaded(backend, X, weights, factors), (np.ones(1), np.int32([3, 9]))
     arguments += (random.random((2, 7, 3)),)
     full = Rows(X.toarray()[None], *(None if a is None else a[None] for a in (weights, factors)))
-    expected = select_backend("cpu").seed(full, *arguments, SQUARES)
-    assert_array_equal(on_host(sparse.seed(rows, *map(to, arguments), SQUARES)), expected)
+    expected = select_backend("cpu").primitives(KMEANS).seed(full, *arguments, SQUARES)
+    assert_array_equal(on_host(sparse.primitives(KMEANS).seed(rows, *map(to, arguments), SQUARES)), expected)
 
 
 def test_seeding_repeats_a_row_when_all_are_taken(backend):
     (sparse, rows), to = loaded(backend, csr_array([[1.0, 0], [1, 0], [0, 2]])), backend.to_device
-    chosen = sparse.seed(rows, to(np.ones(1)), to(np.int32([0])), to(np.full((1, 3, 2), 0.5)), SQUARES)
+    chosen = sparse.primitives(KMEANS).seed(
+        rows, to(np.ones(1)), to(np.int32([0])), to(np.full((1, 3, 2), 0.5)), SQUARES
+    )
     assert chosen.tolist() == [[0, 2, 2]]
 
 

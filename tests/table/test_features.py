@@ -7,10 +7,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 pytest.importorskip("duckdb")
 
 from gpuclust import pairwise_distances
-from gpuclust.table.algorithms import numbers_by_size
-from gpuclust.table.features import Preparation, prepare
-from gpuclust.table.options import ReadOptions, Selection
-from gpuclust.table.reading import read_source
+from gpuclust.io.options import ReadOptions, Selection
+from gpuclust.io.reading import read_source
+from gpuclust.preprocess.features import Preparation, prepare
+from gpuclust.workflow.algorithms import numbers_by_size
 
 
 @pytest.fixture

@@ -5,12 +5,12 @@ import pytest
 from sklearn.metrics import adjusted_rand_score, mutual_info_score
 
 import gpuclust
-from gpuclust.data.columns import Column, Kind
+from gpuclust.frames.columns import Column, Kind
 
 pd = pytest.importorskip("pandas")
 pytest.importorskip("duckdb")
 
-from gpuclust.table.comparison import compare  # noqa: E402
+from gpuclust.describe.comparison import compare  # noqa: E402
 
 
 @pytest.fixture
@@ -79,7 +79,7 @@ def test_unrelated_labels_get_no_story():
 
 
 def test_a_sample_keeps_small_clusters_whole_and_weighs_them_rightly(monkeypatch):
-    monkeypatch.setattr("gpuclust.table.profiles._MOST_CELLS", 1)
+    monkeypatch.setattr("gpuclust.describe.profiles._MOST_CELLS", 1)
     labels = np.repeat([0, 1], [99_700, 300])
     x = np.arange(100_000.0)
     found = gpuclust.profile(np.c_[x, labels], labels)

@@ -167,7 +167,7 @@ def test_written_numbers_come_back_exactly(read, form, marks):
 
 
 def test_python_parses_a_few_cells_however_many_rows_there_are(read, monkeypatch):
-    from gpuclust.table import numbers
+    from gpuclust.io import numbers
 
     calls, parse = [], numbers.parse
     monkeypatch.setattr(numbers, "parse", lambda cell: calls.append(cell) or parse(cell))

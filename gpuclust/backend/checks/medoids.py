@@ -1,10 +1,11 @@
-"""Swap gains, swaps and the medoid update, under one formula. The tests cover the other formulas."""
+"""Swap gains, swaps and the medoid update."""
 
 import numpy as np
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal, assert_array_less
 
+from gpuclust.backend.checks.pair_cases import pair_case
+from gpuclust.backend.checks.variant import Variant
 from gpuclust.backend.families.medoids import MEDOIDS, Panel, Search
-from gpuclust.backend.families.pairs import PAIRS, Finish, Measure, PairFormula
 from gpuclust.backend.protocol import Backend, on_host
 
 
@@ -15,9 +16,12 @@ def _rows(n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return X, 0.5 + random.random(n), np.sqrt(np.square(X[:, None] - X).sum(axis=2))
 
 
-def check_medoid_swaps(backend: Backend) -> None:
-    (b, n, k, m), xp, to = (2, 601, 5, 150), backend.xp, backend.to_device
-    (_, weights, matrix), starts = _rows(n), np.arange(b * k, dtype=np.int32).reshape(b, k)
+def check_swaps(backend: Backend, variant: Variant) -> None:
+    b, n, k, m = (2, 601, 5, 150)
+    xp = backend.xp
+    to = backend.to_device
+    _, weights, matrix = _rows(n)
+    starts = np.arange(b * k, dtype=np.int32).reshape(b, k)
     search = Search(
         weights=to(weights),
         medoids=to(starts.copy()),
@@ -33,7 +37,8 @@ def check_medoid_swaps(backend: Backend) -> None:
         batch=128,
         cap=np.inf,
     )
-    primitives, panel = backend.primitives(MEDOIDS), Panel(to(matrix[:, 20:m]), 20)
+    primitives = backend.primitives(MEDOIDS)
+    panel = Panel(to(matrix[:, 20:m]), 20)
     primitives.rank(search)
     primitives.scan(search, panel, 20, m, False)
     before = weights @ matrix[:, starts].min(axis=2)
@@ -46,17 +51,20 @@ def check_medoid_swaps(backend: Backend) -> None:
     table = matrix[:, on_host(search.medoids)].transpose(1, 0, 2)
     assert_array_equal(on_host(search.labels), table.argmin(axis=2))
     assert_array_equal(np.stack([on_host(search.near), on_host(search.second)], 2), np.sort(table)[:, :, :2])
-    assert (table.min(axis=2) @ weights < before).all(), "no swap was made"
+    assert_array_less(table.min(axis=2) @ weights, before, "no swap was made")
 
 
-def check_medoid_update(backend: Backend) -> None:
-    (X, weights, matrix), to = _rows(301), backend.to_device
-    walker = backend.primitives(PAIRS).walker(Measure(PairFormula.SQUARES, Finish.ROOT), to(X), None)
+def check_update(backend: Backend, variant: Variant) -> None:
+    to = backend.to_device
+    case = pair_case(variant, 301)
+    weights = 0.5 + np.random.default_rng(0).random(301)
+    cap = float(np.quantile(case.distances, 0.9))
     rows = to(np.arange(301, dtype=np.int32))
     tasks = np.array([[0, 256, 0, 270, 0], [256, 45, 0, 1, 0], [256, 45, 270, 31, 1]], np.int32)
     expected = np.zeros((2, 301))
     for left, count, top, length, part in tasks:
-        members, candidates = slice(top, top + length), slice(left, left + count)
-        expected[part, candidates] = weights[members] @ np.minimum(matrix[members, candidates], 3)
-    found = backend.primitives(MEDOIDS).member_sums(walker, rows, rows, to(weights), tasks, 3.0)
-    assert_allclose(on_host(found), expected, 1e-12)
+        members = slice(top, top + length)
+        candidates = slice(left, left + count)
+        expected[part, candidates] = weights[members] @ np.minimum(case.distances[members, candidates], cap)
+    found = backend.primitives(MEDOIDS).member_sums(case.walker(backend), rows, rows, to(weights), tasks, cap)
+    assert_allclose(on_host(found), expected, 1e-11)

@@ -4,21 +4,26 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
 
+from gpuclust.backend.checks.variant import Variant
 from gpuclust.backend.families.mixture import MIXTURE, Components, Request
 from gpuclust.backend.protocol import Backend, Rows, on_host
 
 
 def compare(backend: Backend, n: int, d: int, k: int, full: bool, dtype: type, place: float = 1000) -> None:
     """Both sweeps on overlapping components around `place`."""
-    random, primitives, to = np.random.default_rng(0), backend.primitives(MIXTURE), backend.to_device
+    random = np.random.default_rng(0)
+    primitives = backend.primitives(MIXTURE)
+    to = backend.to_device
     X: np.ndarray = (place + random.normal(size=(n, d))).astype(dtype)
     weights = random.random(n)
     roots = np.eye(d) + full * np.triu(random.normal(size=(k, d, d))) / d
     roots *= 1 + random.normal(size=(k, 1, d)).clip(-2, 2) / 10
-    means, offsets = place + random.normal(size=(k, d)) / d**0.5, -random.random(k)
+    means = place + random.normal(size=(k, d)) / d**0.5
+    offsets = -random.random(k)
     components = Components(means, roots if full else np.einsum("cii->ci", roots), offsets)
     logs = offsets - np.square((X - means[:, None]) @ roots).sum(axis=2).T / 2
-    rows, tolerance = Rows(to(X[None]), to(weights[None])), 1e-4 if dtype == np.float32 else 1e-11
+    rows = Rows(to(X[None]), to(weights[None]))
+    tolerance = 1e-4 if dtype == np.float32 else 1e-11
 
     shares = backend.xp.empty((n, k), dtype)
     top, total, labels = map(on_host, primitives.posterior(rows, components, shares))
@@ -32,7 +37,8 @@ def compare(backend: Backend, n: int, d: int, k: int, full: bool, dtype: type, p
         (components, softmax(logs, axis=1), logsumexp(logs, axis=1)),
         (to(labels), np.eye(k)[labels], np.zeros(n)),
     ):
-        found, counts = primitives.moments(rows, owners, request), expected.T * weights
+        found = primitives.moments(rows, owners, request)
+        counts = expected.T * weights
         second = (gaps * counts[:, :, None]).transpose(0, 2, 1) @ gaps
         slack = tolerance * n / k
         assert_allclose(found.mass, counts.sum(axis=1), atol=slack)
@@ -41,16 +47,17 @@ def compare(backend: Backend, n: int, d: int, k: int, full: bool, dtype: type, p
         assert_allclose(found.likelihood, weights @ likelihood, rtol=tolerance)
 
 
-def check_full_mixture(backend: Backend) -> None:
-    compare(backend, 301, 37, 5, True, np.float32)
+def check_mixture(backend: Backend, variant: Variant) -> None:
+    dtype = np.dtype(variant.dtype).type
+    if variant.macros["FULL"] == "1":
+        compare(backend, n=301, d=37, k=5, full=True, dtype=dtype)
+        _compare_factors(backend)
+        return
+    for place in (1000, 2):  # near the origin, rows are whitened without an anchor
+        compare(backend, n=301, d=37, k=35, full=False, dtype=dtype, place=place)
 
 
-def check_diagonal_mixture(backend: Backend) -> None:
-    for place in (1000, 2):
-        compare(backend, 301, 37, 35, False, np.float32, place)
-
-
-def check_factorise(backend: Backend) -> None:
+def _compare_factors(backend: Backend) -> None:
     rows = np.random.default_rng(0).normal(size=(3, 40, 19))
     matrices = rows.transpose(0, 2, 1) @ rows
     matrices[2, 7, 7] = -1

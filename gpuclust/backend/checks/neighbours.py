@@ -1,59 +1,216 @@
-"""Neighbour searches, under one formula. The tests cover the other formulas."""
+"""Neighbour searches: down a tree, by the walk over pairs, and on tensor cores."""
+
+from typing import Any
 
 import numpy as np
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal, assert_array_less
 from scipy.sparse.csgraph import connected_components
 
-from gpuclust.backend.families.neighbours import LEAF, MIXED, NEIGHBOURS, NOBODY, Screen, Terms, Tree
+from gpuclust.backend.checks.pair_cases import pair_case
+from gpuclust.backend.checks.variant import Variant
+from gpuclust.backend.families.neighbours import (
+    LEAF,
+    MIXED,
+    NEIGHBOURS,
+    NOBODY,
+    MutualReachability,
+    Screen,
+    Tree,
+    TreeTerms,
+)
 from gpuclust.backend.families.pairs import PAIRS, Measure, PairFormula
 from gpuclust.backend.protocol import Array, Backend, on_host
 
-_N, _REACH, _NEED = 2 * LEAF, 2.0, 1000
+_NEED = 1000  # more than any count
+_LISTED = 3
+_COMPONENTS = 5
+_TOLERANCE = 1e-11
 
 
-def _rows() -> tuple[np.ndarray, np.ndarray]:
-    """Rows full of ties, and their squared distances."""
-    X = 1000.0 + np.random.default_rng(0).integers(8, size=(_N, 3))
-    return X, np.square(X[:, None] - X).sum(axis=2)
+def _squared_distances(X: np.ndarray) -> np.ndarray:
+    return np.cumsum(np.square(X[:, None] - X), axis=2)[:, :, -1]
 
 
-def _compare(levels: np.ndarray, counts: Array, parents: Array, lists: tuple[Array, Array]) -> None:
-    assert_array_equal(on_host(counts), (levels <= _REACH).sum(axis=1))
-    groups = connected_components(levels <= _REACH)[1]
-    assert_array_equal(on_host(parents), (groups[:, None] == groups).argmax(axis=1))
-    assert_array_equal(on_host(lists[0]), levels.argsort(axis=1, kind="stable")[:, :4])
-    assert_array_equal(on_host(lists[1]), np.sort(levels, axis=1)[:, :4])
+def _radius(distances: np.ndarray) -> float:
+    """One that takes in a few neighbours of each row, and lies midway between two distances."""
+    values = np.unique(distances)
+    above = max(1, int(np.searchsorted(values, np.quantile(distances, 0.03))))
+    return float(values[above - 1 : above + 1].mean())
 
 
-def check_tree_of_boxes(backend: Backend) -> None:
-    (X, levels), to, primitives = _rows(), backend.to_device, backend.primitives(NEIGHBOURS)
-    order, slots = primitives.kd_order(to(X)), backend.xp.arange(_N, dtype=np.int32)
-    assert sorted(order.tolist()) == list(range(_N))
-    tiles, leaves = primitives.pack(to(X), order)
-    root = [X.min(axis=0), X.max(axis=0)]
-    boxes = to(np.array([root, root, *on_host(leaves)]))
-    tree = Tree(PairFormula.SQUARES, tiles, slots, boxes, to(np.array([0, 0, 0, LEAF], np.int32)))
-    counts = primitives.tree_count(tree, _REACH, None, to(np.array([0, _N, LEAF, LEAF], np.int64)), _NEED)
-    parents = slots.copy()
-    for high in range(2):
-        primitives.tree_unite(tree, _REACH, 0, high, backend.xp.full(4, MIXED, np.int32), parents)
-    primitives.flatten(parents)
-    lists = primitives.tree_nearest(tree, tiles, slots, 4, None)
-    _compare(levels[np.ix_(on_host(order), on_host(order))], counts, parents, lists)
+def _expect_groups(parents: Array, linked: np.ndarray) -> None:
+    """The forest's roots are the lowest members of the connected components."""
+    roots = on_host(parents)
+    for _ in range(len(roots).bit_length()):
+        roots = roots[roots]
+    groups = connected_components(linked)[1]
+    assert_array_equal(roots, (groups[:, None] == groups).argmax(axis=1))
 
 
-def check_neighbour_walk(backend: Backend) -> None:
-    (X, levels), xp, primitives = _rows(), backend.xp, backend.primitives(NEIGHBOURS)
-    walker = backend.primitives(PAIRS).walker(Measure(PairFormula.SQUARES), backend.to_device(X), None)
-    screen, rows = Screen(walker, walker, 1e-9, 0.0), xp.arange(_N, dtype=np.int32)
+def _expect_lists(lists: tuple[Array, Array], distances: np.ndarray) -> None:
+    ids, found = map(on_host, lists)
+    assert_array_equal(ids, distances.argsort(axis=1, kind="stable")[:, : ids.shape[1]])
+    assert_allclose(found, np.sort(distances, axis=1)[:, : ids.shape[1]], _TOLERANCE)
+
+
+def _reachability(backend: Backend, distances: np.ndarray) -> MutualReachability:
+    components = np.arange(len(distances), dtype=np.int32) % _COMPONENTS
+    cores = np.sort(distances, axis=1)[:, _LISTED]
+    bounds = np.full(len(distances), np.inf)
+    return MutualReachability._make(map(backend.to_device, (components, cores, bounds)))
+
+
+def _expect_cheapest_edges(
+    lists: tuple[Array, Array], terms: MutualReachability, distances: np.ndarray
+) -> None:
+    """Rows race to lower their component's bound, so only each component's cheapest edge is certain."""
+    ids, found = (on_host(column)[:, 0] for column in lists)
+    components = on_host(terms.components)
+    cores = on_host(terms.cores)
+    costs = np.maximum(distances, np.maximum(cores[:, None], cores))
+    costs[components[:, None] == components] = np.inf
+    for component in range(_COMPONENTS):
+        members = np.flatnonzero((components == component) & (ids != NOBODY))
+        best = members[found[members].argmin()]
+        assert_allclose(
+            [found[best], costs[best, ids[best]]], costs[components == component].min(), _TOLERANCE
+        )
+
+
+def check_build(backend: Backend, variant: Variant) -> None:
+    """Enough rows that the first cuts are made by sorting, and the later ones within a block."""
+    n = 2 * 1024 + LEAF
+    X = (np.random.default_rng(0).random((n, 2)) * [4, 1]).astype(variant.dtype)
+    primitives = backend.primitives(NEIGHBOURS)
+    order = primitives.kd_order(backend.to_device(X))
+    assert_array_equal(np.sort(on_host(order)), np.arange(n))
+    leaves = X[on_host(order)].reshape(-1, LEAF, 2)
+    lows = leaves.min(axis=1)
+    highs = leaves.max(axis=1)
+    overlapping = ((lows[:, None] < highs) & (lows < highs[:, None])).all(axis=2)
+    assert_array_equal(overlapping, np.eye(len(leaves), dtype=bool))
+    assert_array_less((highs - lows)[:-1], 0.75)  # but for the last leaf, which the first cut leaves alone
+    tiles, boxes = primitives.pack(backend.to_device(X), order)
+    assert_array_equal(on_host(tiles), leaves.swapaxes(1, 2))
+    assert_array_equal(on_host(boxes), np.stack([lows, highs], axis=1))
+
+
+def check_tree(backend: Backend, variant: Variant) -> None:
+    """Four leaves of rows that are full of ties."""
+    to = backend.to_device
+    n = 4 * LEAF
+    X = 1000.0 + np.random.default_rng(0).integers(16, size=(n, 3))
+    X = X[X[:, 0].argsort(kind="stable")]
+    gaps = abs(X[:, None] - X)
+    by_formula = {
+        "SQUARES": np.square(gaps).sum(axis=2),
+        "ABSOLUTE": gaps.sum(axis=2),
+        "MAXIMUM": gaps.max(axis=2),
+    }
+    distances = by_formula[variant.formula]
+    radius = float(np.ceil(_radius(distances)))
+    slots = np.arange(n, dtype=np.int32)
+    nodes = [slots, *(node for count in (1, 2, 4) for node in np.split(slots, count))]
+    tree = Tree(
+        formula=PairFormula[variant.formula],
+        tiles=to(X.reshape(-1, LEAF, 3).swapaxes(1, 2)),
+        ids=to(slots),
+        boxes=to(np.array([[X[node].min(axis=0), X[node].max(axis=0)] for node in nodes])),
+        least_ids=to(np.array([node[0] for node in nodes])),
+    )
+    mixed = backend.xp.full(len(nodes), MIXED, np.int32)
+    primitives = backend.primitives(NEIGHBOURS)
+
+    totals = to(np.array([len(node) for node in nodes], np.int64))
+    counts = primitives.tree_count(tree, radius, None, totals, _NEED)
+    assert_array_equal(on_host(counts), (distances <= radius).sum(axis=1))
+
+    parents = to(slots.copy())
+    for high in (0, 2):
+        primitives.tree_unite(tree, radius, 0, high, mixed, parents)
+    _expect_groups(parents, distances <= radius)
+
+    _expect_lists(primitives.tree_nearest(tree, tree.tiles, tree.ids, _LISTED, None), distances)
+    terms = _reachability(backend, distances)
+    least_cores = to(np.array([on_host(terms.cores)[node].min() for node in nodes]))
+    by_node = TreeTerms(terms.components, terms.cores, mixed, least_cores)
+    edges = primitives.tree_nearest(tree, tree.tiles, tree.ids, 1, (terms, by_node))
+    _expect_cheapest_edges(edges, terms, distances)
+
+
+def _walk_all_pairs(backend: Backend, screen: Screen, distances: np.ndarray) -> None:
+    primitives = backend.primitives(NEIGHBOURS)
+    rows = backend.xp.arange(len(distances), dtype=np.int32)
+    radius = _radius(distances)
+
+    counts = primitives.walk_count(screen, rows, rows, radius, None, _NEED)
+    assert_array_equal(on_host(counts), (distances <= radius).sum(axis=1))
+
     parents = rows.copy()
-    primitives.walk_unite(screen, rows, _REACH, parents)
-    primitives.flatten(parents)
-    lists = primitives.walk_nearest(screen, rows, rows, 4, None)
-    _compare(levels, primitives.walk_count(screen, rows, rows, _REACH, None, _NEED), parents, lists)
+    primitives.walk_unite(screen, rows, radius, parents)
+    _expect_groups(parents, distances <= radius)
 
-    targets, costs = xp.full(_N, NOBODY, np.int32), xp.zeros(_N)
-    primitives.review_edges(*lists, Terms(rows, xp.zeros(_N), xp.full(_N, np.inf)), targets, costs)
-    np.fill_diagonal(levels, np.inf)
-    assert_array_equal(on_host(targets), levels.argmin(axis=1))
-    assert_array_equal(on_host(costs), levels.min(axis=1))
+    _expect_lists(primitives.walk_nearest(screen, rows, rows, _LISTED, None), distances)
+    terms = _reachability(backend, distances)
+    _expect_cheapest_edges(primitives.walk_nearest(screen, rows, rows, 1, terms), terms, distances)
+
+
+def check_walk(backend: Backend, variant: Variant) -> None:
+    case = pair_case(variant, 150)
+    screen = Screen(
+        quick=case.walker(backend, variant.single),
+        exact=case.walker(backend),
+        relative=1e-4 if variant.single else 0.0,
+        absolute=0.0,
+    )
+    _walk_all_pairs(backend, screen, case.distances)
+
+
+def _exact_screen(backend: Backend, X: np.ndarray) -> Screen:
+    walker = backend.primitives(PAIRS).walker(Measure(PairFormula.SQUARES), backend.to_device(X), None)
+    return Screen(quick=walker, exact=walker, relative=0.0, absolute=0.0)
+
+
+def check_screen(backend: Backend, variant: Variant) -> None:
+    """Rows that stay in registers, and rows too wide to."""
+    for d in (37, 133):
+        X = np.random.default_rng(d).normal(size=(261, d))
+        screen = _exact_screen(backend, X)
+        _walk_all_pairs(backend, screen, _squared_distances(X))
+        _expect_few_rechecks(backend, screen, len(X))
+
+
+def _expect_few_rechecks(backend: Backend, screen: Any, n: int) -> None:
+    """A screen that lets every pair through gives right answers, and so would hide an idle kernel."""
+    if backend.name == "cpu":
+        return
+    from gpuclust.backend.cuda.neighbours.screen import product_walk
+
+    if walk := product_walk(screen.exact, n, n):
+        rows = backend.xp.arange(n, dtype=np.int32)
+        walk.count(rows, rows, 1.0, None, _NEED)
+        assert_array_less(on_host(walk.wasted), n)
+
+
+def check_forest(backend: Backend, variant: Variant) -> None:
+    """So few rows against so many that each row's list is merged from parts."""
+    xp = backend.xp
+    primitives = backend.primitives(NEIGHBOURS)
+    X = np.random.default_rng(0).normal(size=(600, 3))
+    distances = _squared_distances(X)
+    rows = xp.arange(len(X), dtype=np.int32)
+    _expect_lists(primitives.walk_nearest(_exact_screen(backend, X), rows[:9], rows, 2, None), distances[:9])
+
+    parents = xp.maximum(rows - 3, rows % 3)
+    primitives.flatten(parents)
+    assert_array_equal(on_host(parents), np.arange(len(X)) % 3)
+
+    ids = backend.to_device(distances.argsort(axis=1)[:, :_LISTED].astype(np.int32))
+    listed = backend.to_device(np.sort(distances, axis=1)[:, :_LISTED])
+    terms = MutualReachability(components=rows, cores=xp.zeros(len(X)), bounds=xp.full(len(X), np.inf))
+    targets = xp.full(len(X), NOBODY, np.int32)
+    costs = xp.zeros(len(X))
+    primitives.review_edges(ids, listed, terms, targets, costs)
+    np.fill_diagonal(distances, np.inf)
+    assert_array_equal(on_host(targets), distances.argmin(axis=1))
+    assert_array_equal(on_host(costs), distances.min(axis=1))

@@ -33,7 +33,8 @@ class Lanes(types.Type):
     """`count` values of `dtype`."""
 
     def __init__(self, dtype: Any, count: int) -> None:
-        self.dtype, self.count = dtype, count
+        self.dtype = dtype
+        self.count = count
         super().__init__(f"Lanes({dtype}x{count})")
 
 
@@ -163,7 +164,8 @@ def _mask_test(sign: str, pattern: int) -> Any:
 
 
 # Whether a comparison held in some lane, and in all lanes.
-any_lane, every_lane = _mask_test("!=", 0), _mask_test("==", -1)
+any_lane = _mask_test("!=", 0)
+every_lane = _mask_test("==", -1)
 
 
 @intrinsic
@@ -171,7 +173,8 @@ def store_transposed(typer: Any, array: Any, offset: Any, stride: Any, block: An
     """Write the columns of BLOCK row vectors, `stride` apart, in the array's dtype."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        target, half = Lanes(array.dtype, BLOCK), BLOCK // 2
+        target = Lanes(array.dtype, BLOCK)
+        half = BLOCK // 2
         rows = [
             emit_cast(context, builder, v, block.dtype, target)
             for v in cgutils.unpack_tuple(builder, args[3])

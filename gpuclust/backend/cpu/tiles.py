@@ -6,7 +6,6 @@ and a tile can gather any rows at no extra cost.
 
 import numpy as np
 
-from gpuclust.backend.cpu.jit import helper, inlined
 from gpuclust.backend.cpu.lanes import (
     BLOCK,
     TILE_BYTES,
@@ -20,6 +19,7 @@ from gpuclust.backend.cpu.lanes import (
     where,
 )
 from gpuclust.backend.protocol import Array, Formula, Rows
+from gpuclust.host.jit import helper, inlined
 
 SQUARES = int(Formula.SQUARES)
 WIDTH32 = TILE_BYTES // 4
@@ -72,10 +72,14 @@ def pack(values: Array, factors: Array, ids: Array, origin: Array, scale: float,
                 tile[j, lane] = (values[row, j] * factor - origin[j]) * scale
         return
     for lane in range(0, width, BLOCK):
-        r0, r1 = ids[min(lane, last)], ids[min(lane + 1, last)]
-        r2, r3 = ids[min(lane + 2, last)], ids[min(lane + 3, last)]
-        r4, r5 = ids[min(lane + 4, last)], ids[min(lane + 5, last)]
-        r6, r7 = ids[min(lane + 6, last)], ids[min(lane + 7, last)]
+        r0 = ids[min(lane, last)]
+        r1 = ids[min(lane + 1, last)]
+        r2 = ids[min(lane + 2, last)]
+        r3 = ids[min(lane + 3, last)]
+        r4 = ids[min(lane + 4, last)]
+        r5 = ids[min(lane + 5, last)]
+        r6 = ids[min(lane + 6, last)]
+        r7 = ids[min(lane + 7, last)]
         for start in range(0, d, BLOCK):
             j = min(start, d - BLOCK)  # the last block overlaps the one before
             at = load_block(origin, j)
@@ -103,8 +107,12 @@ def products(tile: Array, centres: Array, bias: Array, first: int) -> tuple[Arra
     c4 = c + np.uint64(4)
     c5 = c + np.uint64(5)
     x = load(tile, 0)
-    s0, s1, s2 = splat(bias[c], x), splat(bias[c1], x), splat(bias[c2], x)
-    s3, s4, s5 = splat(bias[c3], x), splat(bias[c4], x), splat(bias[c5], x)
+    s0 = splat(bias[c], x)
+    s1 = splat(bias[c1], x)
+    s2 = splat(bias[c2], x)
+    s3 = splat(bias[c3], x)
+    s4 = splat(bias[c4], x)
+    s5 = splat(bias[c5], x)
     for j in range(d):
         x = load(tile, j * width)
         s0 = fma(x, centres[c, j], s0)
@@ -129,8 +137,10 @@ def differences(tile: Array, centres: Array, first: int, formula: int) -> tuple[
     """
     d, width = tile.shape
     last = len(centres) - 1
-    c0, c1 = np.uint64(first), np.uint64(min(first + 1, last))
-    c2, c3 = np.uint64(min(first + 2, last)), np.uint64(min(first + 3, last))
+    c0 = np.uint64(first)
+    c1 = np.uint64(min(first + 1, last))
+    c2 = np.uint64(min(first + 2, last))
+    c3 = np.uint64(min(first + 3, last))
     s0 = s1 = s2 = s3 = splat(0.0, load(tile, 0))
     if formula == SQUARES:
         fuse = tile.itemsize == 4

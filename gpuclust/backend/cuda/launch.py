@@ -1,5 +1,6 @@
 """Compiles kernels on first use, and checks every argument of a launch. CuPy checks none."""
 
+import copy
 import threading
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -9,9 +10,9 @@ import cupy
 import numpy as np
 
 from gpuclust.backend.cuda import source
-from gpuclust.backend.cuda.source import Parameter
-from gpuclust.backend.notices import announce_compiling
+from gpuclust.backend.cuda.source import Instance, Parameter
 from gpuclust.backend.protocol import Array, Rows
+from gpuclust.host.notices import announce_compiling
 
 THREADS = 128
 WARPS = THREADS // 32
@@ -48,13 +49,13 @@ def row_arguments(rows: Rows, b: int) -> dict[str, Any]:
 class Module:
     """One .cu file under one choice of options, on the current device."""
 
-    def __init__(self, name: str, options: dict[str, object], device: int) -> None:
-        if {key: str(value) for key, value in options.items()} not in source.instances(name):
-            raise ValueError(f"{name}.cu has no listed instance {options}")
-        code = source.text(name)
-        self._device, self._signatures = device, source.signatures(code, options)
+    def __init__(self, instance: Instance, device: int) -> None:
+        code = source.text(instance.name)
+        self._device = device
+        self._signatures = source.signatures(code, dict(instance.macros))
+        self._on_launch: Callable[[str], None] | None = None
         compiled = cupy.RawModule(
-            code=code, options=tuple(f"-D{key}={value}" for key, value in options.items())
+            code=code, options=tuple(f"-D{key}={value}" for key, value in instance.macros)
         )
         notice = threading.Timer(_SECONDS_TO_LOAD, announce_compiling, ["CUDA"])
         notice.start()
@@ -63,18 +64,27 @@ class Module:
         finally:
             notice.cancel()
 
+    def watched(self, on_launch: Callable[[str], None]) -> "Module":
+        """The same kernels, with `on_launch` told a kernel's name before each launch."""
+        twin = copy.copy(self)
+        twin._on_launch = on_launch
+        return twin
+
     def bind(
         self, kernel: str, grid: int, arguments: Mapping[str, Any], threads: int = THREADS, shared: int = 0
     ) -> Callable[[], None]:
         """A checked launch that can be repeated. Parameters and struct fields are found by name."""
         if not 0 < grid < 2**31:
             raise ValueError(f"{kernel} cannot run on {grid:,} blocks")
-        function, arguments = self._functions[kernel], dict(arguments)
+        function = self._functions[kernel]
+        arguments = dict(arguments)
         packed = tuple(self._pack(kernel, parameter, arguments) for parameter in self._signatures[kernel])
         if shared > _DEFAULT_SHARED_BYTES:
             function.max_dynamic_shared_size_bytes = shared
 
         def launch(keep_alive: object = arguments) -> None:  # structs hold only addresses
+            if self._on_launch:
+                self._on_launch(kernel)
             function((grid,), (threads,), packed, shared_mem=shared)
 
         return launch
@@ -87,7 +97,8 @@ class Module:
                 for field, value in zip(parameter.fields, values, strict=True)
             )
             return np.array([tuple(record)], _struct_dtype(parameter.fields))  # CuPy passes it by value
-        value, dtype = arguments[parameter.name], _DTYPES[parameter.type]
+        value = arguments[parameter.name]
+        dtype = _DTYPES[parameter.type]
         if fault := (self._array_fault if parameter.pointer else _scalar_fault)(value, dtype):
             raise TypeError(f"{kernel}: {parameter.name} {fault}")
         return value if parameter.pointer else dtype.type(value)
@@ -117,38 +128,3 @@ def _struct_dtype(fields: tuple[Parameter, ...]) -> np.dtype:
     return np.dtype(
         [(field.name, np.uint64 if field.pointer else _DTYPES[field.type]) for field in fields], align=True
     )
-
-
-class Gpu:
-    """One device's limits and compiled modules."""
-
-    def __init__(self, index: int) -> None:
-        self.index = index
-        properties = cupy.cuda.runtime.getDeviceProperties(index)
-        self.capability = properties["major"], properties["minor"]
-        self.processors = properties["multiProcessorCount"]
-        self.shared_bytes = properties["sharedMemPerBlockOptin"]
-        self._modules: dict[object, Module] = {}
-
-    def module(self, name: str, **options: object) -> Module:
-        key = name, *options.items()
-        if key not in self._modules:
-            self._modules[key] = Module(name, options, self.index)
-        return self._modules[key]
-
-    def spread(self, needed: int, per_processor: int, b: int) -> int:
-        """Blocks for each of `b` problems, in a kernel whose blocks stride over `needed` pieces of work.
-
-        A few problems get a whole GPU's worth each, as the others may have finished.
-        """
-        resident = self.processors * per_processor
-        return max(1, min(needed, resident, 16 * resident // b))
-
-    def free_bytes(self) -> int:
-        """What the driver and CuPy's pool have free, within the pool's limit, less a margin."""
-        pool = cupy.get_default_memory_pool()
-        with cupy.cuda.Device(self.index) as device:  # the pool answers for the current one
-            free = device.mem_info[0] + pool.free_bytes()
-            if pool.get_limit():
-                free = min(free, pool.get_limit() - pool.used_bytes())
-        return max(0, int(free * 0.95))

@@ -1,12 +1,13 @@
 """Kernel source text, and the parameter types that it declares."""
 
 import re
+from collections.abc import Mapping
 from functools import cache
 from importlib import resources
 from itertools import product
 from typing import NamedTuple
 
-_KERNELS = resources.files("gpuclust.backend.cuda") / "kernels"
+_KERNELS = resources.files("gpuclust.backend.cuda")
 
 
 class Parameter(NamedTuple):
@@ -18,12 +19,41 @@ class Parameter(NamedTuple):
     fields: tuple["Parameter", ...] = ()
 
 
+class Instance(NamedTuple):
+    """One .cu file under one choice of macros."""
+
+    name: str
+    macros: tuple[tuple[str, str], ...]
+
+    @classmethod
+    def of(cls, name: str, options: Mapping[str, object]) -> "Instance":
+        """The instance with these macros, which the file must list."""
+        macros = {key: str(value) for key, value in options.items()}
+        if macros not in instances(name):
+            raise ValueError(f"{name}.cu has no listed instance {options}")
+        return cls(name, tuple(sorted(macros.items())))
+
+    def __str__(self) -> str:
+        return " ".join([f"{self.name}.cu", *(f"{key}={value}" for key, value in self.macros)])
+
+
+def every_instance() -> list[Instance]:
+    return [Instance.of(name, options) for name in names() for options in instances(name)]
+
+
 def read(name: str) -> str:
     return (_KERNELS / name).read_text(encoding="utf-8")
 
 
 def names() -> list[str]:
-    return sorted(file.name.removesuffix(".cu") for file in _KERNELS.iterdir() if file.name.endswith(".cu"))
+    """Every .cu file, as `family/stem`."""
+    return sorted(
+        f"{folder.name}/{file.name.removesuffix('.cu')}"
+        for folder in _KERNELS.iterdir()
+        if folder.is_dir()
+        for file in folder.iterdir()
+        if file.name.endswith(".cu")
+    )
 
 
 def instances(name: str) -> list[dict[str, str]]:
@@ -50,10 +80,10 @@ def text(name: str) -> str:
     return paste(f"{name}.cu")
 
 
-def signatures(source: str, options: dict[str, object]) -> dict[str, tuple[Parameter, ...]]:
+def signatures(source: str, options: Mapping[str, object]) -> dict[str, tuple[Parameter, ...]]:
     """The parameters of each KERNEL in `source`, with macros such as REAL resolved."""
     code = re.sub(r"//.*", "", source)
-    macros = dict(re.findall(r"^#define (\w+) (\w+) *$", code, re.MULTILINE)) | options
+    macros = dict(re.findall(r"^#define (\w+) (\w+) *$", code, re.MULTILINE)) | dict(options)
 
     def parse(declaration: str) -> Parameter:
         match = re.fullmatch(r"(?:const )?(\w+)(\*?) (\w+)", " ".join(declaration.split()))

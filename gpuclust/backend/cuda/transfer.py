@@ -1,63 +1,150 @@
-"""Host tiles to the GPU through pinned memory, on a stream of their own. See `protocol.Conveyor`.
+"""Copies between the host and a GPU, through a fixed amount of pinned memory.
 
-Three things overlap: the host fills one pinned buffer, the bus empties the other, and kernels work on
-the tile before that.
+`cupy.asarray` would pin a copy of the whole array and keep it. Here a large array passes in pieces through
+two buffers, so that the host fills or empties one while the bus works on the other.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import closing
 from typing import Any
 
 import cupy
 import numpy as np
 
-from gpuclust.backend.cpu.pool import core_count, spread
-from gpuclust.backend.protocol import Array
+from gpuclust.backend.cuda.context import made_current
+from gpuclust.host.threads import core_count, parallel_for
 
+PIECE_BYTES = 2**25  # a power of two, which CuPy's pinned pool would round it up to
+SMALL_BYTES = 2**22  # arrays up to this size are left to CuPy
 _MOST_THREADS = 12  # one thread copies at a fifth of the bus's rate
 
 
-@dataclass
-class _Buffer:
-    memory: Any = None
-    tile: Any = None
-    emptied: Any = None  # the event after which it may be filled again
-
-
-def _copy(first: int, last: int, source: np.ndarray, target: np.ndarray) -> None:
+def _copy_range(first: int, last: int, source: np.ndarray, target: np.ndarray) -> None:
     target[first:last] = source[first:last]
 
 
-class PinnedConveyor:
-    def __init__(self, index: int) -> None:
-        self._index, self._buffers, self._turn = index, (_Buffer(), _Buffer()), 0
-        self._copies = cupy.cuda.Stream(non_blocking=True)
-        self._arriving: Array = None  # kept, so that the pool does not hand it out while it is written
+def _copy_on_host(source: np.ndarray, target: np.ndarray) -> None:
+    parallel_for(
+        min(core_count(), _MOST_THREADS), len(source), source.nbytes / 4, _copy_range, source, target
+    )
 
-    def stage(self, tile: np.ndarray) -> _Buffer:
-        buffer, self._turn = self._buffers[self._turn], 1 - self._turn
-        with cupy.cuda.Device(self._index):
-            if buffer.memory is None:
-                buffer.memory = cupy.cuda.alloc_pinned_memory(tile.nbytes)
-            else:
-                buffer.emptied.synchronize()
-        buffer.tile = np.frombuffer(buffer.memory, tile.dtype, tile.size).reshape(tile.shape)
-        spread(min(core_count(), _MOST_THREADS), len(tile), tile.nbytes / 4, _copy, tile, buffer.tile)
-        return buffer
 
-    def deliver(self, staged: Iterator[_Buffer]) -> Iterator[Array]:
-        work, earlier = cupy.cuda.get_current_stream(), None
-        for buffer in staged:
-            self._arriving = cupy.empty(buffer.tile.shape, buffer.tile.dtype)
-            # The pool may give memory that queued kernels still read.
-            self._copies.wait_event(work.record())
-            self._arriving.set(buffer.tile, stream=self._copies)
-            buffer.emptied = self._copies.record()
-            if earlier is not None:
-                yield earlier
-            work.wait_event(buffer.emptied)
-            earlier = self._arriving
-        yield earlier
+class _Buffer:
+    """Pinned memory for one piece, and the last copy that the bus was asked to make to or from it."""
+
+    def __init__(self) -> None:
+        self._memory: Any = None
+        self.copied: Any = None  # an event
+
+    def once_idle(self, dtype: np.dtype, count: int) -> np.ndarray:
+        """The first `count` values, after waiting for the bus to finish with them."""
+        if self._memory is None:
+            self._memory = cupy.cuda.alloc_pinned_memory(PIECE_BYTES)
+        if self.copied is not None:
+            self.copied.synchronize()
+        return np.frombuffer(self._memory, dtype, count)
+
+
+class _Staging:
+    """Two buffers that take turns on one stream. Close it before it is dropped."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        self._buffers = [_Buffer(), _Buffer()]
+
+    def upload(self, source: np.ndarray, target: Any) -> None:
+        """Queue the copy of one C-contiguous array into another. `source` may be changed on return."""
+        for host, device, buffer in self._pieces(source, target):
+            pinned = buffer.once_idle(host.dtype, len(host))
+            _copy_on_host(host, pinned)
+            device.set(pinned, stream=self._stream)
+            buffer.copied = self._stream.record()
+
+    def download(self, source: Any, target: np.ndarray) -> None:
+        """Copy one C-contiguous array into another, and wait for it."""
+        arriving: list[tuple[np.ndarray, _Buffer]] = []
+        for host, device, buffer in self._pieces(target, source):
+            device.get(stream=self._stream, out=buffer.once_idle(host.dtype, len(host)), blocking=False)
+            buffer.copied = self._stream.record()
+            self._empty(arriving)
+            arriving = [(host, buffer)]
+        self._empty(arriving)
 
     def close(self) -> None:
-        self._copies.synchronize()
+        """Wait for the bus, so that the pool may lend the buffers again."""
+        for buffer in self._buffers:
+            if buffer.copied is not None:
+                buffer.copied.synchronize()
+
+    def _pieces(self, host: np.ndarray, device: Any) -> Iterator[tuple[np.ndarray, Any, _Buffer]]:
+        step = PIECE_BYTES // host.itemsize
+        for start in range(0, host.size, step):
+            piece = slice(start, start + step)
+            self._buffers.reverse()
+            yield host.reshape(-1)[piece], device.reshape(-1)[piece], self._buffers[0]
+
+    @staticmethod
+    def _empty(arriving: list[tuple[np.ndarray, _Buffer]]) -> None:
+        for host, buffer in arriving:
+            _copy_on_host(buffer.once_idle(host.dtype, len(host)), host)
+
+
+def upload(array: np.ndarray) -> Any:
+    """A C-contiguous copy on the current GPU."""
+    if array.nbytes <= SMALL_BYTES:
+        return cupy.asarray(array, order="C")
+    target = cupy.empty(array.shape, array.dtype.newbyteorder("="))
+    with closing(_Staging(cupy.cuda.get_current_stream())) as staging:
+        staging.upload(np.ascontiguousarray(array, target.dtype), target)
+    return target
+
+
+def download(array: Any) -> np.ndarray:
+    """A copy on the host, after waiting for the work that fills the array."""
+    with made_current(array.device.id):
+        if array.nbytes <= SMALL_BYTES:
+            return array.get()
+        target = np.empty(array.shape, array.dtype)
+        with closing(_Staging(cupy.cuda.get_current_stream())) as staging:
+            staging.download(cupy.asarray(array, order="C"), target)
+        return target
+
+
+def to_gpu(array: Any, index: int) -> Any:
+    """A C-contiguous array on GPU `index`; `array` itself if it is one."""
+    if isinstance(array, cupy.ndarray) and array.device.id != index:
+        # Nothing orders a copy between GPUs after the kernels of its source, but a copy to the host waits.
+        array = download(array)
+    with made_current(index):
+        if not isinstance(array, cupy.ndarray):
+            return upload(np.asarray(array))
+        return array if array.flags.c_contiguous else cupy.asarray(array, order="C")
+
+
+class PinnedPrefetcher:
+    """See `protocol.Prefetcher`. Tiles travel on their own stream, while kernels work on earlier ones."""
+
+    def __init__(self, index: int) -> None:
+        self._index = index
+        self._copies = cupy.cuda.Stream(non_blocking=True)
+        self._staging = _Staging(self._copies)
+        self._arriving: Any = None  # kept, so that the pool does not hand it out while it is written
+
+    def reserve(self, shape: tuple[int, int], dtype: np.dtype) -> Any:
+        self._arriving = cupy.empty(shape, dtype)
+        # The pool may give memory that queued kernels still read.
+        self._copies.wait_event(cupy.cuda.get_current_stream().record())
+        return self._arriving
+
+    def fill(self, place: Any, tile: np.ndarray) -> tuple[Any, Any]:
+        with made_current(self._index):
+            self._staging.upload(np.ascontiguousarray(tile, place.dtype), place)
+            return place, self._copies.record()
+
+    def deliver(self, filled: tuple[Any, Any]) -> Any:
+        place, arrived = filled
+        cupy.cuda.get_current_stream().wait_event(arrived)
+        return place
+
+    def close(self) -> None:
+        self._staging.close()

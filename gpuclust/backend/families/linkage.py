@@ -56,7 +56,8 @@ class Means(NamedTuple):
 SCREEN_REACH = 2.0**40
 # Rounding into the frame moves a distance r by e <= 2^-23 |searcher| + 2^-24 r, and
 # (r + e)^2 <= (1 + 2^-8) r^2 + 257 e^2.
-SCREEN_SLACK, SCREEN_FLOOR = 2.0**-37, 2.0**-100
+SCREEN_SLACK = 2.0**-37
+SCREEN_FLOOR = 2.0**-100
 
 
 def screen_gain(means: Means) -> float:

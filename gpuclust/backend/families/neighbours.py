@@ -27,7 +27,7 @@ class Tree(NamedTuple):
     least_ids: Array  # (nodes,) int32
 
 
-class Terms(NamedTuple):
+class MutualReachability(NamedTuple):
     """Makes a search one for the cheapest edge out of a component, at max(level, both rows' cores)."""
 
     components: Array  # (n,) int32, by id
@@ -36,7 +36,7 @@ class Terms(NamedTuple):
 
 
 class TreeTerms(NamedTuple):
-    """`Terms` as a tree holds them."""
+    """`MutualReachability` as a tree holds them."""
 
     slot_components: Array
     slot_cores: Array
@@ -78,7 +78,12 @@ class NeighbourPrimitives(Protocol):
         """
 
     def tree_nearest(
-        self, tree: Tree, queries: Array, rows: Array, m: int, terms: tuple[Terms, TreeTerms] | None
+        self,
+        tree: Tree,
+        queries: Array,
+        rows: Array,
+        m: int,
+        terms: tuple[MutualReachability, TreeTerms] | None,
     ) -> tuple[Array, Array]:
         """Lists for `rows`, whose tiles are `queries`.
 
@@ -94,14 +99,16 @@ class NeighbourPrimitives(Protocol):
         """Unite the places in `rows` that are within `eps`."""
 
     def walk_nearest(
-        self, screen: Screen, rows: Array, others: Array, m: int, terms: Terms | None
+        self, screen: Screen, rows: Array, others: Array, m: int, terms: MutualReachability | None
     ) -> tuple[Array, Array]:
         """Lists of places in `others`, and distances. With terms, `others` are all rows and m is 1."""
 
     def flatten(self, parents: Array) -> None:
         """Point everyone at their root."""
 
-    def review_edges(self, ids: Array, levels: Array, terms: Terms, targets: Array, costs: Array) -> None:
+    def review_edges(
+        self, ids: Array, levels: Array, terms: MutualReachability, targets: Array, costs: Array
+    ) -> None:
         """Bring each row's cheapest edge out up to date, from its list or its last one, and lower the bounds.
 
         Where neither settles it, the target becomes NOBODY and the cost a lower bound.

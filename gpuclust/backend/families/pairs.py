@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from gpuclust.backend.protocol import Array, Family, Frame
+from gpuclust.backend.protocol import Array, Family, Normalization
 
 
 class PairFormula(IntEnum):
@@ -48,14 +48,14 @@ class Measure(NamedTuple):
         return self.formula not in (PairFormula.KL, PairFormula.STORED)
 
 
-class Leeway(NamedTuple):
+class Tolerance(NamedTuple):
     """Permission to miss each reference distance by 1e-4 (if `single`) or 1e-9 of itself, for speed.
 
     A pair's value still depends on that pair and this leeway alone.
     """
 
     single: bool
-    frame: Frame  # of one set
+    normalization: Normalization  # of one set
     float_scale: float  # a power of two at which float32 differences of these rows are good enough, or 0
 
 
@@ -89,7 +89,7 @@ class Walker(Protocol):
 
 class PairPrimitives(Protocol):
     def walker(
-        self, measure: Measure, left: Array, right: Array | None, leeway: Leeway | None = None
+        self, measure: Measure, left: Array, right: Array | None, leeway: Tolerance | None = None
     ) -> Walker:
         """Both are (n, d) float32 or float64; None is the same set. STORED never reads `right`."""
 

@@ -10,11 +10,13 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from gpuclust.backend.families.kmeans import FixedPointFormat
 from gpuclust.backend.families.pairs import Finish
-from gpuclust.backend.protocol import Array, Family, Grid, Rows
+from gpuclust.backend.protocol import Array, Family, Rows
 
 # Twice the unit roundoffs, which leaves room for the higher terms of each error bound.
-EPSILON32, EPSILON64 = 2.0**-23, 2.0**-52
+EPSILON32 = 2.0**-23
+EPSILON64 = 2.0**-52
 TOLERANCE = 2.0**-31  # a shortcut stands for the reference if its error bound is within this share of it
 SHORTEST = 1e-140  # squares underflow, so a length may be wrong by this much
 
@@ -50,7 +52,8 @@ class Csr:
 
     def take(self, indices: Array) -> "Csr":
         """The rows at 1-D device `indices`, which may repeat."""
-        xp, tops = self._xp, self.starts[:-1][indices]
+        xp = self._xp
+        tops = self.starts[:-1][indices]
         starts = xp.zeros(len(indices) + 1, np.int64)
         starts[1:] = xp.cumsum(self.starts[1:][indices] - tops)
         places = (tops - starts[:-1])[self._runs(starts)]
@@ -118,16 +121,25 @@ class SparsePrimitives(Protocol):
         """
 
     def nearest(
-        self, rows: Rows, squares: Array, centres: Centres, table: Array, stage: Array, margins: Array,
-        labels: Array, seconds: Array | None,
-    ) -> None:  # fmt: skip
+        self,
+        rows: Rows,
+        squares: Array,
+        centres: Centres,
+        table: Array,
+        stage: Array,
+        margins: Array,
+        labels: Array,
+        seconds: Array | None,
+    ) -> None:
         """Find the (b, n) `labels` of rows whose margin is not positive, with a float32 `table`.
 
         Their (b, n) float64 `margins` become lower bounds on how much larger any other centre's reference
         value is. `seconds` get the next nearest centres, up to rounding.
         """
 
-    def move_rows(self, rows: Rows, grid: Grid, labels: Array, summed: Array, sums: Array) -> None:
+    def move_rows(
+        self, rows: Rows, fixed_point: FixedPointFormat, labels: Array, summed: Array, sums: Array
+    ) -> None:
         """Bring (b, 1, limbs, k, d + 1) `sums` and their labels `summed`, -1 at first, up to `labels`."""
 
     def own_distances(self, rows: Rows, centres: Centres, labels: Array) -> Array:
@@ -139,9 +151,15 @@ class SparsePrimitives(Protocol):
         """`Backend.centre_distances` within TOLERANCE, with a float64 `table`."""
 
     def pair_distances(
-        self, left: Csr, squares: Array, chosen: Array, right: Postings, finish: Finish, ends: Array | None,
+        self,
+        left: Csr,
+        squares: Array,
+        chosen: Array,
+        right: Postings,
+        finish: Finish,
+        ends: Array | None,
         out: Array,
-    ) -> None:  # fmt: skip
+    ) -> None:
         """Fill `out` with distances from the int32 `chosen` of float64 rows to all of `right`.
 
         With int32 `ends`, it takes their sums over the runs of `right` that stop there. Under HALF a zero row

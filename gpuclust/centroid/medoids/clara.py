@@ -11,9 +11,12 @@ from gpuclust.centroid.medoids.swaps import fasterpam
 from gpuclust.centroid.medoids.update import Clusters
 from gpuclust.progress import reporter
 
-_FEWEST_ROWS, _ROWS_PER_MEDOID = 3000, 20
-_JUDGES_PER_SAMPLED_ROW, _SAMPLED_ROWS_PER_FINALIST = 8, 3
-_MOST_ROUNDS, _WORTH_ANOTHER_ROUND = 10, 2e-4
+_FEWEST_ROWS = 3000
+_ROWS_PER_MEDOID = 20
+_JUDGES_PER_SAMPLED_ROW = 8
+_SAMPLED_ROWS_PER_FINALIST = 3
+_MOST_ROUNDS = 10
+_WORTH_ANOTHER_ROUND = 2e-4
 
 
 class _Judged(NamedTuple):
@@ -40,12 +43,14 @@ def clara(
     verbose: bool,
 ) -> Outcome:
     """`iterations` counts the rounds of the polish."""
-    rounds, best = min(max_iter, _MOST_ROUNDS), None if isinstance(init, str) else _judged(pool, init)
+    rounds = min(max_iter, _MOST_ROUNDS)
+    best = None if isinstance(init, str) else _judged(pool, init)
     report = reporter(verbose, "sample or polish", samples + rounds)
     for done in range(1, samples + 1):
         leading = np.empty(0, int) if best is None else best.medoids
         places, weights = _sample(pool, size, best, leading, stream)
-        sample, starts = pool.subset(places, weights), [] if best is None else [np.arange(k)[None]]
+        sample = pool.subset(places, weights)
+        starts = [] if best is None else [np.arange(k)[None]]
         starts += [starts_for(sample, init, k, 1, stream)] if isinstance(init, str) else []
         best = _better(pool, best, places[fasterpam(sample, np.concatenate(starts), max_iter).medoids])
         if report:
@@ -53,7 +58,9 @@ def clara(
     assert best is not None
     done = 0
     while done < rounds:
-        before, best, done = best.cost, _polished(pool, best, size, max_iter, stream), done + 1
+        before = best.cost
+        best = _polished(pool, best, size, max_iter, stream)
+        done = done + 1
         if report:
             report(samples + done)
         if before - best.cost <= _WORTH_ANOTHER_ROUND * before:

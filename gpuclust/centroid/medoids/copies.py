@@ -19,5 +19,6 @@ def without_copies(pool: Pool, k: int, start: np.ndarray | None) -> tuple[Pool, 
     if (len(kept) if start is None else len(set(groups[start]))) < k:
         return pool, start
     if start is not None:
-        kept[groups[start]], start = start, groups[start]
+        kept[groups[start]] = start
+        start = groups[start]
     return pool.subset(kept, np.bincount(groups, pool.host_weights)), start

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Cluster
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust import parameters
+from gpuclust.backend.fallback import method_falls_back
 from gpuclust.backend.families.pairs import Walker
 from gpuclust.backend.protocol import Array
 from gpuclust.centroid.medoids import job
@@ -20,7 +21,7 @@ from gpuclust.centroid.model import require_distances
 from gpuclust.data.arrays import deliver
 from gpuclust.data.estimator import set_features
 from gpuclust.data.inputs import Input, Placement, is_dask, on_rows
-from gpuclust.data.scans import ArrayScan
+from gpuclust.data.sources.scans import ArrayScan
 from gpuclust.data.tiling import check_new_rows, tiled, too_large
 from gpuclust.distance.estimator import CELL_BYTES, MetricMixin
 from gpuclust.distance.space import Space
@@ -110,6 +111,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         self.n_jobs = n_jobs
         self.memory_limit = memory_limit
 
+    @method_falls_back
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the medoids. `y` is ignored, and a row of weight 0 is never a medoid."""
         settings = job.Settings(
@@ -136,10 +138,16 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         return self
 
     def _publish(self, fitted: job.Fitted) -> None:
-        self._metric, self._values, self._medoids = fitted.metric, fitted.values, fitted.places
-        self.medoid_indices_, self.cluster_centers_ = fitted.indices, fitted.centres
-        self.labels_, self.inertia_, self.device_ = fitted.labels, fitted.inertia, fitted.device
-        self.method_, self.n_iter_ = fitted.method, fitted.outcome.iterations
+        self._metric = fitted.metric
+        self._values = fitted.values
+        self._medoids = fitted.places
+        self.medoid_indices_ = fitted.indices
+        self.cluster_centers_ = fitted.centres
+        self.labels_ = fitted.labels
+        self.inertia_ = fitted.inertia
+        self.device_ = fitted.device
+        self.method_ = fitted.method
+        self.n_iter_ = fitted.outcome.iterations
         set_features(self, fitted.metric.n_columns, fitted.metric.names)
 
     def _plan(self) -> Plan:
@@ -170,6 +178,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         with self._against(X) as (space, walker, medoids):
             return deliver(walker.nearest(space.everyone, medoids, 1)[0][:, 0], space.gpu)
 
+    @method_falls_back
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of X."""
         given = too_large(self, X, BYTES_PER_ROW, CELL_BYTES)

@@ -12,9 +12,12 @@ from gpuclust.centroid.medoids.update import alternate
 from gpuclust.distance.space import Space
 
 METHODS = "auto", "pam", "fasterpam", "alternate", "clara"
-_AFFORDABLE_WORK, _COLUMNS_OF_OVERHEAD = 2**33, 16  # pairs times columns, in one cycle of swaps
+# Pairs times columns, in one cycle of swaps.
+_AFFORDABLE_WORK = 2**33
+_COLUMNS_OF_OVERHEAD = 16
 _ALWAYS_AFFORDABLE_SAMPLES = 2
-_MOST_RESTARTS, _PAIRS_OF_ALL_RESTARTS = 32, 2**24
+_MOST_RESTARTS = 32
+_PAIRS_OF_ALL_RESTARTS = 2**24
 _SAMPLES = 5
 
 

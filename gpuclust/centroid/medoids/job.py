@@ -14,11 +14,11 @@ from gpuclust.centroid.medoids.pool import Outcome, Pool
 from gpuclust.centroid.medoids.samples import Nearest, fit_samples, named_rows, sample_size
 from gpuclust.centroid.medoids.starts import given_rows
 from gpuclust.data.arrays import as_weights, deliver
-from gpuclust.data.columns import Column, Kind, Table, conform
 from gpuclust.data.inputs import Input, Placement, is_dask
-from gpuclust.data.source import RowSource
+from gpuclust.data.sources.base import RowSource
 from gpuclust.data.tiling import rows_numbered
 from gpuclust.distance.space import Metric, Space, load
+from gpuclust.frames.columns import Column, Kind, Table, conform
 
 
 class Settings(NamedTuple):
@@ -46,10 +46,13 @@ class Fitted(NamedTuple):
 
 
 def fit_in_memory(settings: Settings, X: Any, sample_weight: Any) -> Fitted:
-    plan, init, (device, n_jobs, memory_limit) = settings.plan, settings.init, settings.placement
+    plan = settings.plan
+    init = settings.init
+    device, n_jobs, memory_limit = settings.placement
     space = load(X, settings.metric, device=device, n_jobs=n_jobs, **settings.metric_params)
     with space.backend.active():
-        weights, given = weights_of(space, sample_weight), not isinstance(init, str)
+        weights = weights_of(space, sample_weight)
+        given = not isinstance(init, str)
         pool = _pool(space, weights, plan.k, memory_limit)
         pool, start = without_copies(pool, plan.k, given_rows(pool, init, plan.k) if given else None)
         method, outcome = find_medoids(pool, plan._replace(init=start) if given else plan)
@@ -74,11 +77,13 @@ def fit_in_memory(settings: Settings, X: Any, sample_weight: Any) -> Fitted:
 
 def fit_streamed(settings: Settings, given: Input, source: RowSource) -> Fitted:
     """Fit samples that stand for the rows, and then label all rows."""
-    plan, size = settings.plan, sample_size(source, settings.plan, settings.cell_bytes)
+    plan = settings.plan
+    size = sample_size(source, settings.plan, settings.cell_bytes)
     if size < source.n and (plan.method not in ("auto", "clara") or settings.metric == "precomputed"):
         raise NoRoomError(
-            f"{source.n:,} rows do not fit in memory, and only method='clara' streams them, "
-            "under any metric but 'precomputed'."
+            f"{source.n:,} rows do not fit in memory.",
+            "They stream only with method='clara', under any metric but 'precomputed'.",
+            source.device,
         )
     named = named_rows(settings.init, plan.k, source.n)
     placement = settings.placement._replace(device=source.backend.name)
@@ -127,7 +132,8 @@ def _centres(X: Any, space: Space, medoids: Array) -> Array | None:
     if space.metric.precomputed:
         return None
     if space.metric.schema is not None:
-        columns, rows = conform(X, space.metric.schema).typed, on_host(medoids)
+        columns = conform(X, space.metric.schema).typed
+        rows = on_host(medoids)
         if any(column.kind != Kind.NUMERIC for column in columns):
             return np.array([list(column.decoded()[rows]) for column in columns], object).T
     return deliver(space.cells[medoids].astype(space.dtype), space.gpu)

@@ -17,7 +17,10 @@ FLOAT64 = np.dtype(np.float64)
 _INFINITE_KL = 1e9  # a finite divergence is below 750
 _ALWAYS_KEPT_BYTES = 1 << 24
 _FEWEST_TO_RECOMPUTE = 6000
-_BATCHES, _BATCH_STEP, _LARGEST_BATCH, _PANEL_CELLS = 48, 64, 1024, 2**26
+_BATCHES = 48
+_BATCH_STEP = 64
+_LARGEST_BATCH = 1024
+_PANEL_CELLS = 2**26
 _PAIRS_BETWEEN_LOOKS = 2**27
 
 
@@ -35,14 +38,24 @@ class Pool:
     """
 
     def __init__(
-        self, space: Space, rows: np.ndarray, weights: np.ndarray, shortlist: int | None = None,
+        self,
+        space: Space,
+        rows: np.ndarray,
+        weights: np.ndarray,
+        shortlist: int | None = None,
         memory_limit: int | None = None,
-    ) -> None:  # fmt: skip
+    ) -> None:
         self._limit = memory_limit
-        self.space, self.backend, self.walker = space, space.backend, space.walker()
-        self.host_rows, self.host_weights = rows.astype(np.int32), weights
-        self.rows, self.weights = self.to_device(rows), self.backend.to_device(weights.copy())
-        self.n, self.m, self._may_keep = len(rows), shortlist or len(rows), shortlist is None
+        self.space = space
+        self.backend = space.backend
+        self.walker = space.walker()
+        self.host_rows = rows.astype(np.int32)
+        self.host_weights = weights
+        self.rows = self.to_device(rows)
+        self.weights = self.backend.to_device(weights.copy())
+        self.n = len(rows)
+        self.m = shortlist or len(rows)
+        self._may_keep = shortlist is None
         self.primitives = self.backend.primitives(MEDOIDS)
         self.cap = _INFINITE_KL if space.metric.name == "kl" else math.inf
         # The batch steers the search, so it follows the shape and never the free memory.

@@ -13,10 +13,10 @@ from gpuclust.centroid.dataset import weighted
 from gpuclust.centroid.medoids.clara import default_sample_size
 from gpuclust.centroid.medoids.fitting import Plan
 from gpuclust.data.arrays import as_array
-from gpuclust.data.draws import stratified, with_replacement
-from gpuclust.data.source import RowSource, Shard, T
-from gpuclust.data.tally import CERTAINTY
+from gpuclust.data.sources.base import RowSource, Shard, T
+from gpuclust.data.sources.draws import stratified, with_replacement
 from gpuclust.data.tiling import rows_numbered
+from gpuclust.data.weighted_sums import CERTAINTY
 from gpuclust.distance.space import Metric, load_new
 
 BYTES_PER_ROW = 128
@@ -38,7 +38,8 @@ class Nearest:
 
     def costs(self, shard: Shard) -> Array:
         """(1, n) weighted distances. Even an infinite one counts for nothing at weight 0."""
-        near, weights = self._of(shard)[1][None], shard.rows.weights
+        near = self._of(shard)[1][None]
+        weights = shard.rows.weights
         return near if weights is None else shard.backend.xp.where(weights > 0, near, 0) * weights
 
     def cost(self, shard: Shard) -> float:
@@ -46,7 +47,8 @@ class Nearest:
 
     def _of(self, shard: Shard) -> tuple[Array, Array]:
         def find() -> tuple[Array, Array]:
-            backend, threads = shard.backend, getattr(shard.backend, "threads", None)
+            backend = shard.backend
+            threads = getattr(shard.backend, "threads", None)
             with rows_numbered(range(shard.start, shard.start + shard.n)):
                 space = load_new(shard.rows.values[0], self.metric, device=backend.name, n_jobs=threads)
             numbers = backend.xp.arange(len(self.medoids), dtype=np.int32)
@@ -74,9 +76,13 @@ def named_rows(init: Any, k: int, n: int) -> np.ndarray | None:
 
 
 def fit_samples(
-    source: RowSource, size: int, plan: Plan, named: np.ndarray | None,
-    fit: Callable[[np.ndarray, np.ndarray | None], T], nearest_of: Callable[[T], Nearest],
-) -> T:  # fmt: skip
+    source: RowSource,
+    size: int,
+    plan: Plan,
+    named: np.ndarray | None,
+    fit: Callable[[np.ndarray, np.ndarray | None], T],
+    nearest_of: Callable[[T], Nearest],
+) -> T:
     """The last of `fit(rising rows, their weights)`, where the rows include any that are `named`.
 
     The first sample goes half by weight and half by count, so that a few heavy rows cannot fill it. Half of
@@ -112,6 +118,7 @@ def _mass_and_count(shard: Shard) -> np.ndarray:
 
 
 def _counts(totals: np.ndarray, nearest: Nearest | None, cost: float, shard: Shard) -> Array:
-    weights, (mass, count) = _weights(shard)[None], totals.tolist()
+    weights = _weights(shard)[None]
+    mass, count = totals.tolist()
     chances = (weights / mass + (weights > 0) / count) / 2 + (nearest.costs(shard) / cost if nearest else 0)
     return (chances * CERTAINTY).astype(np.int64)

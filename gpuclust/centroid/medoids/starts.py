@@ -9,7 +9,7 @@ from gpuclust.backend.protocol import on_host
 from gpuclust.centroid.medoids.pool import Pool
 from gpuclust.centroid.medoids.swaps import all_merits, first_best, new_search
 from gpuclust.data.arrays import as_array
-from gpuclust.data.tally import draw
+from gpuclust.data.weighted_sums import draw
 from gpuclust.distance.space import Space, load_new
 from gpuclust.progress import reporter
 
@@ -36,15 +36,19 @@ def starts_for(
 
 def _spread_out(pool: Pool, uniforms: np.ndarray) -> np.ndarray:
     """Each medoid is drawn in proportion to its share of the cost so far. All starts advance together."""
-    xp, (k, count, _) = pool.backend.xp, uniforms.shape
-    chosen, problems = xp.empty((count, k), np.int32), xp.arange(count)
-    near, free = xp.zeros((count, pool.n)), xp.tile(pool.weights, (count, 1))
+    xp = pool.backend.xp
+    k, count, _ = uniforms.shape
+    chosen = xp.empty((count, k), np.int32)
+    problems = xp.arange(count)
+    near = xp.zeros((count, pool.n))
+    free = xp.tile(pool.weights, (count, 1))
     uniforms = pool.backend.to_device(uniforms)
     for slot in range(k):
         shares = near * free
         shares = xp.where(shares.any(axis=1, keepdims=True), shares, free)  # at first, and among copies
         drawn = draw(pool.backend, shares, uniforms[slot])[:, 0]
-        chosen[:, slot], free[problems, drawn] = drawn, 0
+        chosen[:, slot] = drawn
+        free[problems, drawn] = 0
         near = xp.minimum(pool.distances_to(drawn).T, near if slot else pool.cap)
     return on_host(chosen)
 
@@ -59,7 +63,9 @@ def _without_medoids(pool: Pool) -> Search:
 
 def _build(pool: Pool, k: int, verbose: bool) -> np.ndarray:
     """PAM's BUILD: add the medoid that lowers the cost most, k times."""
-    xp, search, report = pool.backend.xp, _without_medoids(pool), reporter(verbose, "first medoid", k)
+    xp = pool.backend.xp
+    search = _without_medoids(pool)
+    report = reporter(verbose, "first medoid", k)
     chosen = np.empty(k, np.int32)
     for slot in range(k):
         merits = all_merits(pool, search)
@@ -75,7 +81,8 @@ def _build(pool: Pool, k: int, verbose: bool) -> np.ndarray:
 
 def given_rows(pool: Pool, init: Any, k: int) -> np.ndarray:
     """The places that a user's `init` names: k row numbers, or k points, each for its nearest free row."""
-    shape, space = np.shape(init), pool.space
+    shape = np.shape(init)
+    space = pool.space
     if len(shape) == 2 and shape[0] == k and not space.metric.precomputed:
         return _nearest_rows(pool, load_new(init, space.metric, device=pool.backend.name, user="init"))
     rows = on_host(as_array(init, "init")) if shape == (k,) else None

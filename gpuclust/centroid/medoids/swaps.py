@@ -11,7 +11,9 @@ from gpuclust.progress import reporter
 
 def new_search(pool: Pool, starts: np.ndarray, patience: int) -> Search:
     """One problem for each of the (b, k) starts."""
-    xp, (b, k), n = pool.backend.xp, starts.shape, pool.n
+    xp = pool.backend.xp
+    b, k = starts.shape
+    n = pool.n
     require(
         pool.backend,
         8 * b * n * (min(b, 2) * k + 4),
@@ -55,7 +57,8 @@ def all_merits(pool: Pool, search: Search) -> Array:
 
 def pam(pool: Pool, start: np.ndarray, max_iter: int, verbose: bool) -> Outcome:
     """Make the best of all swaps, until none helps."""
-    search, report = new_search(pool, start[None], 1), reporter(verbose, "swap", max_iter)
+    search = new_search(pool, start[None], 1)
+    report = reporter(verbose, "swap", max_iter)
     for done in range(1, max_iter + 1):
         best = first_best(all_merits(pool, search))
         pool.primitives.scan(search, pool.panel(best, best + 1), best, best + 1, True)
@@ -88,5 +91,6 @@ def _is_finished(pool: Pool, search: Search, step: int) -> bool:
 def _best_outcome(pool: Pool, search: Search) -> Outcome:
     costs = pool.costs(search.near)
     best = first_best(-costs)
-    cycles, converged = -(-int(search.visits[best]) // search.patience), search.calm[best] >= search.patience
+    cycles = -(-int(search.visits[best]) // search.patience)
+    converged = search.calm[best] >= search.patience
     return Outcome(on_host(search.medoids[best]), float(costs[best]), cycles, bool(converged))

@@ -7,8 +7,10 @@ from gpuclust.backend.protocol import Array, on_host
 from gpuclust.centroid.medoids.pool import Outcome, Pool
 from gpuclust.progress import reporter
 
-_PART_MEMBERS, _MOST_PARTS = 2048, 8
-_FIRST_JUDGES, _THINNING = 64, 4
+_PART_MEMBERS = 2048
+_MOST_PARTS = 8
+_FIRST_JUDGES = 64
+_THINNING = 4
 
 
 def _runs(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -28,22 +30,28 @@ class Clusters:
     """
 
     def __init__(self, pool: Pool, medoids: np.ndarray, labels: Array, order: Array) -> None:
-        self._pool, self._medoids, xp, k = pool, medoids, pool.backend.xp, len(medoids)
+        self._pool = pool
+        self._medoids = medoids
+        xp = pool.backend.xp
+        k = len(medoids)
         self._labels = labels.astype(np.int16 if k < 2**15 else np.int32)  # NumPy sorts int16 by radix
         self._labels[pool.to_device(medoids)] = xp.arange(k, dtype=self._labels.dtype)
         self.members = self._grouped(order)
         self.sizes = on_host(xp.bincount(self._labels, minlength=k))
-        self._rows, self._weights = pool.rows[self.members], pool.weights[self.members]
+        self._rows = pool.rows[self.members]
+        self._weights = pool.weights[self.members]
 
     def _grouped(self, places: Array) -> Array:
         return places[self._pool.backend.xp.argsort(self._labels[places], kind="stable")]
 
     def _sums(self, candidates: Array, counts: np.ndarray, judges: np.ndarray, weights: Array) -> Array:
         """Each candidate's weighted sum of distances from the first `judges` members of its cluster."""
-        pool, span = self._pool, np.maximum(_PART_MEMBERS, -(-judges // _MOST_PARTS))
+        pool = self._pool
+        span = np.maximum(_PART_MEMBERS, -(-judges // _MOST_PARTS))
         parts = -(-judges // span)
         cluster, item = _runs(-(-counts // TASK_CANDIDATES) * parts)
-        left, part = item // parts[cluster] * TASK_CANDIDATES, item % parts[cluster]
+        left = item // parts[cluster] * TASK_CANDIDATES
+        part = item % parts[cluster]
         top = part * span[cluster]
         columns = (
             _firsts(counts)[cluster] + left,
@@ -63,7 +71,8 @@ class Clusters:
 
     def best_of(self, candidates: Array, counts: np.ndarray) -> np.ndarray:
         """The new medoids. An old one stays unless it is surely beaten; the first among equals wins."""
-        sums, firsts = on_host(self._sums(candidates, counts, self.sizes, self._weights)), _firsts(counts)
+        sums = on_host(self._sums(candidates, counts, self.sizes, self._weights))
+        firsts = _firsts(counts)
         least = np.minimum.reduceat(sums, firsts)
         winners = np.flatnonzero(sums * SURE_SHARE <= np.repeat(least, counts))
         best = on_host(candidates)[winners[np.searchsorted(winners, firsts)]]
@@ -73,7 +82,8 @@ class Clusters:
 
     def _as_sample(self, judges: np.ndarray, priorities: Array) -> Array:
         """Weights under which the judges stand for their cluster: at least the best priority left out."""
-        pool, xp = self._pool, self._pool.backend.xp
+        pool = self._pool
+        xp = self._pool.backend.xp
         next_in = pool.to_device(_firsts(self.sizes) + np.minimum(judges, self.sizes - 1))
         floors = priorities[self.members[next_in]] * pool.backend.to_device(judges < self.sizes)
         return xp.maximum(self._weights, floors[self._labels[self.members]])
@@ -86,20 +96,28 @@ class Clusters:
         Ever fewer candidates face ever more of the same judges, so each round costs about _FIRST_JUDGES
         distances a row (correlated sequential halving: Baharav and Tse, 2019).
         """
-        xp, candidates, counts, judges = self._pool.backend.xp, self.members, self.sizes, _FIRST_JUDGES
+        xp = self._pool.backend.xp
+        candidates = self.members
+        counts = self.sizes
+        judges = _FIRST_JUDGES
         while counts.max() > most:
             sitting = np.minimum(self.sizes, judges)
             sums = self._sums(candidates, counts, sitting, self._as_sample(sitting, priorities))
             kept = np.minimum(counts, np.maximum(counts // _THINNING, most))
             ranked = self._grouped(candidates[xp.argsort(sums, kind="stable")])
-            candidates, counts, judges = self._leading(ranked, counts, kept), kept, judges * _THINNING
+            candidates = self._leading(ranked, counts, kept)
+            counts = kept
+            judges = judges * _THINNING
         return candidates, counts
 
 
 def alternate(pool: Pool, medoids: np.ndarray, max_iter: int, verbose: bool) -> Outcome:
     """Assign rows and update medoids in turn, until no medoid moves (Park and Jun, 2009)."""
-    order, report = pool.backend.xp.arange(pool.n, dtype=np.int32), reporter(verbose, "iteration", max_iter)
-    (labels, near), done, converged = pool.nearest(medoids), 0, False
+    order = pool.backend.xp.arange(pool.n, dtype=np.int32)
+    report = reporter(verbose, "iteration", max_iter)
+    labels, near = pool.nearest(medoids)
+    done = 0
+    converged = False
     while done < max_iter and not converged:
         clusters = Clusters(pool, medoids, labels, order)
         updated = clusters.best_of(clusters.members, clusters.sizes)

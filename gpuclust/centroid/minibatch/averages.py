@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.protocol import Array, Backend, Frame, Progress, on_host
+from gpuclust.backend.families.kmeans import KMEANS, Progress
+from gpuclust.backend.protocol import Array, Backend, Normalization, on_host
 from gpuclust.centroid.assignment import Assigner
 from gpuclust.centroid.dataset import Dataset
 
@@ -20,20 +21,24 @@ class Means(NamedTuple):
     weights: np.ndarray  # (k,)
 
 
-def summing(batch: Dataset, frame: Frame) -> Assigner:
-    """An assigner for one batch. Any frame will do, so the batches of a fit share one."""
-    return Assigner(frame, batch.geometry.formula, batch.grid, batch.source.resident)
+def summing(batch: Dataset, normalization: Normalization) -> Assigner:
+    """An assigner for one batch. Any normalization will do, so the batches of a fit share one."""
+    return Assigner(normalization, batch.geometry.formula, batch.fixed_point, batch.source.resident)
 
 
 def batch_means(batch: Dataset, assigner: Assigner, centres: Array) -> Means:
     """One assignment to (1, k, d) `centres`, which the batch's shards remember."""
-    backend, xp, means = batch.backend, batch.backend.xp, centres.copy()
-    stage, iterations = xp.zeros(1, np.int32), xp.zeros(1, np.int32)
-    mass, before = xp.zeros(centres.shape[:2]), xp.empty(centres.shape)
+    backend = batch.backend
+    xp = batch.backend.xp
+    means = centres.copy()
+    stage = xp.zeros(1, np.int32)
+    iterations = xp.zeros(1, np.int32)
+    mass = xp.zeros(centres.shape[:2])
+    before = xp.empty(centres.shape)
     sums = batch.source.total(assigner.sums, centres, stage, exact=True)
     progress = Progress(stage, iterations, xp.zeros(1), xp.zeros(1), mass, before)
-    backend.recentre(sums, batch.grid, None, False, 1, means, progress)
-    return Means(means[0], on_host(mass[0] / batch.grid.scales[0, 1]))
+    backend.primitives(KMEANS).recentre(sums, batch.fixed_point, None, False, 1, means, progress)
+    return Means(means[0], on_host(mass[0] / batch.fixed_point.scales[0, 1]))
 
 
 def squared_lengths(vectors: Array) -> np.ndarray:
@@ -73,7 +78,8 @@ class Averages:
     def absorb(self, data: Dataset, batch: Means) -> None:
         trust = self.trust + batch.weights
         means = blend(data.backend, self.means, batch.points, share(self.trust, trust) ** _PACE)
-        self.mass, self.trust = self.mass + batch.weights, trust
+        self.mass = self.mass + batch.weights
+        self.trust = trust
         self.place(data, means, batch.weights > 0)
 
     def place(self, data: Dataset, means: Array, wanted: np.ndarray) -> None:

@@ -18,13 +18,19 @@ class Batches:
     def __init__(self, data: Dataset, size: int, stream: np.random.Generator, likely: int, most: int) -> None:
         """The fit will `likely` take so many batches, and at `most` so many."""
         source = data.source
-        self._data, self._size, self._stream, self._likely, self._left = data, size, stream, likely, most
+        self._data = data
+        self._size = size
+        self._stream = stream
+        self._likely = likely
+        self._left = most
         self._room = 0 if source.resident else int(min(source.room_for_rows() / size, most))
         self._held: list[Array] = []
 
     def take(self, count: int) -> Dataset:
         """The next `count` batches, end to end."""
-        data, xp, rows = self._data, self._data.backend.xp, count * self._size
+        data = self._data
+        xp = self._data.backend.xp
+        rows = count * self._size
         if data.source.resident:
             return drawn(data, self._size, self._stream, count)
         if lacking := max(0, count - (self._held[0].shape[1] // self._size if self._held else 0)):
@@ -32,7 +38,8 @@ class Batches:
             self._held = rest = [None if field is None else field.copy() for field in self._held]
             fetched = max(lacking, min(self._room, self._likely, self._left))
             self._held = list(drawn(data, self._size, self._stream, fetched).rows)
-            self._likely, self._left = 2 * self._likely, self._left - fetched
+            self._likely = 2 * self._likely
+            self._left = self._left - fetched
             for i, field in enumerate(rest):
                 self._held[i] = None if field is None else xp.concatenate([field, self._held[i]], axis=1)
         taken = Rows(*(None if field is None else field[:, :rows].copy() for field in self._held))

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from gpuclust import parameters
+from gpuclust.backend.fallback import method_falls_back
 from gpuclust.backend.families.sparse import Csr
 from gpuclust.backend.protocol import Array, on_host
 from gpuclust.centroid import job
@@ -20,7 +21,7 @@ from gpuclust.centroid.model import CentresModel
 from gpuclust.centroid.seeding import rough_mass
 from gpuclust.data.arrays import check_scale, deliver, holding_gpu
 from gpuclust.data.inputs import is_dask
-from gpuclust.data.source import Shard
+from gpuclust.data.sources.base import Shard
 from gpuclust.warning import warn
 
 _RANDOM_RESTARTS = 3
@@ -116,30 +117,36 @@ class MiniBatchKMeans(CentresModel):
         self.n_jobs = n_jobs
         self.memory_limit = memory_limit
 
+    @method_falls_back
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the centres afresh. `y` is ignored."""
 
         def learn(data: Dataset, rows: Any, seed: int) -> tuple[Averages, int, job.Fitted]:
-            plan, n = self._plan(data, rows, seed, starting=True), data.source.n
+            plan = self._plan(data, rows, seed, starting=True)
+            n = data.source.n
             state = fitting.start(data, plan)
             watch = fitting.descend(data, state, plan)
             if self.verbose and watch.verdict:
                 print(f"Converged ({watch.verdict}) at step {watch.steps}")
-            passes, centres = math.ceil(watch.steps * min(plan.batch_size, n) / n), state.centres(data)
+            passes = math.ceil(watch.steps * min(plan.batch_size, n) / n)
+            centres = state.centres(data)
             if self.compute_labels:
                 labels, inertia, clusters = _measure(data, centres, not is_dask(rows))
                 job.warn_if_fewer(clusters, plan.k)
             else:
                 weight = float(data.mass_and_variance[0][0]) if data.source.weighted else n
-                labels, inertia = None, np.array([watch.smoothed * weight])
+                labels = None
+                inertia = np.array([watch.smoothed * weight])
             # In the units of `sample_weight`, in case `partial_fit` goes on from here.
             unit = float(rough_mass(data)[0, 0]) / n if data.source.weighted else 1.0
-            state.mass, state.trust = state.mass * (unit * n / state.mass.sum()), state.trust * unit
+            state.mass = state.mass * (unit * n / state.mass.sum())
+            state.trust = state.trust * unit
             fitted = job.Fitted(centres, labels, job.cost(data, inertia), np.array([passes]))
             return state, watch.steps, fitted
 
         return self._learn(X, sample_weight, learn, continued=False)
 
+    @method_falls_back
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Take one step, on all rows of X. The first batch needs at least `n_clusters` rows."""
         continued = hasattr(self, "_mass")
@@ -148,7 +155,9 @@ class MiniBatchKMeans(CentresModel):
             plan = self._plan(data, rows, seed, starting=not continued, partial_fit=True)
             state, steps = (self._state(data), self.n_steps_) if continued else (fitting.start(data, plan), 0)
             fitting.step(data, state, plan, steps)
-            centres, labels, inertia = state.centres(data), None, np.array([math.nan])
+            centres = state.centres(data)
+            labels = None
+            inertia = np.array([math.nan])
             if self.compute_labels:
                 labels, inertia, _ = _measure(data, centres, not is_dask(rows))
             return state, steps + 1, job.Fitted(centres, labels, job.cost(data, inertia), np.ones(1, int))
@@ -164,9 +173,12 @@ class MiniBatchKMeans(CentresModel):
         return self.labels_ if self.compute_labels else self.predict(X)
 
     def _learn(
-        self, X: Any, sample_weight: Any, learn: Callable[..., tuple[Averages, int, job.Fitted]],
+        self,
+        X: Any,
+        sample_weight: Any,
+        learn: Callable[..., tuple[Averages, int, job.Fitted]],
         continued: bool,
-    ) -> Self:  # fmt: skip
+    ) -> Self:
         """Publish what `learn` gives. A call that fails leaves the model as it was."""
         parameters.one_of("metric", self.metric, _METRICS)
         labelled = bool(parameters.one_of("compute_labels", self.compute_labels, (True, False)))
@@ -195,7 +207,9 @@ class MiniBatchKMeans(CentresModel):
     def _plan(
         self, data: Dataset, rows: Any, seed: int, starting: bool, partial_fit: bool = False
     ) -> fitting.Plan:
-        k, n, init = parameters.whole("n_clusters", self.n_clusters), data.source.n, self.init
+        k = parameters.whole("n_clusters", self.n_clusters)
+        n = data.source.n
+        init = self.init
         given = job.holds_centres(init)
         if starting and partial_fit and n < k and not given:
             raise ValueError(
@@ -205,7 +219,8 @@ class MiniBatchKMeans(CentresModel):
         if not partial_fit or (starting and not given):
             job.check_clusters(data, k)
         check_scale(float(data.magnitudes[0, 0]))
-        batch_size, patience = parameters.whole("batch_size", self.batch_size), self.max_no_improvement
+        batch_size = parameters.whole("batch_size", self.batch_size)
+        patience = self.max_no_improvement
         return fitting.Plan(
             k=k,
             init=init if isinstance(init, str) else partial(_maker, init, holding_gpu(rows), k, seed),
@@ -242,10 +257,14 @@ def _maker(init: Any, gpu: int | None, k: int, seed: int, sample: Dataset) -> Ca
 
 def _measure(data: Dataset, centres: Array, labelled: bool) -> tuple[Array, np.ndarray, int]:
     """In one pass: (1, n) labels if they are wanted, the formula's sum, and how many clusters have rows."""
-    source, inertia, used, done = data.source, np.zeros(1), np.zeros(centres.shape[1], bool), 0
+    source = data.source
+    inertia = np.zeros(1)
+    used = np.zeros(centres.shape[1], bool)
+    done = 0
     out = np.empty((1, source.n), np.int32) if labelled and not source.resident else None
     for labels, own, present in source.map(_of_shard, Assigner.of(data), centres, labelled):
-        inertia, used = inertia + own, used | present
+        inertia = inertia + own
+        used = used | present
         if source.resident:
             out = labels
         elif out is not None:
@@ -258,6 +277,7 @@ def _of_shard(
     shard: Shard, assigner: Assigner, centres: Array, labelled: bool
 ) -> tuple[Array, np.ndarray, np.ndarray]:
     labels, _, inertia = assigner.measured(shard, centres)
-    labels, present = with_blanks_first(shard, labels), shard.backend.xp.zeros(centres.shape[1], bool)
+    labels = with_blanks_first(shard, labels)
+    present = shard.backend.xp.zeros(centres.shape[1], bool)
     present[labels[0]] = True
     return labels if labelled else None, inertia, on_host(present)

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuclust.backend.budget import require
 from gpuclust.backend.protocol import Array, on_host
-from gpuclust.backend.sparse import SparseBackend
+from gpuclust.backend.sparse_backend import SparseBackend
 from gpuclust.centroid.assignment import Assigner
 from gpuclust.centroid.dataset import Dataset
 from gpuclust.centroid.fitting import require_centres
@@ -17,7 +17,7 @@ from gpuclust.centroid.minibatch.averages import Averages, Means, batch_means, s
 from gpuclust.centroid.minibatch.batches import Batches, at_most
 from gpuclust.centroid.minibatch.moves import Probe, admit_newcomers, split_strong
 from gpuclust.centroid.seeding import default_trials, greedy_rows, random_rows
-from gpuclust.data.source import WORKING_BYTES_PER_ROW
+from gpuclust.data.sources.base import WORKING_BYTES_PER_ROW
 from gpuclust.progress import reporter
 
 _START, _SAMPLE, _JUDGE, _STEPS = range(4)
@@ -26,7 +26,8 @@ _ROWS_PER_CENTRE = 16  # in the first rounds
 _FEWEST_ROUNDS_A_PASS = 8
 _GROWTH = 4  # a later round has this many times fewer steps than came before it
 _CELLS_IN_A_ROUND = 2**22
-_SMOOTHED_ROUNDS, _FEWEST_SMOOTHED_STEPS = 8, 32
+_SMOOTHED_ROUNDS = 8
+_FEWEST_SMOOTHED_STEPS = 32
 _LEAST_IMPROVEMENT = 1e-3  # of the cost, or less as far as smoothing holds the average back
 _FADE = 0.5  # of a centre's mass in each round, so that it tells of the present centres
 
@@ -67,7 +68,8 @@ def _round_rows(data: Dataset, k: int) -> tuple[int, int]:
 
 def start(data: Dataset, plan: Plan) -> Averages:
     """The best of the starts, as judged on a second sample."""
-    k, sample = plan.k, at_most(data, plan.init_size, plan.stream(_SAMPLE))
+    k = plan.k
+    sample = at_most(data, plan.init_size, plan.stream(_SAMPLE))
     require_centres(data, k)
     if callable(plan.init):
         make = plan.init(sample)
@@ -85,7 +87,8 @@ def start(data: Dataset, plan: Plan) -> Averages:
         )
     if plan.restarts == 1:
         return Averages(next(starts)[0], np.zeros(k), np.zeros(k))
-    judge, assigner = at_most(data, plan.init_size, plan.stream(_JUDGE)).source, Assigner.of(data)
+    judge = at_most(data, plan.init_size, plan.stream(_JUDGE)).source
+    assigner = Assigner.of(data)
     best = min(starts, key=lambda centres: judge.total(assigner.inertia, centres)[0])
     return Averages(best[0], np.zeros(k), np.zeros(k))
 
@@ -105,14 +108,16 @@ class Watch:
     def note(self, costs: list[float]) -> None:
         """The mean cost in each step of a round."""
         if not self.steps:  # the first round measures only the start
-            self.steps, self.smoothed = len(costs), sum(costs) / len(costs)
+            self.steps = len(costs)
+            self.smoothed = sum(costs) / len(costs)
             return
         for cost in costs:
             self.steps += 1
             rate = max(self.rate, 2 / (self.steps + 1))  # the start is soon forgotten
             self.smoothed = cost + (self.smoothed - cost) * max(0, 1 - rate)
             if self.smoothed < self.lowest * (1 - _LEAST_IMPROVEMENT * min(1, rate)):
-                self.lowest, self.idle = self.smoothed, 0
+                self.lowest = self.smoothed
+                self.idle = 0
             else:
                 self.idle += 1
             if self.idle >= max(self.patience, 1):
@@ -125,21 +130,27 @@ def descend(data: Dataset, state: Averages, plan: Plan) -> Watch:
     Steps go in rounds, whose rows are all assigned to the same centres. One step barely moves a centre that
     gets few of its rows, or that has had many, so little is lost, and the host waits only between rounds.
     """
-    source, size = data.source, min(plan.batch_size, data.source.n)
-    most, (early, late) = plan.max_iter * source.n // size, _round_rows(data, plan.k)
-    shortest, longest = max(1, min(early, source.n // _FEWEST_ROUNDS_A_PASS) // size), max(1, late // size)
+    source = data.source
+    size = min(plan.batch_size, data.source.n)
+    most = plan.max_iter * source.n // size
+    early, late = _round_rows(data, plan.k)
+    shortest = max(1, min(early, source.n // _FEWEST_ROUNDS_A_PASS) // size)
+    longest = max(1, late // size)
     each = 2 * _stored(data) * source.dtype.itemsize + WORKING_BYTES_PER_ROW
     require(data.backend, min(longest, most) * size * each, "A round of batches", "Lower batch_size.")
     window = min(source.n / size, max(_SMOOTHED_ROUNDS * early / size, _FEWEST_SMOOTHED_STEPS))
-    watch, report = Watch(2 / window, plan.patience), reporter(plan.verbose, "step", most)
+    watch = Watch(2 / window, plan.patience)
+    report = reporter(plan.verbose, "step", most)
     batches = Batches(data, size, plan.stream(_STEPS), math.ceil(4 * window), most)
     limit = plan.tol * float(data.mass_and_variance[1][0]) if plan.tol else None
     pause = wait = 0
     while True:
         steps = min(max(shortest, watch.steps // _GROWTH), longest, most - watch.steps)
-        batch, centres = batches.take(steps), state.centres(data)
-        assigner = summing(batch, data.frame)
-        means, probe = batch_means(batch, assigner, centres), _probe(batch, assigner, centres)
+        batch = batches.take(steps)
+        centres = state.centres(data)
+        assigner = summing(batch, data.normalization)
+        means = batch_means(batch, assigner, centres)
+        probe = _probe(batch, assigner, centres)
         watch.note(probe.distances.reshape(steps, size).mean(axis=1).tolist())
         if limit is not None and _shift(state, means) <= limit * steps**2:
             watch.verdict = "small centers change"
@@ -166,12 +177,13 @@ def _shift(state: Averages, batch: Means) -> float:
 def _probe(batch: Dataset, assigner: Assigner, centres: Array) -> Probe:
     ((labels, distances, _),) = batch.source.map(assigner.measured, centres)
     batch.source.forget()
-    return Probe(batch, assigner.frame, on_host(labels[0]), on_host(distances[0]))
+    return Probe(batch, assigner.normalization, on_host(labels[0]), on_host(distances[0]))
 
 
 def step(data: Dataset, state: Averages, plan: Plan, number: int) -> None:
     """One step on all rows of `data`, which is the stream's batch of this `number`."""
-    centres, assigner = state.centres(data), summing(data, data.frame)
+    centres = state.centres(data)
+    assigner = summing(data, data.normalization)
     means = batch_means(data, assigner, centres)
     if not means.weights.any():  # under cosine, when no row has a direction
         return

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.protocol import Array, Backend, Formula, Frame, Rows, on_host
+from gpuclust.backend.families.kmeans import KMEANS
+from gpuclust.backend.protocol import Array, Backend, Formula, Normalization, Rows, on_host
 from gpuclust.centroid.dataset import Dataset
 from gpuclust.centroid.minibatch.averages import (
     Averages,
@@ -19,11 +20,13 @@ from gpuclust.centroid.minibatch.averages import (
     summing,
 )
 
-_FEWEST_TRIED, _SHARE_TRIED = 8, 4
+_FEWEST_TRIED = 8
+_SHARE_TRIED = 4
 _NUDGE = 0.1  # of the way to a cluster's farthest row
 _TRIAL_STEPS = 2
 # Noise alone parts the means of two groups by about one row's cost. A gain counts beyond so many of those.
-_LUCK_OF_A_SPLIT, _LUCK_OF_A_SHIFT = 1.5, 4
+_LUCK_OF_A_SPLIT = 1.5
+_LUCK_OF_A_SHIFT = 4
 _DOUBT = 2  # standard errors of a gain
 _FEWEST_NEWCOMERS = 3
 _SKETCH_COLUMNS = 256
@@ -33,7 +36,7 @@ class Probe(NamedTuple):
     """Resident rows on which moves are judged, as they were assigned before the centres moved."""
 
     data: Dataset
-    frame: Frame
+    normalization: Normalization
     labels: np.ndarray
     distances: np.ndarray
 
@@ -51,17 +54,21 @@ class Probe(NamedTuple):
 
 def split_strong(state: Averages, probe: Probe, ratio: float) -> int:
     """Cut clusters in two wherever that gains more than a weak centre's leaving loses, and count them."""
-    data, backend, k = probe.data, probe.data.backend, len(state.mass)
+    data = probe.data
+    backend = probe.data.backend
+    k = len(state.mass)
     if k == 1 or not ratio:
         return 0
-    (rows, weight, error), (neighbours, losses) = probe.totals(k), _losses(backend, state, ratio)
+    rows, weight, error = probe.totals(k)
+    neighbours, losses = _losses(backend, state, ratio)
     # No split gains more than its cluster's error, which rules most of them out untried.
     bounds = np.where(rows > 1, share(error, weight) * state.mass, 0)
     parents = np.argsort(-bounds, kind="stable")[: max(_FEWEST_TRIED, k // _SHARE_TRIED)]
     parents = parents[bounds[parents] > np.sort(losses)[: len(parents)]]
     if not len(parents):
         return 0
-    (points, trust), rows = _halves(state, probe, parents), rows[parents]
+    points, trust = _halves(state, probe, parents)
+    rows = rows[parents]
     found = _ward(points[:, 0], points[:, 1], *trust.T)
     beyond_luck = np.maximum(found - _LUCK_OF_A_SPLIT * np.maximum(error[parents] - found, 0) / rows, 0)
     # Few rows say little about a whole cluster. But any split is better than a centre without rows.
@@ -69,7 +76,8 @@ def split_strong(state: Averages, probe: Probe, ratio: float) -> int:
     scale = share(state.mass[parents], trust.sum(axis=1))
     chosen, weak = _paired(parents, gains * scale, neighbours, losses)
     if len(weak):
-        places, points = np.column_stack([parents[chosen], weak]), points[backend.to_device(chosen)]
+        places = np.column_stack([parents[chosen], weak])
+        points = points[backend.to_device(chosen)]
         _bequeath(data, state, weak, neighbours[weak])
         _put(data, state, places, points, (trust * scale[:, None])[chosen], trust[chosen])
     return len(weak)
@@ -77,17 +85,20 @@ def split_strong(state: Averages, probe: Probe, ratio: float) -> int:
 
 def admit_newcomers(state: Averages, probe: Probe, batch: Means, ratio: float) -> Means:
     """Move weak centres to rows that are unlike their clusters' earlier ones. Gives the rest of `batch`."""
-    data, k = probe.data, len(state.mass)
+    data = probe.data
+    k = len(state.mass)
     if k == 1 or not ratio:
         return batch
-    (rows, weight, error), shifts = probe.totals(k), squared_lengths(batch.points - state.means)
+    rows, weight, error = probe.totals(k)
+    shifts = squared_lengths(batch.points - state.means)
     luck = _LUCK_OF_A_SHIFT * share(np.maximum(error - weight * shifts, 0), rows - 1)
     gains = shifts * state.mass * share(batch.weights, state.mass + batch.weights) - luck
     if not len(parents := np.flatnonzero((gains > 0) & (rows >= _FEWEST_NEWCOMERS))):
         return batch
     neighbours, losses = _losses(data.backend, state, ratio)
     chosen, weak = _paired(parents, gains[parents], neighbours, losses)
-    parents, left = parents[chosen], batch.weights.copy()
+    parents = parents[chosen]
+    left = batch.weights.copy()
     if len(weak):
         _bequeath(data, state, weak, neighbours[weak])
         _put(data, state, weak, batch.points[data.backend.to_device(parents)], left[parents], left[parents])
@@ -101,9 +112,10 @@ def _ward(a: Array, b: Array, a_mass: np.ndarray, b_mass: np.ndarray) -> np.ndar
 
 def _losses(backend: Backend, state: Averages, ratio: float) -> tuple[np.ndarray, np.ndarray]:
     """Each centre's nearest neighbour, and the price of leaving its rows to that one."""
-    means, mass = state.means, state.mass
+    means = state.means
+    mass = state.mass
     sketch = _sketch(backend, means)[None]
-    nearest = on_host(backend.two_nearest(Rows(sketch), sketch, Formula.SQUARES)[0])[:, 0]
+    nearest = on_host(backend.primitives(KMEANS).two_nearest(Rows(sketch), sketch, Formula.SQUARES)[0])[:, 0]
     neighbours = np.where(nearest[0] == np.arange(len(mass)), nearest[1], nearest[0])
     losses = _ward(means, means[backend.to_device(neighbours)], mass, mass[neighbours])
     return neighbours, losses * np.minimum(mass / mass.max(), ratio) / ratio
@@ -122,11 +134,16 @@ def _sketch(backend: Backend, points: Array) -> Array:
 
 def _halves(state: Averages, probe: Probe, parents: np.ndarray) -> tuple[Array, np.ndarray]:
     """(q, 2, d) means and (q, 2) weights, from a cut across the line to each parent's farthest row."""
-    data, backend, k = probe.data, probe.data.backend, len(state.mass)
-    tried, reach, farthest = np.zeros(k, bool), np.zeros(k), np.full(k, data.source.n)
+    data = probe.data
+    backend = probe.data.backend
+    k = len(state.mass)
+    tried = np.zeros(k, bool)
+    reach = np.zeros(k)
+    farthest = np.full(k, data.source.n)
     tried[parents] = True
     members = np.flatnonzero(tried[probe.labels] & (probe.weights() > 0))
-    labels, distances = probe.labels[members], probe.distances[members]
+    labels = probe.labels[members]
+    distances = probe.distances[members]
     np.maximum.at(reach, labels, distances)
     at_reach = distances == reach[labels]
     np.minimum.at(farthest, labels[at_reach], members[at_reach])
@@ -135,7 +152,7 @@ def _halves(state: Averages, probe: Probe, parents: np.ndarray) -> tuple[Array, 
     nudges = (data.source.points(backend.to_device(farthest[parents][None]))[0] - middles) * _NUDGE
     points = backend.xp.stack([middles - nudges, middles + nudges], axis=1)
     own = data.of(data.source.take(backend.to_device(members[None])))
-    assigner = summing(own, probe.frame)
+    assigner = summing(own, probe.normalization)
     for _ in range(_TRIAL_STEPS):
         points, trust = batch_means(own, assigner, points.reshape(1, -1, data.source.d))
     return points.reshape(len(parents), 2, -1), trust.reshape(-1, 2)
@@ -163,7 +180,8 @@ def _paired(
 def _bequeath(data: Dataset, state: Averages, weak: np.ndarray, heirs: np.ndarray) -> None:
     """Merge the weak centres into their heirs. An heir of several takes the last, which loses most."""
     heirs, last = np.unique(heirs[::-1], return_index=True)
-    givers, backend = weak[::-1][last], data.backend
+    givers = weak[::-1][last]
+    backend = data.backend
     mass, trust = (each[heirs] + each[givers] for each in (state.mass, state.trust))
     given, own = (state.means[backend.to_device(each)] for each in (givers, heirs))
     _put(data, state, heirs, blend(backend, given, own, share(state.mass[givers], mass)), mass, trust)
@@ -172,6 +190,10 @@ def _bequeath(data: Dataset, state: Averages, weak: np.ndarray, heirs: np.ndarra
 def _put(
     data: Dataset, state: Averages, places: np.ndarray, points: Array, mass: np.ndarray, trust: np.ndarray
 ) -> None:
-    means, state.mass, state.trust = state.means.copy(), state.mass.copy(), state.trust.copy()
-    means[data.backend.to_device(places)], state.mass[places], state.trust[places] = points, mass, trust
+    means = state.means.copy()
+    state.mass = state.mass.copy()
+    state.trust = state.trust.copy()
+    means[data.backend.to_device(places)] = points
+    state.mass[places] = mass
+    state.trust[places] = trust
     state.place(data, means, np.ones(len(means), bool))

@@ -1,0 +1,8 @@
+"""The processor, as CPU primitives see it."""
+
+from typing import NamedTuple
+
+
+class Cpu(NamedTuple):
+    threads: int
+    frugal: bool = False  # whether to give up some speed to hold less memory

@@ -1,0 +1,189 @@
+"""Distances to centres by the reference formula."""
+
+import numpy as np
+
+from gpuclust.backend.cpu.lanes import load, splat, sqrt, store, where
+from gpuclust.backend.cpu.tiles import (
+    DIFFERENCES,
+    SQUARES,
+    WIDTH64,
+    differences,
+    keep_two,
+    new_tile,
+    pack,
+    unpacked,
+)
+from gpuclust.backend.protocol import Array, Formula, Rows
+from gpuclust.host.jit import helper, kernel
+from gpuclust.host.threads import parallel_for
+
+_BLOCK_ROWS = 256
+
+
+@helper
+def nearest_two(tile: Array, centres: Array, formula: int, labels: Array, distances: Array) -> None:
+    """Fill `labels` and `distances`, both (2, width), for a float64 tile."""
+    best = second = splat(np.inf, load(tile, 0))
+    index = next_index = splat(0, best)
+    k = len(centres)
+    for first in range(0, k, DIFFERENCES):
+        found = differences(tile, centres, first, formula)
+        for c in range(min(DIFFERENCES, k - first)):
+            value = found[c]
+            next_index = where(value < best, index, where(value < second, first + c, next_index))
+            best, second, index = keep_two(best, second, index, value, first + c)
+    store(labels, 0, index)
+    store(labels, WIDTH64, next_index)
+    store(distances, 0, best)
+    store(distances, WIDTH64, second)
+
+
+@helper
+def row_range(start: int, stop: int, ids: Array) -> Array:
+    """The row numbers from `start`, as many as `ids` holds and `stop` allows."""
+    count = min(len(ids), stop - start)
+    for lane in range(count):
+        ids[lane] = start + lane
+    return ids[:count]
+
+
+@kernel
+def _two_nearest(
+    first: int,
+    last: int,
+    values: Array,
+    factors: Array,
+    centres: Array,
+    formula: int,
+    origin: Array,
+    labels: Array,
+    distances: Array,
+) -> None:
+    sets, n, d = values.shape
+    tiles = -(-n // WIDTH64)
+    tile = new_tile(d, centres)
+    ids = np.empty(WIDTH64, np.int32)
+    found_labels = np.empty((2, WIDTH64), np.int32)
+    found = np.empty((2, WIDTH64), np.float64)
+    for item in range(first, last):
+        problem = item // tiles
+        start = item % tiles * WIDTH64
+        s = problem // (len(centres) // sets)
+        rows = row_range(start, n, ids)
+        pack(values[s], factors[s], rows, origin, 1.0, tile)
+        nearest_two(tile, centres[problem], formula, found_labels, found)
+        for place in range(2):
+            for lane in range(len(rows)):
+                labels[place, problem, start + lane] = found_labels[place, lane]
+                distances[place, problem, start + lane] = found[place, lane]
+
+
+def two_nearest(threads: int, rows: Rows, centres: Array, formula: Formula) -> tuple[Array, Array]:
+    values, _, factors = unpacked(rows)
+    b, k, d = centres.shape
+    n = values.shape[1]
+    labels = np.empty((2, b, n), np.int32)
+    distances = np.empty((2, b, n))
+    arguments = values, factors, centres, int(formula), np.zeros(d), labels, distances
+    parallel_for(threads, b * -(-n // WIDTH64), b * n * k * (d + 4) / 8, _two_nearest, *arguments)
+    return labels, distances
+
+
+@kernel
+def _centre_distances(
+    first: int,
+    last: int,
+    values: Array,
+    factors: Array,
+    centres: Array,
+    formula: int,
+    root: bool,
+    gain: float,
+    origin: Array,
+    out: Array,
+) -> None:
+    n, k = out.shape
+    tile = new_tile(len(origin), centres)
+    ids = np.empty(WIDTH64, np.int32)
+    strip = np.empty((16 * DIFFERENCES, WIDTH64), np.float64)
+    for item in range(first, last):
+        rows = row_range(item * WIDTH64, n, ids)
+        pack(values, factors, rows, origin, 1.0, tile)
+        for left in range(0, k, len(strip)):
+            count = min(len(strip), k - left)
+            for c in range(0, count, DIFFERENCES):
+                found = differences(tile, centres, left + c, formula)
+                for i in range(DIFFERENCES):
+                    store(strip, (c + i) * WIDTH64, (sqrt(found[i]) if root else found[i]) * gain)
+            for lane in range(len(rows)):
+                line = out[rows[lane], left:]
+                for c in range(count):
+                    line[c] = strip[c, lane]
+
+
+def centre_distances(
+    threads: int, rows: Rows, centres: Array, formula: Formula, root: bool, gain: float
+) -> Array:
+    values, _, factors = unpacked(rows)
+    _, k, d = centres.shape
+    n = values.shape[1]
+    out = np.empty((n, k), values.dtype)
+    arguments = values[0], factors[0], centres[0], int(formula), root, gain, np.zeros(d), out
+    parallel_for(threads, -(-n // WIDTH64), n * k * (d + 16) / 8, _centre_distances, *arguments)
+    return out
+
+
+@kernel
+def _own_distances(
+    first: int,
+    last: int,
+    values: Array,
+    weights: Array,
+    factors: Array,
+    centres: Array,
+    labels: Array,
+    formula: int,
+    out: Array,
+    totals: Array,
+) -> None:
+    sets, n, d = values.shape
+    blocks = totals.shape[1]
+    for item in range(first, last):
+        problem = item // blocks
+        block = item % blocks
+        s = problem // (len(centres) // sets)
+        x = values[s]
+        own = centres[problem]
+        label = labels[problem]
+        start = block * _BLOCK_ROWS
+        stop = min(n, (block + 1) * _BLOCK_ROWS)
+        # Two rows at a time: each sum must run left to right, and one alone waits on its additions.
+        for i in range(start, stop, 2):
+            r0 = np.uint64(i)
+            r1 = np.uint64(min(i + 1, stop - 1))
+            c0 = np.uint64(label[r0])
+            c1 = np.uint64(label[r1])
+            f0, f1 = (factors[s, r0], factors[s, r1]) if factors.size else (1.0, 1.0)
+            s0 = s1 = 0.0
+            for j in range(d):
+                g0 = x[r0, j] * f0 - own[c0, j]
+                g1 = x[r1, j] * f1 - own[c1, j]
+                s0 += g0 * g0 if formula == SQUARES else abs(g0)
+                s1 += g1 * g1 if formula == SQUARES else abs(g1)
+            out[problem, r0] = s0
+            out[problem, r1] = s1
+        total = 0.0
+        for i in range(start, stop):
+            total += out[problem, i] * weights[s, i] if weights.size else out[problem, i]
+        totals[problem, block] = total
+
+
+def own_distances(
+    threads: int, rows: Rows, centres: Array, labels: Array, formula: Formula
+) -> tuple[Array, np.ndarray]:
+    b, n = labels.shape
+    out = np.empty((b, n))
+    totals = np.empty((b, -(-n // _BLOCK_ROWS)))
+    arguments = *unpacked(rows), centres, labels, int(formula), out, totals
+    parallel_for(threads, totals.size, b * n * (centres.shape[2] + 4) * 1.5, _own_distances, *arguments)
+    return out, totals.sum(axis=1)

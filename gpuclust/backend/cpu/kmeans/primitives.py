@@ -1,0 +1,43 @@
+"""The primitives of `families.kmeans` on the CPU."""
+
+from functools import partial
+
+from gpuclust.backend.cpu.cpu import Cpu
+from gpuclust.backend.cpu.kmeans import exact, medians, seeding, sums
+from gpuclust.backend.cpu.kmeans.tight_tracker import MOST_CENTRES, TightTracker
+from gpuclust.backend.cpu.kmeans.tracker import CpuTracker
+from gpuclust.backend.families.kmeans import FixedPointFormat, Tracker
+from gpuclust.backend.protocol import Formula, Normalization, Rows
+
+
+class Primitives:
+    """See `KMeansPrimitives`."""
+
+    def __init__(self, cpu: Cpu) -> None:
+        self._cpu = cpu
+        self.recentre = partial(sums.recentre, cpu.threads)
+        self.medians = partial(medians.medians, cpu.threads)
+        self.own_distances = partial(exact.own_distances, cpu.threads)
+        self.two_nearest = partial(exact.two_nearest, cpu.threads)
+        self.centre_distances = partial(exact.centre_distances, cpu.threads)
+        self.seed = partial(seeding.seed, cpu.threads)
+
+    def tracker(
+        self,
+        rows: Rows,
+        normalization: Normalization,
+        fixed_point: FixedPointFormat | None,
+        b: int,
+        k: int,
+        formula: Formula,
+    ) -> Tracker:
+        kind = TightTracker if fixed_point and self._packs_bounds(k) else CpuTracker
+        return kind(self._cpu.threads, rows, normalization, fixed_point, b, k, formula)
+
+    def tracker_bytes(self, n: int, d: int, k: int, limbs: int) -> int:
+        row_bytes = 4 if self._packs_bounds(k) else 12
+        return row_bytes * n + k * d * (12 + 16 * limbs)
+
+    def _packs_bounds(self, k: int) -> bool:
+        """Whether a row's label and bounds share one word."""
+        return self._cpu.frugal and k <= MOST_CENTRES

@@ -1,0 +1,288 @@
+"""Exact sums of rows by label (see `protocol.FixedPointFormat`), and the centres that follow from them."""
+
+import numpy as np
+
+from gpuclust.backend.cpu.lanes import BLOCK, load_block, splat, store
+from gpuclust.backend.families.kmeans import FixedPointFormat, Progress, Stage
+from gpuclust.backend.protocol import Array
+from gpuclust.host.jit import helper, inlined, kernel
+from gpuclust.host.threads import parallel_for
+
+RUNNING, CLOSING, FINAL, DONE, EMPTY_CLUSTER = (int(stage) for stage in Stage)
+_COPY_CELLS = 2**17  # all copies of one limb should stay in the cache
+_STRETCH = 1 << 16
+_ROWS_CHEAP_TO_COPY = 1 << 19
+_SWEEP = 1024  # the columns of a centre that stay in the nearest cache through all the limbs
+
+
+@inlined
+def _move(terms: Array, radix: float, old: int, new: int, sums: Array) -> None:
+    """Take `terms` out of cluster `old` and add them to `new`; either may be -1. Consumes `terms`."""
+    for limb in range(len(sums)):
+        left = False
+        if old >= 0:
+            for j in range(len(terms)):
+                sums[limb, np.uint64(old), j] -= np.int64(np.rint(terms[j]))
+        if new >= 0:
+            for j in range(len(terms)):
+                sums[limb, np.uint64(new), j] += np.int64(np.rint(terms[j]))
+        for j in range(len(terms)):
+            terms[j] = (terms[j] - np.rint(terms[j])) * radix
+            left |= terms[j] != 0
+        if not left:
+            break
+
+
+@kernel
+def _update(
+    first: int,
+    last: int,
+    start: int,
+    stop: int,
+    shares: int,
+    values: Array,
+    weights: Array,
+    factors: Array,
+    scales: Array,
+    radix: float,
+    labels: Array,
+    stage: Array,
+    summed: Array,
+    sums: Array,
+) -> None:
+    """An item owns one copy, the rows that feed it, and the clusters whose number is `share` mod `shares`."""
+    sets, _, d = values.shape
+    b, copies = sums.shape[:2]
+    terms = np.empty(d + 1, np.float64)
+    for item in range(first, last):
+        problem = item // shares // copies
+        copy = item // shares % copies
+        share = item % shares
+        if stage[problem] >= DONE:
+            continue
+        s = problem // (b // sets)
+        count = stop - start
+        x = values[s]
+        now = labels[problem]
+        before = summed[problem]
+        mine = sums[problem, copy]
+        begin = start + count * copy // copies
+        end = start + count * (copy + 1) // copies
+        for row in range(np.uint64(begin), np.uint64(end)):
+            old = before[row]
+            new = now[row]
+            if old == new:
+                continue
+            if shares == 1:
+                before[row] = new
+            else:
+                old = old if old % shares == share else -1
+                new = new if new % shares == share else -1
+                if old < 0 and new < 0:
+                    continue
+            weight = (weights[s, row] if weights.size else 1.0) * scales[s, 1]
+            factor = factors[s, row] if factors.size else 1.0
+            scale = scales[s, 0]
+            for j in range(d):
+                terms[j] = x[row, j] * factor * scale * weight
+            terms[d] = weight
+            _move(terms, radix, old, new, mine)
+
+
+class RunningSums:
+    """Sums that follow the labels by visiting only the rows whose label changed."""
+
+    def __init__(
+        self,
+        threads: int,
+        values: Array,
+        weights: Array,
+        factors: Array,
+        fixed_point: FixedPointFormat,
+        b: int,
+        k: int,
+    ) -> None:
+        _, n, d = values.shape
+        self._cycles = b * n * (2 + d / 4)
+        tasks = -(-threads // b) if self._cycles > 1e5 else 1
+        copies = max(1, min(tasks, _COPY_CELLS // (k * d)))
+        self._threads = threads
+        self._shares = tasks // copies
+        self._stretch = max(_STRETCH, 2**27 * threads // (b * d))  # rows between looks for Ctrl-C
+        self._fixed = values, weights, factors, fixed_point.scales, 2.0**fixed_point.bits
+        self._summed: Array = np.full((b, n), -1, np.int32)
+        self.sums = np.zeros((b, copies, fixed_point.limbs, k, d + 1), np.int64)
+
+    def note(self, labels: Array) -> None:
+        """Call this before `labels` change."""
+        self._summed = labels.copy() if self._summed is None else self._summed
+
+    def update(self, labels: Array, stage: Array) -> None:
+        items = len(labels) * self.sums.shape[1] * self._shares
+        n = labels.shape[1]
+        for start in range(0, n, self._stretch):
+            parallel_for(
+                self._threads,
+                items,
+                self._cycles,
+                _update,
+                start,
+                min(n, start + self._stretch),
+                self._shares,
+                *self._fixed,
+                labels,
+                stage,
+                self._summed,
+                self.sums,
+            )
+        if len(labels) == 1 and n <= _ROWS_CHEAP_TO_COPY and stage[0] < DONE:
+            self._summed = None  # a stream has many such tiles, whose memory adds up
+        elif self._shares > 1:
+            np.copyto(self._summed, labels, where=(stage < DONE)[:, None])
+
+
+@helper
+def _totals(sums: Array, c: int, left: int, radix: float, whole: Array, out: Array) -> None:
+    """Cluster c's sums from column `left` on, as floats in units of the first limb."""
+    copies, limbs, _, _ = sums.shape
+    step = 1 / radix
+    for j in range(len(out)):
+        out[j] = 0.0
+    for limb in range(limbs - 1, -1, -1):
+        for j in range(len(out)):
+            whole[j] = 0
+        for copy in range(copies):
+            line = sums[copy, limb, c, left:]
+            for j in range(len(out)):
+                whole[j] += line[j]
+        for j in range(len(out)):
+            out[j] = out[j] * step + whole[j]
+
+
+@helper
+def _squared_gap(a: Array, b: Array, sign: float, lanes: Array) -> float:
+    """|a - sign * b|^2. Wide centres add in lanes, as one sum would wait on each of its additions."""
+    total = 0.0
+    whole = len(a) - len(a) % BLOCK if len(a) >= _SWEEP else 0
+    if whole:
+        sums = splat(0.0, load_block(a, 0))
+        for j in range(0, whole, BLOCK):
+            gaps = load_block(a, j) - load_block(b, j) * sign
+            sums = sums + gaps * gaps
+        store(lanes, 0, sums)
+        for lane in range(BLOCK):
+            total += lanes[lane]
+    for j in range(whole, len(a)):
+        total += (a[j] - b[j] * sign) * (a[j] - b[j] * sign)
+    return total
+
+
+@kernel
+def _move_centres(
+    first: int,
+    last: int,
+    sums: Array,
+    scales: Array,
+    radix: float,
+    medians: Array,
+    spherical: bool,
+    centres: Array,
+    stage: Array,
+    mass: Array,
+    before: Array,
+    moves: Array,
+) -> None:
+    """An item owns a centre."""
+    b, k, d = centres.shape
+    whole = np.empty(_SWEEP, np.int64)
+    lanes = np.empty(BLOCK, np.float64)
+    for item in range(first, last):
+        p = item // k
+        c = item % k
+        if stage[p] >= DONE:
+            continue
+        now = centres[p, c]
+        old = before[p, c]
+        unit = 1 / scales[p // (b // len(scales)), 0]
+        _totals(sums[p], c, d, radix, whole, lanes[:1])
+        weight = lanes[0]
+        mass[p, c] = weight
+        moves[p, c] = 0.0
+        for j in range(d):
+            old[j] = now[j]
+        if weight <= 0 or stage[p] != RUNNING:
+            continue
+        for j in range(d if medians.size else 0):
+            now[j] = medians[p, c, j]
+        for left in range(0, 0 if medians.size else d, _SWEEP):
+            part = now[left : left + _SWEEP]
+            _totals(sums[p], c, left, radix, whole, part)
+            for j in range(len(part)):
+                part[j] = part[j] / weight * unit
+        if spherical:
+            length = np.sqrt(_squared_gap(now, now, 0.0, lanes))
+            for j in range(d):
+                # Where the members cancel, every direction is as good.
+                now[j] = now[j] / length if length > 0 else old[j]
+        moves[p, c] = _squared_gap(now, old, 1.0, lanes)
+
+
+@kernel
+def _advance(
+    max_iter: int, moves: Array, stage: Array, iterations: Array, shift: Array, limit: Array, mass: Array
+) -> None:
+    for p in range(len(stage)):
+        if stage[p] >= DONE:
+            continue
+        moved = 0.0
+        starved = False
+        for c in range(moves.shape[1]):
+            moved += moves[p, c]
+            starved |= mass[p, c] <= 0
+        if stage[p] != RUNNING:
+            stage[p] = EMPTY_CLUSTER if starved and stage[p] == CLOSING else DONE
+            continue
+        iterations[p] += 1
+        shift[p] = moved
+        if starved:
+            stage[p] = EMPTY_CLUSTER
+        elif moved == 0:
+            stage[p] = DONE
+        elif iterations[p] >= max_iter:
+            stage[p] = FINAL
+        elif moved <= limit[p]:
+            stage[p] = CLOSING
+
+
+_NO_MEDIANS = np.empty((0, 0, 0))
+
+
+def recentre(
+    threads: int,
+    sums: Array,
+    fixed_point: FixedPointFormat,
+    medians: Array | None,
+    spherical: bool,
+    max_iter: int,
+    centres: Array,
+    progress: Progress,
+) -> None:
+    stage, iterations, shift, limit, mass, before = progress
+    moves = np.empty(mass.shape)
+    parallel_for(
+        threads,
+        moves.size,
+        sums.size + 4 * centres.size,
+        _move_centres,
+        sums,
+        fixed_point.scales,
+        2.0**fixed_point.bits,
+        _NO_MEDIANS if medians is None else medians,
+        spherical,
+        centres,
+        stage,
+        mass,
+        before,
+        moves,
+    )
+    _advance(max_iter, moves, stage, iterations, shift, limit, mass)

@@ -1,0 +1,172 @@
+"""Splitting runs of rows in two: DIANA's splinter group, and 2-means."""
+
+import numpy as np
+
+from gpuclust.backend.cpu.lanes import larger, load, store
+from gpuclust.backend.cpu.pairs.fill import LANES, STRIP, aligned, fill, hold, new_scratch, new_strip
+from gpuclust.backend.cpu.tiles import WIDTH64
+from gpuclust.backend.families.linkage import MOST_BISECTING_STEPS, SURVEY_ROWS
+from gpuclust.backend.protocol import Array
+from gpuclust.host.jit import helper, kernel
+
+
+@kernel
+def survey(
+    first: int, last: int, context: Array, rows: Array, tiles: Array, totals: Array, farthest: Array
+) -> None:
+    """Each row's summed and largest distance within its run."""
+    scratch = new_scratch(context)
+    strip = new_strip(STRIP)
+    sums = aligned(LANES)
+    most = aligned(LANES)
+    for t in range(first, last):
+        start = tiles[t, 1]
+        end = tiles[t, 2]
+        for top in range(tiles[t, 0], min(tiles[t, 0] + SURVEY_ROWS, end), LANES):
+            lanes = min(LANES, end - top)
+            hold(scratch, rows[top : top + lanes])
+            for lane in range(LANES):
+                sums[lane] = most[lane] = 0.0
+            for left in range(start, end, STRIP):
+                fill(context, scratch, rows[left : min(end, left + STRIP)], strip)
+                for half in range(0, lanes, WIDTH64):
+                    total = load(sums, half)
+                    largest = load(most, half)
+                    for c in range(min(STRIP, end - left)):
+                        found = load(strip, c * LANES + half)
+                        total = total + found
+                        largest = larger(found, largest)
+                    store(sums, half, total)
+                    store(most, half, largest)
+            for lane in range(lanes):
+                totals[top + lane] = sums[lane]
+                farthest[top + lane] = most[lane]
+
+
+@helper
+def _grow(
+    context: Array, rows: Array, totals: Array, pulls: Array, moved: Array, count: int, steps: int
+) -> int:
+    """Add up to `steps` rows to a group of `count`. The new count, or -1 when the group is complete."""
+    m = len(rows)
+    scratches = [new_scratch(context) for _ in range(0, m, LANES)]
+    for top in range(0, m, LANES):
+        hold(scratches[top // LANES], rows[top : top + LANES])
+    distances = aligned(m + LANES)
+    for _ in range(steps):
+        if count == m - 1:
+            return -1
+        best = -np.inf
+        chosen = 0
+        for i in range(m):
+            gain = (totals[i] - pulls[i]) / (m - count - 1) - pulls[i] / count if count else totals[i]
+            if gain > best and not moved[i]:
+                best = gain
+                chosen = i
+        for top in range(0, m, LANES):
+            fill(context, scratches[top // LANES], rows[chosen : chosen + 1], distances[top:])
+        inside = outside = 0.0  # summed afresh, so that no cancellation decides when to stop
+        for i in range(m):
+            inside += distances[i] if moved[i] else 0.0
+            outside += 0.0 if moved[i] else distances[i]
+            pulls[i] += distances[i]
+        if count and not outside / (m - count - 1) - inside / count > 0:
+            return -1
+        moved[chosen] = True
+        count += 1
+    return count
+
+
+@kernel
+def grow_splinters(
+    first: int,
+    last: int,
+    context: Array,
+    rows: Array,
+    spans: Array,
+    pairs: int,
+    totals: Array,
+    pulls: Array,
+    moved: Array,
+    counts: Array,
+) -> None:
+    """Grow each run's group for about so many `pairs`. `pulls` are the summed distances to the group."""
+    for run in range(first, last):
+        a = spans[run, 0]
+        b = spans[run, 1]
+        steps = pairs // (b - a) + 1
+        counts[run] = _grow(context, rows[a:b], totals[a:b], pulls[a:b], moved[a:b], counts[run], steps)
+
+
+@helper
+def _two_means(cells: Array, sides: Array, sums: Array, normal: Array, scores: Array) -> float:
+    """`cells` is (d, m), less the first row. Returns the sum of squares."""
+    d, m = cells.shape
+    for i in range(m):
+        scores[i] = 0.0
+    for j in range(d):
+        mean = 0.0
+        for i in range(m):
+            mean += cells[j, i]
+        mean /= m
+        for i in range(m):
+            cells[j, i] -= mean
+            scores[i] += cells[j, i] * cells[j, i]
+    squares = 0.0
+    far = 0
+    threshold = 0.0
+    count = 0
+    for i in range(m):
+        squares += scores[i]
+        far = i if scores[i] > scores[far] else far
+    for j in range(d):
+        normal[j] = cells[j, far]
+        sums[j] = 0.0
+    for _ in range(MOST_BISECTING_STEPS):
+        for i in range(m):
+            scores[i] = 0.0
+        for j in range(d):
+            weight = normal[j]
+            for i in range(m):
+                scores[i] += cells[j, i] * weight
+        changes = 0
+        for i in range(m):
+            if (scores[i] > threshold) != sides[i]:
+                sides[i] = not sides[i]
+                sign = 1 if sides[i] else -1
+                count = count + sign
+                changes = changes + 1
+                for j in range(d):
+                    sums[j] += sign * cells[j, i]
+        if changes == 0 or count == 0 or count == m:
+            break
+        threshold = 0.0
+        for j in range(d):  # about the mean, one side's sum is minus the other's
+            one = sums[j] / count
+            other = -sums[j] / (m - count)
+            normal[j] = one - other
+            threshold += normal[j] * (one + other) / 2
+    return squares
+
+
+@kernel
+def bisect_runs(
+    first: int, last: int, values: Array, rows: Array, spans: Array, sides: Array, squares: Array
+) -> None:
+    d = values.shape[1]
+    longest = 0
+    for run in range(first, last):
+        longest = max(longest, spans[run, 1] - spans[run, 0])
+    room = np.empty(d * longest)
+    sums = np.empty(d)
+    normal = np.empty(d)
+    scores = np.empty(longest)
+    for run in range(first, last):
+        start = spans[run, 0]
+        m = spans[run, 1] - start
+        anchor = rows[start]
+        cells = room[: d * m].reshape(d, m)
+        for i in range(m):
+            for j in range(d):
+                cells[j, i] = np.float64(values[rows[start + i], j]) - values[anchor, j]
+        squares[run] = _two_means(cells, sides[start : start + m], sums, normal, scores)

@@ -1,0 +1,98 @@
+"""The primitives of `families.medoids` on the CPU."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backend.cpu.cpu import Cpu
+from gpuclust.backend.cpu.lanes import load, smaller, splat, store, where
+from gpuclust.backend.cpu.medoids.swaps import add_spans, rank, scan_problems, settle
+from gpuclust.backend.cpu.pairs.fill import LANES, STRIP, aligned, fill, hold, new_scratch, new_strip
+from gpuclust.backend.cpu.tiles import WIDTH64, read_only
+from gpuclust.backend.families.medoids import TASK_CANDIDATES, Panel, Search
+from gpuclust.backend.protocol import Array
+from gpuclust.host.jit import kernel
+from gpuclust.host.threads import parallel_for
+
+_SPAN_ROWS = 1024
+_SPAN_ROWS_PER_SLOT = 16
+_MOST_SPANS = 64
+_CYCLES_PER_PAIR = 1.0
+
+
+@kernel
+def _member_sums(
+    first: int,
+    last: int,
+    context: Array,
+    candidates: Array,
+    members: Array,
+    weights: Array,
+    tasks: Array,
+    cap: float,
+    out: Array,
+) -> None:
+    """Members are the lanes, as distances run from them."""
+    scratch = new_scratch(context)
+    strip = new_strip(STRIP)
+    held = aligned(LANES)
+    sums = aligned(TASK_CANDIDATES * WIDTH64)
+    zero = splat(0.0, load(held, 0))
+    for task in tasks[first:last]:
+        own = candidates[task[0] : task[0] + task[1]]
+        end = task[2] + task[3]
+        for c in range(len(own)):
+            store(sums, c * WIDTH64, zero)
+        for top in range(task[2], end, LANES):
+            hold(scratch, members[top : min(end, top + LANES)])
+            for lane in range(LANES):
+                held[lane] = weights[top + lane] if top + lane < end else 0.0
+            for left in range(0, len(own), STRIP):
+                fill(context, scratch, own[left : left + STRIP], strip)
+                for c in range(left, min(left + STRIP, len(own))):
+                    total = load(sums, c * WIDTH64)
+                    for half in range(0, LANES, WIDTH64):
+                        weight = load(held, half)
+                        distance = load(strip, (c - left) * LANES + half)
+                        total = where(zero < weight, total + smaller(distance, cap) * weight, total)
+                    store(sums, c * WIDTH64, total)
+        for c in range(len(own)):
+            whole = 0.0
+            for lane in range(WIDTH64):
+                whole += sums[c * WIDTH64 + lane]
+            out[task[4], task[0] + c] = whole
+
+
+class Primitives:
+    def __init__(self, cpu: Cpu) -> None:
+        self._threads = cpu.threads
+
+    def rank(self, search: Search) -> None:
+        parallel_for(self._threads, len(search.table), 2 * search.table.size, rank, search)
+
+    def scan(self, search: Search, panel: Panel, begin: int, end: int, swapping: bool) -> None:
+        """Threads share out the problems or the spans of rows. The spans, and so the sums, are the same."""
+        b, n, k = search.table.shape
+        threads = self._threads
+        source = (read_only(panel.values), panel.start)
+        spans = min(max(1, n // max(_SPAN_ROWS, _SPAN_ROWS_PER_SLOT * k)), _MOST_SPANS)
+        if b >= min(threads, spans):
+            cycles = b * n * (end - begin) * _CYCLES_PER_PAIR
+            parallel_for(threads, b, cycles, scan_problems, search, *source, begin, end, spans, swapping)
+            return
+        parts = np.empty((spans, k + 1, search.batch))
+        for left in range(begin, end, search.batch):
+            right = min(end, left + search.batch)
+            for p in np.flatnonzero(search.calm < search.patience).tolist():
+                arguments = search, p, *source, left, right, parts
+                parallel_for(threads, spans, n * (right - left) * _CYCLES_PER_PAIR, add_spans, *arguments)
+                settle(*arguments, swapping)
+
+    def member_sums(
+        self, walker: Any, candidates: Array, members: Array, weights: Array, tasks: np.ndarray, cap: float
+    ) -> Array:
+        out = np.zeros((tasks[:, 4].max() + 1, len(candidates)))
+        cycles = (tasks[:, 1] + 8.0) @ np.maximum(tasks[:, 3], LANES) * walker.cycles
+        arguments = walker.context, candidates, members, weights, tasks, cap, out
+        parallel_for(self._threads, len(tasks), cycles, _member_sums, *arguments)
+        return out

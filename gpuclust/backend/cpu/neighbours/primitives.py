@@ -1,0 +1,181 @@
+"""The primitives of `families.neighbours` on the CPU."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backend.cpu.cpu import Cpu
+from gpuclust.backend.cpu.neighbours import tree as neighbours_tree
+from gpuclust.backend.cpu.neighbours import walk
+from gpuclust.backend.cpu.neighbours.build import pack_leaves, split_cells
+from gpuclust.backend.cpu.pairs.fill import LANES
+from gpuclust.backend.cpu.tiles import read_only
+from gpuclust.backend.families.neighbours import (
+    LEAF,
+    NOBODY,
+    MutualReachability,
+    Screen,
+    Tree,
+    TreeTerms,
+    likely_pairs,
+)
+from gpuclust.backend.protocol import Array
+from gpuclust.host.jit import kernel
+from gpuclust.host.threads import parallel_for
+
+_CACHED_CELL = 4096  # rows of a cell that one thread splits all the way down
+_NO_WEIGHTS = np.empty(0, np.int64)
+_NO_INTEGERS = np.empty(0, np.int32)
+_NO_REALS = np.empty(0)
+_NO_TERMS = MutualReachability(_NO_INTEGERS, _NO_REALS, _NO_REALS), TreeTerms(*[_NO_INTEGERS, _NO_REALS] * 2)
+
+
+@kernel
+def _flatten(parents: Array) -> None:
+    for item in range(len(parents)):  # a parent is lower, so it is flat already
+        parents[item] = parents[np.uint32(parents[item])]
+
+
+@kernel
+def _review_edges(
+    first: int,
+    last: int,
+    ids: Array,
+    levels: Array,
+    components: Array,
+    cores: Array,
+    bounds: Array,
+    targets: Array,
+    costs: Array,
+) -> None:
+    m = ids.shape[1]
+    for row in range(first, last):
+        own = components[row]
+        best = np.inf
+        target = NOBODY
+        floor = max(cores[row], levels[row, m - 1])  # of edges to rows that are not listed
+        for at in range(m):
+            other = np.uint32(ids[row, at])
+            if components[other] != own:
+                cost = max(levels[row, at], cores[row], cores[other])
+                if cost < best:
+                    best = cost
+                    target = ids[row, at]
+        if best <= floor:
+            targets[row] = target
+            costs[row] = best
+        elif targets[row] != NOBODY and components[targets[row]] != own:
+            best = costs[row]
+        else:
+            targets[row] = NOBODY
+            costs[row] = max(costs[row], floor)
+        if best < bounds[own]:
+            bounds[own] = best
+
+
+def _limits(screen: Screen, eps: float) -> Array:
+    slack = eps * screen.relative + screen.absolute
+    return np.repeat([[eps - slack], [eps], [eps + slack]], LANES, axis=1)
+
+
+class Primitives:
+    def __init__(self, cpu: Cpu) -> None:
+        self._threads = cpu.threads
+
+    def kd_order(self, values: Array) -> Array:
+        n = len(values)
+        order = np.arange(n, dtype=np.int32)
+        keys = np.empty(n)
+        size = 1 << (n - 1).bit_length()
+        while size > LEAF:
+            smallest = size // 2 if size > _CACHED_CELL else LEAF
+            cycles = 20 * n * math.log2(size / smallest)
+            arguments = read_only(values), size, smallest, keys, order
+            parallel_for(self._threads, -(-n // size), cycles, split_cells, *arguments)
+            size = smallest
+        return order
+
+    def pack(self, values: Array, rows: Array) -> tuple[Array, Array]:
+        leaves = len(rows) // LEAF
+        d = values.shape[1]
+        tiles = np.empty((leaves, d, LEAF))
+        boxes = np.empty((leaves, 2, d))
+        parallel_for(
+            self._threads, leaves, 8 * tiles.size, pack_leaves, read_only(values), rows, tiles, boxes
+        )
+        return tiles, boxes
+
+    def _over_tiles(self, search: Any, tree: Tree, queries: Array, m: int, *arguments: Any) -> None:
+        cycles = queries.size * likely_pairs(tree, m) / 4 + len(queries) * LEAF * m * 100
+        parallel_for(
+            self._threads, len(queries), cycles, search, int(tree.formula), tree.tiles, tree.ids, *arguments
+        )
+
+    def tree_count(self, tree: Tree, reach: float, weights: Array | None, totals: Array, need: int) -> Array:
+        out = np.zeros(len(tree.ids), np.int64)
+        beyond = math.nextafter(reach, math.inf)
+        weights = _NO_WEIGHTS if weights is None else weights
+        self._over_tiles(
+            neighbours_tree.count, tree, tree.tiles, 1, tree.boxes, beyond, weights, totals, need, out
+        )
+        return out
+
+    def tree_unite(
+        self, tree: Tree, reach: float, low: int, high: int, node_components: Array, parents: Array
+    ) -> None:
+        beyond = math.nextafter(reach, math.inf)
+        if high == 0:
+            self._over_tiles(neighbours_tree.unite_within_leaves, tree, tree.tiles, 0, beyond, parents)
+        else:
+            arguments = tree.boxes, beyond, low, high, node_components, parents
+            self._over_tiles(neighbours_tree.unite_across, tree, tree.tiles, 0, *arguments)
+
+    def tree_nearest(
+        self,
+        tree: Tree,
+        queries: Array,
+        rows: Array,
+        m: int,
+        terms: tuple[MutualReachability, TreeTerms] | None,
+    ) -> tuple[Array, Array]:
+        lists = np.empty((len(rows), m), np.int32), np.empty((len(rows), m))
+        by_id, by_slot = terms or _NO_TERMS
+        arguments = tree.boxes, tree.least_ids, queries, rows, *by_id, *by_slot, *lists
+        self._over_tiles(neighbours_tree.nearest, tree, queries, m, *arguments)
+        return lists
+
+    def _over_rows(self, search: Any, screen: Any, n: int, others: int, *arguments: Any) -> None:
+        cycles = n * others * screen.quick.cycles
+        contexts = (screen.quick.context, screen.exact.context)
+        parallel_for(self._threads, -(-n // LANES), cycles, search, *contexts, *arguments)
+
+    def walk_count(
+        self, screen: Screen, rows: Array, others: Array, eps: float, weights: Array | None, need: int
+    ) -> Array:
+        out = np.zeros(len(rows), np.int64)
+        arguments = _limits(screen, eps), rows, others, _NO_WEIGHTS if weights is None else weights, need, out
+        self._over_rows(walk.count, screen, len(rows), len(others), *arguments)
+        return out
+
+    def walk_unite(self, screen: Screen, rows: Array, eps: float, parents: Array) -> None:
+        arguments = _limits(screen, eps), rows, parents
+        self._over_rows(walk.unite_pairs, screen, len(rows), len(rows), *arguments)
+
+    def walk_nearest(
+        self, screen: Screen, rows: Array, others: Array, m: int, terms: MutualReachability | None
+    ) -> tuple[Array, Array]:
+        lists = np.empty((len(rows), m), np.int32), np.empty((len(rows), m))
+        arguments = screen.relative, screen.absolute, rows, others, *(terms or _NO_TERMS[0])[:2], *lists
+        self._over_rows(walk.nearest, screen, len(rows), len(others), *arguments)
+        return lists
+
+    def flatten(self, parents: Array) -> None:
+        _flatten(parents)
+
+    def review_edges(
+        self, ids: Array, levels: Array, terms: MutualReachability, targets: Array, costs: Array
+    ) -> None:
+        parallel_for(
+            self._threads, len(ids), 10 * ids.size, _review_edges, ids, levels, *terms, targets, costs
+        )

@@ -1,0 +1,352 @@
+"""Searches of a tree of boxes. The LEAF queries of a tile go down together, one in each lane.
+
+At a leaf, each query that its box did not rule out takes all the leaf's rows in one vector.
+"""
+
+import numpy as np
+
+from gpuclust.backend.cpu.lanes import larger, splat, store
+from gpuclust.backend.cpu.neighbours.parts import (
+    SHORT_LIST,
+    above,
+    bits,
+    differing,
+    insert,
+    load_leaf,
+    lowest,
+    open_heaps,
+    popcount,
+    precedes,
+    sink,
+    sort_heaps,
+    unite,
+)
+from gpuclust.backend.families.neighbours import LEAF, MIXED, NOBODY
+from gpuclust.backend.families.pairs import PairFormula
+from gpuclust.backend.protocol import Array
+from gpuclust.host.jit import inlined, kernel
+from gpuclust.host.union_find import find
+
+_SQUARES = int(PairFormula.SQUARES)
+_ABSOLUTE = int(PairFormula.ABSOLUTE)
+_STACK = 64  # two entries for each level of the tallest tree
+
+
+@inlined
+def _add(formula: int, total: Array, gap: Array) -> Array:
+    if formula == _SQUARES:
+        return total + gap * gap
+    return total + abs(gap) if formula == _ABSOLUTE else larger(abs(gap), total)
+
+
+@inlined
+def _to_leaf(formula: int, queries: Array, tile: int, lane: int, tiles: Array, leaf: int) -> Array:
+    """The levels from one query to a leaf's rows."""
+    d = tiles.shape[1]
+    total = splat(0.0, load_leaf(tiles, 0))
+    for j in range(d):
+        own = queries[np.uint64(tile), np.uint64(j), np.uint64(lane)]
+        total = _add(formula, total, load_leaf(tiles, (leaf * d + j) * LEAF) - own)
+    return total
+
+
+@inlined
+def _to_box(formula: int, queries: Array, tile: int, boxes: Array, node: int, farthest: bool) -> Array:
+    """The levels from a tile's queries to the nearest or the farthest point of a box."""
+    d = queries.shape[1]
+    total = splat(0.0, load_leaf(queries, 0))
+    for j in range(d):
+        x = load_leaf(queries, (tile * d + j) * LEAF)
+        low = boxes[np.uint64(node), 0, np.uint64(j)]
+        high = boxes[np.uint64(node), 1, np.uint64(j)]
+        if farthest:
+            gap = larger(x - low, splat(high, x) - x)
+        else:
+            gap = larger(larger(splat(low, x) - x, x - high), 0.0)
+        total = _add(formula, total, gap)
+    return total
+
+
+@inlined
+def _past(node: int, top: int) -> int:
+    """The node that follows `node`'s subtree in a walk of `top`'s, or 0."""
+    while node != top and node & 1:
+        node >>= 1
+    return 0 if node == top else node + 1
+
+
+@kernel
+def count(
+    first: int,
+    last: int,
+    formula: int,
+    tiles: Array,
+    ids: Array,
+    boxes: Array,
+    beyond: float,
+    weights: Array,
+    totals: Array,
+    need: int,
+    out: Array,
+) -> None:
+    """A tile takes its own leaf, then the sibling of each ancestor. `beyond` is the least level too far."""
+    base = len(boxes) // 2
+    taken = np.zeros(_STACK, np.int64)  # by depth: the lanes that took an ancestor whole
+    for tile in range(first, last):
+        short = differing(ids, tile * LEAF, NOBODY)
+        ancestor = base + tile
+        top = ancestor
+        while short and top:
+            node = top
+            depth = 0
+            while short and node:
+                lanes = (
+                    short & ~taken[depth] & bits(_to_box(formula, tiles, tile, boxes, node, False) < beyond)
+                )
+                whole = 0
+                if lanes and node < base:
+                    whole = lanes & bits(_to_box(formula, tiles, tile, boxes, node, True) < beyond)
+                todo = whole if node < base else lanes
+                while todo:
+                    lane = lowest(todo)
+                    weight = totals[node]
+                    todo &= todo - 1
+                    if node >= base:
+                        hits = bits(_to_leaf(formula, tiles, tile, lane, tiles, node - base) < beyond)
+                        weight = 0 if weights.size else popcount(hits)
+                        while weights.size and hits:
+                            weight += weights[(node - base) * LEAF + lowest(hits)]
+                            hits &= hits - 1
+                    out[tile * LEAF + lane] += weight
+                    short &= ~(np.int64(out[tile * LEAF + lane] >= need) << lane)
+                if node < base and lanes != whole:
+                    taken[depth + 1] = taken[depth] | whole
+                    node = 2 * node
+                    depth = depth + 1
+                else:
+                    depth -= lowest(~node)
+                    node = _past(node, top)
+            top = ancestor ^ 1
+            ancestor = ancestor >> 1
+
+
+@kernel
+def unite_within_leaves(
+    first: int, last: int, formula: int, tiles: Array, ids: Array, beyond: float, parents: Array
+) -> None:
+    for leaf in range(first, last):
+        left = differing(ids, leaf * LEAF, NOBODY)
+        while left:
+            root = lowest(left)
+            front = 1 << root
+            left &= ~front
+            while front:
+                lane = lowest(front)
+                front &= front - 1
+                parents[leaf * LEAF + lane] = leaf * LEAF + root
+                if left:
+                    met = left & bits(_to_leaf(formula, tiles, leaf, lane, tiles, leaf) < beyond)
+                    front = front | met
+                    left = left & ~met
+
+
+@inlined
+def _unite_leaves(
+    formula: int,
+    tiles: Array,
+    tile: int,
+    lanes: int,
+    leaf: int,
+    beyond: float,
+    own_whole: bool,
+    other_whole: bool,
+    parents: Array,
+) -> None:
+    while lanes:
+        lane = lowest(lanes)
+        lanes &= lanes - 1
+        hits = bits(_to_leaf(formula, tiles, tile, lane, tiles, leaf) < beyond)
+        if hits and own_whole and other_whole:
+            lanes = 0
+        while hits:
+            other = leaf * LEAF + lowest(hits)
+            hits &= (hits - 1) & (0 if other_whole else differing(parents, leaf * LEAF, parents[other]))
+            unite(parents, tile * LEAF + lane, other)
+
+
+@kernel
+def unite_across(
+    first: int,
+    last: int,
+    formula: int,
+    tiles: Array,
+    ids: Array,
+    boxes: Array,
+    beyond: float,
+    low: int,
+    high: int,
+    components: Array,
+    parents: Array,
+) -> None:
+    """A tile takes the siblings to the right of its ancestors, so that each pair comes up once."""
+    base = len(boxes) // 2
+    for tile in range(first, last):
+        members = differing(ids, tile * LEAF, NOBODY)
+        own = components[base + tile]
+        for height in range(low, high if members else low):
+            top = ((base + tile) >> height) + 1
+            node = top if top & 1 else 0
+            while node:
+                other = components[node]
+                lanes = 0
+                if own == MIXED or other == MIXED or find(parents, own) != find(parents, other):
+                    lanes = members & bits(_to_box(formula, tiles, tile, boxes, node, False) < beyond)
+                if lanes and node < base:
+                    node *= 2
+                    continue
+                if lanes:
+                    leaf = node - base
+                    own_whole = own != MIXED
+                    other_whole = other != MIXED
+                    _unite_leaves(formula, tiles, tile, lanes, leaf, beyond, own_whole, other_whole, parents)
+                node = _past(node, top)
+
+
+@inlined
+def _hopeful(floors: Array, limits: Array, limit_ids: Array, least_id: int) -> int:
+    """The lanes whose farthest neighbour a node may beat."""
+    limit = load_leaf(limits, 0)
+    return bits(floors < limit) | (~bits(limit < floors) & above(limit_ids, 0, least_id))
+
+
+@kernel
+def nearest(
+    first: int,
+    last: int,
+    formula: int,
+    tiles: Array,
+    ids: Array,
+    boxes: Array,
+    least_ids: Array,
+    queries: Array,
+    rows: Array,
+    components: Array,
+    cores: Array,
+    bounds: Array,
+    slot_components: Array,
+    slot_cores: Array,
+    node_components: Array,
+    node_cores: Array,
+    found: Array,
+    levels: Array,
+) -> None:
+    """Threads race to lower `bounds`, but any value there is a real edge's, and only saves work."""
+    base = len(boxes) // 2
+    m = found.shape[1]
+    edges = bounds.size > 0
+    limits = np.empty(LEAF)
+    limit_ids = np.empty(LEAF, np.int32)
+    line = np.empty(LEAF)
+    own_components = np.zeros(LEAF, np.int32)
+    own_cores = np.zeros(LEAF)
+    nodes = np.empty(_STACK, np.int64)
+    masks = np.empty(_STACK, np.int64)
+    floors = np.empty(_STACK * LEAF)
+    short = 1 < m <= SHORT_LIST
+    short_ids = np.empty((LEAF, SHORT_LIST), np.int32)
+    short_levels = np.empty((LEAF, SHORT_LIST))
+    for tile in range(first, last):
+        top = tile * LEAF
+        size = min(LEAF, len(rows) - top)
+        if short:
+            open_heaps(short_ids, short_levels, 0, size)
+        else:
+            open_heaps(found, levels, top, top + size)
+        for lane in range(LEAF):
+            limits[lane] = np.inf
+            limit_ids[lane] = NOBODY
+            floors[lane] = 0.0
+            if edges and lane < size:
+                own_components[lane] = components[rows[top + lane]]
+                own_cores[lane] = cores[rows[top + lane]]
+                limits[lane] = levels[top + lane, 0] = bounds[own_components[lane]]
+        nodes[0] = 1
+        masks[0] = (1 << size) - 1
+        depth = 1
+        while depth:
+            depth -= 1
+            node = nodes[depth]
+            lanes = masks[depth] & _hopeful(
+                load_leaf(floors, depth * LEAF), limits, limit_ids, least_ids[node]
+            )
+            if edges:
+                lanes &= differing(own_components, 0, node_components[node])
+            if not lanes or least_ids[node] == NOBODY:
+                continue
+            if node < base:
+                near = 2 * node
+                far = 2 * node + 1
+                to_near = _to_box(formula, queries, tile, boxes, near, False)
+                to_far = _to_box(formula, queries, tile, boxes, far, False)
+                if edges:
+                    to_near = larger(larger(to_near, node_cores[near]), load_leaf(own_cores, 0))
+                    to_far = larger(larger(to_far, node_cores[far]), load_leaf(own_cores, 0))
+                against = (
+                    bits(to_far < to_near) if least_ids[near] < least_ids[far] else ~bits(to_near < to_far)
+                )
+                if 2 * popcount(lanes & against) > popcount(lanes):
+                    near, far, to_near, to_far, against = far, near, to_far, to_near, ~against
+                # The majority picks the order, but a lane with no limit yet goes to its own side first.
+                late = lanes & against & ~bits(load_leaf(limits, 0) < np.inf)
+                if late:
+                    nodes[depth] = near
+                    masks[depth] = late
+                    store(floors, depth * LEAF, to_near)
+                    depth += 1
+                nodes[depth] = far
+                masks[depth] = lanes
+                nodes[depth + 1] = near
+                masks[depth + 1] = lanes & ~late
+                store(floors, depth * LEAF, to_far)
+                store(floors, (depth + 1) * LEAF, to_near)
+                depth += 2
+                continue
+            slot = (node - base) * LEAF
+            improved = False
+            while lanes:
+                lane = lowest(lanes)
+                lanes &= lanes - 1
+                values = _to_leaf(formula, queries, tile, lane, tiles, node - base)
+                hits = (1 << LEAF) - 1
+                if edges:
+                    values = larger(larger(values, load_leaf(slot_cores, slot)), own_cores[lane])
+                    hits = differing(slot_components, slot, own_components[lane])
+                store(line, 0, values)
+                hits &= ~bits(splat(limits[lane], values) < values)
+                while hits:
+                    at = lowest(hits)
+                    hits &= hits - 1
+                    if short:
+                        insert(short_ids, short_levels, lane * SHORT_LIST, ids[slot + at], line[at])
+                        if not hits:
+                            limits[lane] = short_levels[lane, m - 1]
+                            limit_ids[lane] = short_ids[lane, m - 1]
+                    elif precedes(line[at], ids[slot + at], limits[lane], limit_ids[lane]):
+                        sink(found, levels, top + lane, m, ids[slot + at], line[at])
+                        limits[lane] = levels[top + lane, 0]
+                        limit_ids[lane] = found[top + lane, 0]
+                        hits &= ~bits(splat(limits[lane], values) < values)
+                        if edges and limits[lane] < bounds[own_components[lane]]:
+                            bounds[own_components[lane]] = limits[lane]
+                            improved = True
+            for lane in range(size if improved else 0):
+                bound = bounds[own_components[lane]]
+                if bound < limits[lane]:
+                    limits[lane] = levels[top + lane, 0] = bound
+                    limit_ids[lane] = found[top + lane, 0] = NOBODY
+        for lane in range(size if short else 0):
+            for at in range(m):
+                found[top + lane, at] = short_ids[lane, at]
+                levels[top + lane, at] = short_levels[lane, at]
+        if not short:
+            sort_heaps(found, levels, top, top + size)

@@ -1,0 +1,399 @@
+"""Fills a cache-sized tile with distances under any metric, for every CPU reduction to read.
+
+A kernel takes a `context` (see `make_context`), makes a `scratch = new_scratch(context)`, calls
+`hold(scratch, rows)` with up to LANES row numbers, and then `fill(context, scratch, others, out)`. Then
+out[c, lane] is the float64 distance from rows[lane] to others[c]. Spare lanes hold rubbish.
+
+The filling function is reached through its address. So a reduction compiles once for all metrics and dtypes,
+and a metric compiles once for all reductions.
+"""
+
+from functools import cache
+from typing import Any, cast
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import types
+
+from gpuclust.backend.cpu.lanes import (
+    TILE_BYTES,
+    any_lane,
+    every_lane,
+    fma,
+    intrinsic,
+    larger,
+    load,
+    splat,
+    store,
+    where,
+    widened,
+)
+from gpuclust.backend.cpu.pairs.formulas import (
+    HALF,
+    JENSEN,
+    KL,
+    MAXIMUM,
+    POWER,
+    ROOT,
+    STORED,
+    by_lanes,
+    by_vectors,
+    finish_line,
+    finished,
+)
+from gpuclust.backend.cpu.tiles import DIFFERENCES, PRODUCTS, WIDTH32, WIDTH64, differences, pack
+from gpuclust.backend.families.pairs import Measure
+from gpuclust.backend.protocol import Array
+from gpuclust.host.jit import callback, helper, inlined
+
+LANES = WIDTH32
+STRIP = 48  # other rows whose distances stay in the first-level cache
+_CHUNK = 64  # columns in one chain of products, whose length sets the error
+
+# The int64 fields of a context: sizes and addresses. _REALS holds the parameter, the scale and the cut.
+_FILL, _D, _FINISH, _SAME, _LEFT, _RIGHT, _COLUMNS, _REALS, _ORIGIN, _FRAMED, _SQUARES = range(11)
+# A scratch, in units of LANES float64 or int64 values: flags, then the fields, then tiles of d lines each.
+_COUNT, _EXACT_PACKED, _QUICK_PACKED, _CEILING = range(4)
+_IDS = 1
+_FLOAT_IDS = 2
+_OWN_SQUARES = 3
+_SUMS = 4
+_TILES = 4 + PRODUCTS
+_UNBOUNDED = 2**40  # the stated length of arrays seen through an address
+
+
+@intrinsic
+def _pointer(typer: Any, address: Any) -> Any:
+    return types.voidptr(types.int64), lambda context, builder, _, args: builder.inttoptr(
+        args[0], ir.IntType(8).as_pointer()
+    )
+
+
+@intrinsic
+def _call(typer: Any, address: Any, arguments: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        function = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * len(arguments))
+        values = [builder.extract_value(args[1], i) for i in range(len(arguments))]
+        builder.call(builder.inttoptr(args[0], function.as_pointer()), values)
+
+    return types.none(types.int64, arguments), emit
+
+
+@inlined
+def _address(array: Array) -> Any:
+    return np.int64(array.ctypes.data)
+
+
+@helper
+def aligned(count: int) -> Array:
+    """float64 zeros that start on a cache line."""
+    room = np.zeros(count + 8, np.float64)
+    skip = -_address(room) % 64 // 8
+    return room[skip : skip + count]
+
+
+@helper
+def new_scratch(context: Array) -> Array:
+    lines = 0 if context[_RIGHT] == 0 else 3 * context[_D]
+    return aligned((_TILES + lines) * LANES).view(np.int64)
+
+
+@helper
+def new_strip(others: int) -> Array:
+    """Room for the distances to `others` rows."""
+    return aligned(others * LANES).reshape(others, LANES)
+
+
+@inlined
+def set_ceiling(scratch: Array, distance: float) -> None:
+    """Until the next `hold`, a value above `distance` may be given as infinite."""
+    numba.carray(_pointer(_address(scratch)), LANES, np.float64)[_CEILING] = distance
+
+
+@inlined
+def hold(scratch: Array, rows: Array) -> None:
+    set_ceiling(scratch, np.inf)
+    scratch[_COUNT] = len(rows)
+    scratch[_EXACT_PACKED] = 0
+    scratch[_QUICK_PACKED] = 0
+    for lane in range(len(rows)):
+        scratch[_IDS * LANES + lane] = rows[lane]
+
+
+@inlined
+def fill(context: Array, scratch: Array, others: Array, out: Array) -> None:
+    """`others` is a contiguous int32 array, and `out` a strip with room for them."""
+    _call(
+        context[_FILL], (_address(context), _address(scratch), _address(others), len(others), _address(out))
+    )
+
+
+@inlined
+def _part(scratch: Array, line: int) -> Any:
+    return _pointer(_address(scratch) + line * LANES * 8)
+
+
+@helper
+def _exact_tiles(context: Array, scratch: Array, left: Array) -> Array:
+    """The held rows as two float64 tiles, packed when first needed."""
+    d = context[_D]
+    count = scratch[_COUNT]
+    tiles = numba.carray(_part(scratch, _TILES), (2, d, WIDTH64), np.float64)
+    if not scratch[_EXACT_PACKED]:
+        scratch[_EXACT_PACKED] = 1
+        ids = scratch[_IDS * LANES :]
+        float_ids = numba.carray(_part(scratch, _FLOAT_IDS), LANES, np.float64)
+        zeros = numba.carray(_pointer(context[_ORIGIN] + 8 * d), d, np.float64)
+        for lane in range(count):
+            float_ids[lane] = ids[lane]
+        for half in range(1 + (count > WIDTH64)):
+            pack(
+                left,
+                zeros[:0],
+                ids[half * WIDTH64 : min(count, (half + 1) * WIDTH64)],
+                zeros,
+                1.0,
+                tiles[half],
+            )
+    return tiles
+
+
+@inlined
+def _fill_exact(
+    formula: int, context: Array, scratch: Array, left: Array, right: Array, others: Array, out: Array
+) -> None:
+    d = context[_D]
+    count = scratch[_COUNT]
+    tiles = _exact_tiles(context, scratch, left)
+    near = numba.carray(_part(scratch, _TILES + 2 * d), (DIFFERENCES, d), np.float64)
+    float_ids = numba.carray(_part(scratch, _FLOAT_IDS), LANES, np.float64)
+    columns = numba.carray(_pointer(context[_COLUMNS]), (4, d), np.float64)
+    parameter = numba.carray(_pointer(context[_REALS]), 1, np.float64)[0]
+    for first in range(0, len(others), DIFFERENCES):
+        group = min(DIFFERENCES, len(others) - first)
+        for c in range(group):
+            for j in range(d):
+                near[c, j] = right[np.uint32(others[first + c]), j]
+        for half in range(1 + (count > WIDTH64)):
+            tile = tiles[half]
+            at = first * LANES + half * WIDTH64
+            if formula < MAXIMUM:
+                s0, s1, s2, s3 = differences(tile, near[:group], 0, formula)
+                store(out, at + min(3, group - 1) * LANES, s3)
+                store(out, at + min(2, group - 1) * LANES, s2)
+                store(out, at + min(1, group - 1) * LANES, s1)
+                store(out, at, s0)
+            for c in range(group):
+                if formula == POWER or formula == KL or formula == JENSEN:  # noqa: SIM109
+                    by_lanes(
+                        formula,
+                        tile,
+                        near[c],
+                        parameter,
+                        min(WIDTH64, count - half * WIDTH64),
+                        out,
+                        at + c * LANES,
+                    )
+                elif formula >= MAXIMUM:
+                    store(out, at + c * LANES, by_vectors(formula, tile, near[c], columns))
+                itself = others[first + c] if context[_SAME] else -1
+                finish_line(context[_FINISH], parameter, float_ids, half, itself, out, at + c * LANES)
+
+
+@inlined
+def _products(tile: Array, framed: Array, others: Array, first: int, sums: Array) -> None:
+    """sums[c] = the tile's rows times framed[others[first + c]], in chains of _CHUNK columns."""
+    d, width = tile.shape
+    last = len(others) - 1
+    c0 = np.uint32(others[first])
+    c1 = np.uint32(others[min(first + 1, last)])
+    c2 = np.uint32(others[min(first + 2, last)])
+    c3 = np.uint32(others[min(first + 3, last)])
+    c4 = np.uint32(others[min(first + 4, last)])
+    c5 = np.uint32(others[min(first + 5, last)])
+    for left in range(0, d, _CHUNK):
+        s0 = s1 = s2 = s3 = s4 = s5 = splat(0.0, load(tile, 0))
+        for j in range(np.uint64(left), np.uint64(min(d, left + _CHUNK))):
+            x = load(tile, np.int64(j) * width)
+            s0 = fma(x, framed[c0, j], s0)
+            s1 = fma(x, framed[c1, j], s1)
+            s2 = fma(x, framed[c2, j], s2)
+            s3 = fma(x, framed[c3, j], s3)
+            s4 = fma(x, framed[c4, j], s4)
+            s5 = fma(x, framed[c5, j], s5)
+        if left:
+            s0 = s0 + load(sums, 0)
+            s1 = s1 + load(sums, width)
+            s2 = s2 + load(sums, 2 * width)
+            s3 = s3 + load(sums, 3 * width)
+            s4 = s4 + load(sums, 4 * width)
+            s5 = s5 + load(sums, 5 * width)
+        store(sums, 0, s0)
+        store(sums, width, s1)
+        store(sums, 2 * width, s2)
+        store(sums, 3 * width, s3)
+        store(sums, 4 * width, s4)
+        store(sums, 5 * width, s5)
+
+
+@inlined
+def _fill_quick(
+    context: Array, scratch: Array, left: Array, right: Array, framed: Array, others: Array, out: Array
+) -> None:
+    """Squared distances as |x|^2 + |y|^2 - 2 x.y. Pairs where too much of that cancels get the reference."""
+    d = context[_D]
+    count = scratch[_COUNT]
+    finish = context[_FINISH]
+    work = framed.dtype
+    width = TILE_BYTES // framed.itemsize
+    halves = -(-count // width)
+    reals = numba.carray(_pointer(context[_REALS]), 3, np.float64)
+    squares = numba.carray(_pointer(context[_SQUARES]), _UNBOUNDED, work)
+    tiles = numba.carray(_part(scratch, _TILES + d), (LANES // width, d, width), work)
+    own_squares = numba.carray(_part(scratch, _OWN_SQUARES), LANES, work)
+    sums = numba.carray(_part(scratch, _SUMS), PRODUCTS * width, work)
+    if not scratch[_QUICK_PACKED]:
+        scratch[_QUICK_PACKED] = 1
+        ids = scratch[_IDS * LANES :]
+        origin = numba.carray(_pointer(context[_ORIGIN]), d, np.float64)
+        for half in range(halves):
+            pack(
+                left,
+                origin[:0],
+                ids[half * width : min(count, (half + 1) * width)],
+                origin,
+                reals[1],
+                tiles[half],
+            )
+            store(own_squares, half * width, squared_norms(tiles[half]))
+    cut = reals[2]
+    unit = 1 / reals[1] if finish == ROOT else 1 / reals[1] ** 2
+    ceiling = numba.carray(_pointer(_address(scratch)), LANES, np.float64)[_CEILING]
+    far = (ceiling * ceiling if finish == ROOT else ceiling * (1 + (finish == HALF))) * reals[1] ** 2 * 1.001
+    doubtful = np.empty(0, np.int32)
+    doubts = 0
+    for first in range(0, len(others), PRODUCTS):
+        for half in range(halves):
+            _products(tiles[half], framed, others, first, sums)
+            for c in range(first, min(first + PRODUCTS, len(others))):
+                both = load(own_squares, half * width) + squares[np.uint32(others[c])]
+                square = fma(load(sums, (c - first) * width), -2.0, both)
+                # The square can reach twice `both`, so the bound must overflow first.
+                bound = fma(both * 4.0, cut / 4, 2.0**-90)
+                if every_lane(larger(splat(far, bound), bound) < square):
+                    store(out, c * LANES + half * width, widened(splat(np.inf, square)))
+                    continue
+                good = bound < square
+                value = finished(HALF, square * unit) if finish == HALF else finished(finish, square)
+                value = where(good, value, splat(-1.0, value))
+                store(out, c * LANES + half * width, widened(value) * (1.0 if finish == HALF else unit))
+                if any_lane(value < 0.0):
+                    if not doubts:
+                        doubtful = np.empty(2 * len(others), np.int32)
+                    doubtful[doubts] = c
+                    doubts += 1
+    if doubts:
+        _recheck(context, scratch, left, right, others, doubtful[:doubts], out)
+
+
+@helper
+def _recheck(
+    context: Array, scratch: Array, left: Array, right: Array, others: Array, lines: Array, out: Array
+) -> None:
+    exact = np.empty(DIFFERENCES * LANES, np.float64)
+    ids = np.empty(DIFFERENCES, np.int32)
+    for first in range(0, len(lines), DIFFERENCES):
+        group = min(DIFFERENCES, len(lines) - first)
+        for c in range(group):
+            ids[c] = others[lines[first + c]]
+        _fill_exact(0, context, scratch, left, right, ids[:group], exact)
+        for c in range(group):
+            for half in range(2):
+                at = lines[first + c] * LANES + half * WIDTH64
+                store(
+                    out,
+                    at,
+                    where(load(out, at) < 0.0, load(exact, c * LANES + half * WIDTH64), load(out, at)),
+                )
+
+
+@inlined
+def squared_norms(tile: Array) -> Array:
+    """Added in float64 and to be rounded once, so that their error does not grow with the width."""
+    total = widened(splat(0.0, load(tile, 0)))
+    for j in range(len(tile)):
+        x = widened(load(tile, j * tile.shape[1]))
+        total = fma(x, x, total)
+    return total
+
+
+@cache
+def _filler(formula: int, left_type: Any, right_type: Any, work_type: Any) -> Any:
+    stored = formula == STORED
+    quick = work_type is not None
+    work_type = work_type or np.float64
+
+    def filler(context_at: int, scratch_at: int, others_at: int, m: int, out_at: int) -> None:
+        context = numba.carray(_pointer(context_at), 11, np.int64)
+        scratch = numba.carray(_pointer(scratch_at), _UNBOUNDED, np.int64)
+        others = numba.carray(_pointer(others_at), m, np.int32)
+        out = numba.carray(_pointer(out_at), _UNBOUNDED, np.float64)
+        shape = 2**31, context[_D]
+        left = numba.carray(_pointer(context[_LEFT]), shape, left_type)
+        right = numba.carray(_pointer(context[_RIGHT]), shape, right_type)
+        if stored:
+            for lane in range(scratch[_COUNT]):
+                row = scratch[_IDS * LANES + lane]
+                itself = row if context[_SAME] else -1
+                for c in range(m):
+                    out[c * LANES + lane] = 0.0 if others[c] == itself else left[row, np.uint32(others[c])]
+        elif quick:
+            _fill_quick(
+                context,
+                scratch,
+                left,
+                right,
+                numba.carray(_pointer(context[_FRAMED]), shape, work_type),
+                others,
+                out,
+            )
+        else:
+            _fill_exact(formula, context, scratch, left, right, others, out)
+
+    sizes = "".join(str(np.dtype(each).itemsize) for each in (left_type, right_type, work_type))
+    return callback(filler, f"{formula}_{sizes}{'q' * quick}", 5)
+
+
+def make_context(
+    measure: Measure, left: Array, right: Array | None, quick: tuple[Array, float, Array, Array] | None
+) -> tuple[Array, list[Any]]:
+    """A context, and the arrays that must outlive it. `quick` is an origin, a scale, the right rows in that
+    normalization, and their squared norms."""
+    # It is read by its address.
+    d = left.shape[1]
+    same = right is None
+    left = np.ascontiguousarray(left)
+    right = cast(Array, left if right is None else np.ascontiguousarray(right))
+    origin, scale, framed, squares = quick or (np.zeros(d), 1.0, None, None)
+    cut = 0.0
+    if framed is not None:
+        # The error, as a share of |x|^2 + |y|^2, over the share of a distance that is allowed.
+        error = (min(d, _CHUNK) + d // _CHUNK + 8) * np.finfo(framed.dtype).epsneg
+        cut = error / (0.9e-4 if framed.itemsize == 4 else 0.9e-9)
+    filler = _filler(
+        int(measure.formula), left.dtype.type, right.dtype.type, None if framed is None else framed.dtype.type
+    )
+    reals = np.array([measure.parameter, scale, cut])
+    origin_and_zeros = np.concatenate([origin, np.zeros(d)])
+    arrays = [
+        left,
+        None if measure.formula == STORED else right,
+        measure.columns,
+        reals,
+        origin_and_zeros,
+        framed,
+        squares,
+    ]
+    addresses = (0 if array is None else array.ctypes.data for array in arrays)
+    return np.array([filler.address, d, measure.finish, same, *addresses], np.int64), arrays

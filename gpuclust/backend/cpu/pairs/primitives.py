@@ -1,0 +1,335 @@
+"""The reductions of `families.pairs` on the CPU. Each reads the strips that `pair_fill` makes."""
+
+import numpy as np
+
+from gpuclust.backend.cpu.cpu import Cpu
+from gpuclust.backend.cpu.kmeans.exact import row_range
+from gpuclust.backend.cpu.lanes import (
+    BLOCK,
+    any_lane,
+    fma,
+    load,
+    load_block,
+    splat,
+    store,
+    store_transposed,
+    where,
+)
+from gpuclust.backend.cpu.pairs.fill import (
+    LANES,
+    STRIP,
+    aligned,
+    fill,
+    hold,
+    make_context,
+    new_scratch,
+    new_strip,
+    squared_norms,
+)
+from gpuclust.backend.cpu.tiles import WIDTH64, new_tile, pack, read_only
+from gpuclust.backend.families.pairs import (
+    MUTUAL_TILE_ROWS,
+    Finish,
+    Measure,
+    PairFormula,
+    Tolerance,
+    meetings,
+)
+from gpuclust.backend.protocol import Array
+from gpuclust.host.jit import helper, inlined, kernel
+from gpuclust.host.threads import parallel_for
+
+_FEWEST_QUICK_COLUMNS = 12
+_TYPICAL_SQUARE = 2.0**8  # in the normalization, typical rows are at least this far from its origin
+_CYCLES_PER_COLUMN = {
+    PairFormula.POWER: 40.0,
+    PairFormula.KL: 25.0,
+    PairFormula.JENSEN: 50.0,
+    PairFormula.STORED: 0.0,
+}
+# Tiles of rows that take turns on a strip, so that its mirror image is written in long runs.
+_MIRROR_LINES = 4
+
+
+@inlined
+def _write_across(strip: Array, count: int, lanes: int, out: Array, top: int, left: int) -> None:
+    """out[top + lane, left + c] = strip[c, lane]."""
+    whole_lanes = lanes - lanes % BLOCK
+    whole_count = count - count % BLOCK
+    pitch = out.shape[1]
+    for lane in range(0, whole_lanes, BLOCK):
+        for c in range(0, whole_count, BLOCK):
+            at = c * LANES + lane
+            block = (
+                load_block(strip, at),
+                load_block(strip, at + LANES),
+                load_block(strip, at + 2 * LANES),
+                load_block(strip, at + 3 * LANES),
+                load_block(strip, at + 4 * LANES),
+                load_block(strip, at + 5 * LANES),
+                load_block(strip, at + 6 * LANES),
+                load_block(strip, at + 7 * LANES),
+            )
+            store_transposed(out, (top + lane) * pitch + left + c, pitch, block)
+    for lane in range(0 if whole_count < count else whole_lanes, lanes):
+        for c in range(whole_count if lane < whole_lanes else 0, count):
+            out[top + lane, left + c] = strip[c, lane]
+
+
+@kernel
+def _matrix(
+    first: int, last: int, context: Array, rows: Array, others: Array, mirror: bool, parts: int, out: Array
+) -> None:
+    """An item is a group of rows against one of `parts` of the others."""
+    size = _MIRROR_LINES * LANES
+    span = -(-len(others) // (parts * STRIP)) * STRIP
+    scratches = [new_scratch(context) for _ in range(_MIRROR_LINES)]
+    strip = new_strip(STRIP)
+    for item in range(first, last):
+        # Long and short parts of the triangle alternate.
+        group = item // parts
+        start = item % parts * span
+        top = (group // 2 if group % 2 == 0 else (len(rows) - 1) // size - group // 2) * size
+        bottom = min(len(rows), top + size)
+        for at in range(top, bottom, LANES):
+            hold(scratches[(at - top) // LANES], rows[at : at + LANES])
+        for left in range(top if mirror else start, min(len(others), start + span), STRIP):
+            some = others[left : left + STRIP]
+            for at in range(top, bottom, LANES):
+                lanes = min(LANES, bottom - at)
+                fill(context, scratches[(at - top) // LANES], some, strip)
+                _write_across(strip, len(some), lanes, out, at, left)
+                for c in range(max(0, bottom - left), len(some) if mirror else 0):
+                    # Rows below this item exist only if its own are whole tiles.
+                    store(out, (left + c) * len(others) + at, load(strip, c * LANES))
+                    store(out, (left + c) * len(others) + at + WIDTH64, load(strip, c * LANES + WIDTH64))
+
+
+@kernel
+def _nearest(
+    first: int, last: int, context: Array, rows: Array, others: Array, places: Array, distances: Array
+) -> None:
+    scratch = new_scratch(context)
+    strip = new_strip(STRIP)
+    limit = aligned(LANES)
+    m = places.shape[1]
+    for top in range(first * LANES, last * LANES, LANES):
+        lanes = min(LANES, len(rows) - top)
+        hold(scratch, rows[top : top + lanes])
+        for lane in range(LANES):
+            limit[lane] = -np.inf
+        for left in range(0, len(others), STRIP):
+            fill(context, scratch, others[left : left + STRIP], strip)
+            for place in range(left, min(left + STRIP, len(others))):
+                for start in range(0, lanes, WIDTH64):
+                    if place >= m and not any_lane(
+                        load(strip, (place - left) * LANES + start) < load(limit, start)
+                    ):
+                        continue
+                    for lane in range(start, min(lanes, start + WIDTH64)):
+                        value = strip[place - left, lane]
+                        row = top + lane
+                        at = min(place, m - 1)
+                        if place >= m and not value < limit[lane]:
+                            continue
+                        while at > 0 and value < distances[row, at - 1]:
+                            distances[row, at] = distances[row, at - 1]
+                            places[row, at] = places[row, at - 1]
+                            at -= 1
+                        distances[row, at] = value
+                        places[row, at] = place
+                        limit[lane] = distances[row, min(place, m - 1)]
+
+
+@kernel
+def _label_sums(
+    first: int, last: int, context: Array, rows: Array, others: Array, ends: Array, weights: Array, out: Array
+) -> None:
+    scratch = new_scratch(context)
+    strip = new_strip(STRIP)
+    line = aligned(LANES)
+    for top in range(first * LANES, last * LANES, LANES):
+        lanes = min(LANES, len(rows) - top)
+        label = 0
+        hold(scratch, rows[top : top + lanes])
+        low = high = zero = splat(0.0, load(strip, 0))
+        for left in range(0, len(others), STRIP):
+            fill(context, scratch, others[left : left + STRIP], strip)
+            for place in range(left, min(left + STRIP, len(others))):
+                weight = weights[place] if weights.size else 1.0
+                at = (place - left) * LANES
+                if weight != 0:  # even an infinite distance then adds nothing
+                    low = fma(load(strip, at), weight, low)
+                    high = fma(load(strip, at + WIDTH64), weight, high)
+                if place + 1 == ends[label]:
+                    store(line, 0, low)
+                    store(line, WIDTH64, high)
+                    for lane in range(lanes):
+                        out[top + lane, label] = line[lane]
+                    low = zero
+                    high = zero
+                    label = label + 1
+
+
+@helper
+def _across(lines: Array, at: int, block: Array) -> float:
+    """The sum of WIDTH64 values."""
+    total = load_block(lines, at)
+    for i in range(BLOCK, WIDTH64, BLOCK):
+        total = total + load_block(lines, at + i)
+    store(block, 0, total)
+    return ((block[0] + block[1]) + (block[2] + block[3])) + ((block[4] + block[5]) + (block[6] + block[7]))
+
+
+@kernel
+def _mutual_sums(
+    first: int, last: int, context: Array, rows: Array, tiles: Array, turn: int, out: Array
+) -> None:
+    scratch = new_scratch(context)
+    strip = new_strip(STRIP)
+    line = aligned(LANES)
+    numbers = aligned(LANES)
+    columns = aligned(MUTUAL_TILE_ROWS * WIDTH64)
+    for lane in range(LANES):
+        numbers[lane] = lane
+    zero = splat(0.0, load(strip, 0))
+    for meeting in range(first, last):
+        own = tiles[((turn + 1) // 2 + meeting) % len(tiles)]
+        met = tiles[(turn // 2 - meeting) % len(tiles)]
+        others = rows[met[0] : met[0] + met[1]]
+        for top in range(own[0], own[0] + own[1], LANES):
+            lanes = min(LANES, own[0] + own[1] - top)
+            hold(scratch, rows[top : top + lanes])
+            low = zero
+            high = zero
+            for left in range(0, len(others), STRIP):
+                fill(context, scratch, others[left : left + STRIP], strip)
+                for c in range(left, min(left + STRIP, len(others))):
+                    a = load(strip, (c - left) * LANES)
+                    b = load(strip, (c - left) * LANES + WIDTH64)
+                    if lanes < LANES:
+                        a = where(load(numbers, 0) < lanes, a, zero)
+                        b = where(load(numbers, WIDTH64) < lanes, b, zero)
+                    low = low + a
+                    high = high + b
+                    store(
+                        columns, c * WIDTH64, a + b if top == own[0] else a + b + load(columns, c * WIDTH64)
+                    )
+            store(line, 0, low)
+            store(line, WIDTH64, high)
+            for lane in range(lanes):
+                out[top + lane, met[2]] += line[lane]
+        for c in range(len(others) if own[0] != met[0] else 0):
+            out[met[0] + c, own[2]] += _across(columns, c * WIDTH64, line)
+
+
+@kernel
+def _frame_rows(
+    first: int, last: int, values: Array, origin: Array, scale: float, framed: Array, squares: Array
+) -> None:
+    """Rows and squared norms with the bits that `pair_fill` gives a held tile. `framed` may be empty."""
+    tile = new_tile(len(origin), framed)
+    width = tile.shape[1]
+    ids = np.empty(width, np.int32)
+    for top in range(first * LANES, min(last * LANES, len(values)), width):
+        rows = row_range(top, len(values), ids)
+        pack(values, origin[:0], rows, origin, scale, tile)
+        store(squares, top, squared_norms(tile))
+        for row in rows[: width if len(framed) else 0]:
+            for j in range(len(origin)):
+                framed[row, j] = (values[row, j] - origin[j]) * scale
+
+
+def _framed(threads: int, rows: Array, leeway: Tolerance) -> tuple[Array, float, Array, Array]:
+    """What `make_context` takes as `quick`. Rows that lie around the origin already need no copy."""
+    n, d = rows.shape
+    dtype = np.dtype(np.float32 if leeway.single else np.float64)
+    origin = leeway.normalization.origin[0]
+    scale = float(leeway.normalization.scale[0])
+    as_they_are = (
+        rows.dtype == dtype and 2**-16 < scale < 2**16 and (origin @ origin) * scale**2 < _TYPICAL_SQUARE
+    )
+    origin, scale = (np.zeros(d), 1.0) if as_they_are else (origin, scale)
+    framed = np.empty((0 if as_they_are else n, d), dtype)
+    squares = np.empty(n + LANES, dtype)
+    parallel_for(threads, -(-n // LANES), n * d, _frame_rows, read_only(rows), origin, scale, framed, squares)
+    return origin, scale, rows if as_they_are else framed, squares
+
+
+class CpuWalker:
+    """See `families.pairs.Walker`. Other reductions take `context`, and count `cycles` a pair."""
+
+    def __init__(
+        self, threads: int, measure: Measure, left: Array, right: Array | None, leeway: Tolerance | None
+    ) -> None:
+        self.threads = threads
+        self.measure = measure
+        self.left = left
+        self.right = right
+        d = (left if right is None else right).shape[1]
+        self.cycles = (
+            3 + d * _CYCLES_PER_COLUMN.get(measure.formula, 0.15) + 20 * (measure.finish == Finish.ARC)
+        )
+        quick = None
+        if leeway and measure.formula == PairFormula.SQUARES and d >= _FEWEST_QUICK_COLUMNS:
+            quick = _framed(threads, np.ascontiguousarray(left if right is None else right), leeway)
+        self.context, self._kept = make_context(measure, left, right, quick)
+
+    def _over_rows(self, reduction: Array, items: int, rows: Array, others: Array, *arguments: Array) -> None:
+        cycles = max(len(rows), LANES) * (len(others) + 8) * self.cycles
+        ids = (read_only(np.ascontiguousarray(each, np.int32)) for each in (rows, others))
+        parallel_for(self.threads, items, cycles, reduction, self.context, *ids, *arguments)
+
+    def matrix(self, rows: Array, others: Array, dtype: np.dtype) -> Array:
+        out = np.empty((len(rows), len(others)), dtype)
+        mirror = rows is others and self.right is None and self.measure.symmetric
+        groups = -(-len(rows) // (_MIRROR_LINES * LANES))
+        parts = 1 if mirror else max(1, min(4 * self.threads // max(groups, 1), len(others) // 1024))
+        self._over_rows(_matrix, groups * parts, rows, others, mirror, parts, out)
+        return out
+
+    def nearest(self, rows: Array, others: Array, m: int) -> tuple[Array, Array]:
+        places = np.empty((len(rows), m), np.int32)
+        distances = np.empty((len(rows), m))
+        self._over_rows(_nearest, -(-len(rows) // LANES), rows, others, places, distances)
+        return places, distances
+
+    def label_sums(self, rows: Array, others: Array, ends: Array, weights: Array | None = None) -> Array:
+        out = np.empty((len(rows), len(ends)))
+        self._over_rows(
+            _label_sums,
+            -(-len(rows) // LANES),
+            rows,
+            others,
+            ends,
+            read_only(np.empty(0) if weights is None else weights),
+            out,
+        )
+        return out
+
+    def mutual_label_sums(self, rows: Array, tiles: Array, k: int) -> Array:
+        out = np.zeros((len(rows), k))
+        cycles = len(rows) * MUTUAL_TILE_ROWS / 2 * self.cycles
+        for turn in range(len(tiles)):
+            parallel_for(
+                self.threads,
+                meetings(len(tiles), turn),
+                cycles,
+                _mutual_sums,
+                self.context,
+                rows,
+                tiles,
+                turn,
+                out,
+            )
+        return out
+
+
+class Primitives:
+    def __init__(self, cpu: Cpu) -> None:
+        self._threads = cpu.threads
+
+    def walker(
+        self, measure: Measure, left: Array, right: Array | None, leeway: Tolerance | None = None
+    ) -> CpuWalker:
+        return CpuWalker(self._threads, measure, left, right, leeway)

@@ -1,0 +1,306 @@
+"""Sparse rows against dense centres: a screen by products, a closer look, and at last the reference.
+
+`csr` is (starts, columns, data, factors), and `described` is the four fields of `Centres`.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backend.cpu.kmeans.sums import DONE
+from gpuclust.backend.cpu.lanes import BLOCK, TILE_BYTES, fma, load, load_block, prefetch, splat, store
+from gpuclust.backend.families.sparse import EPSILON32, EPSILON64, SHORTEST, TOLERANCE
+from gpuclust.backend.protocol import Array
+from gpuclust.host.jit import helper, inlined, kernel
+
+STRETCH = 2048  # the columns that one item transposes
+_SQUARE = 64  # and those that it takes from one centre before the next
+_AHEAD = 12  # stored values between asking for a line of the table and using it
+
+
+@inlined
+def factor_of(csr: Any, row: int) -> float:
+    return csr[3][row] if csr[3].size else 1.0
+
+
+@inlined
+def _add(high: float, low: float, term: float) -> tuple[float, float]:
+    """Knuth's two-sum: `low` gathers what rounding takes from `high`."""
+    total = high + term
+    part = total - high
+    return total, low + ((high - (total - part)) + (term - part))
+
+
+@kernel
+def describe(first: int, last: int, described: Any, stage: Array) -> None:
+    centres, support, counts, totals = described
+    _, k, d = centres.shape
+    for item in range(first, last):
+        p = item // k
+        c = item % k
+        if stage[p] >= DONE:
+            continue
+        centre = centres[p, c]
+        listed = support[p, c]
+        count = np.uint64(0)
+        for j in range(np.uint64(d)):
+            listed[count] = j
+            count += np.uint64(centre[j] != 0)
+        high = low = 0.0
+        for i in range(count):
+            value = centre[np.uint64(listed[i])]
+            high, low = _add(high, low, value * value)
+        counts[p, c] = count
+        totals[p, c, 0] = high + low
+        totals[p, c, 1] = low - (totals[p, c, 0] - high)
+
+
+@inlined
+def _inverse(length: float) -> float:
+    return 1 / length if length > SHORTEST else 0.0
+
+
+@kernel
+def transpose(
+    first: int, last: int, described: Any, lengths: Array, stage: Array, table: Array, moves: Array
+) -> None:
+    centres = described[0]
+    totals = described[3]
+    _, k, d = centres.shape
+    stretches = moves.shape[1]
+    inverses = np.empty(k, np.float64)
+    for item in range(first, last):
+        p = item // stretches
+        stretch = item % stretches
+        if stage[p] >= DONE:
+            continue
+        mine = table[p]
+        given = centres[p]
+        for c in range(k):
+            inverses[c] = _inverse(np.sqrt(totals[p, c, 0]))
+        for left in range(stretch * STRETCH, min(d, (stretch + 1) * STRETCH), _SQUARE):
+            for c in range(np.uint64(k)):
+                move = 0.0
+                length = lengths[p, c]
+                inverse = inverses[c]
+                for j in range(np.uint64(left), np.uint64(min(d, left + _SQUARE))):
+                    gap = given[c, j] - mine[j, c] * length
+                    move += gap * gap
+                    mine[j, c] = given[c, j] * inverse
+                moves[p, stretch, c] += move
+
+
+@helper
+def _cosines(csr: Any, row: int, length: float, table: Array, k: int, out: Array) -> None:
+    """The row at unit length times the table's k columns. Lanes beyond k read on, and are not used."""
+    starts, columns, data, _ = csr
+    stride = table.shape[1]
+    width = TILE_BYTES // table.itemsize
+    line = 64 // table.itemsize
+    factor = factor_of(csr, row)
+    inverse = _inverse(length)
+    c = 0
+    begin = np.uint64(starts[row])
+    end = np.uint64(starts[row + 1])
+    final = np.uint64(len(columns) - 1)
+    while k - c > max(BLOCK, width // 4):
+        wide = splat(0.0, load(table, 0))
+        for at in range(begin, end):
+            coming = columns[min(at + np.uint64(_AHEAD), final)] * stride + c
+            for offset in range(0, width, line):
+                prefetch(table, coming + offset)
+            wide = fma(load(table, columns[at] * stride + c), data[at] * factor * inverse, wide)
+        store(out, c, wide)
+        c += width
+    while c < k:
+        narrow = splat(0.0, load_block(table, 0))
+        for at in range(begin, end):
+            narrow = fma(load_block(table, columns[at] * stride + c), data[at] * factor * inverse, narrow)
+        store(out, c, narrow)
+        c += BLOCK
+
+
+@inlined
+def _expanded(
+    square: float, length: float, total: float, reach: float, cosine: float, stored: int, epsilon: float
+) -> tuple[float, float]:
+    """|x|^2 + |c|^2 - 2 x.c and a bound on its error, for |x| = `length` and |c| = `reach`."""
+    error = (stored + 8) * (2 * length * reach * epsilon + (square + total) * EPSILON64)
+    return square + total - 2 * length * reach * cosine, error + 4 * SHORTEST * (length + reach + SHORTEST)
+
+
+@helper
+def _closer(csr: Any, row: int, described: Any, p: int, c: int) -> tuple[float, float]:
+    """Differences in the row's columns, plus the centre's squares elsewhere, and a bound on the error.
+
+    The second part is a difference of two sums, each held in twice the precision.
+    """
+    starts, columns, data, _ = csr
+    centre = described[0][p, c]
+    factor = factor_of(csr, row)
+    totals = described[3]
+    inside = high = low = 0.0
+    for at in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+        value = centre[np.uint64(columns[at])]
+        gap = data[at] * factor - value
+        inside += gap * gap
+        high, low = _add(high, low, value * value)
+    value = inside + max((totals[p, c, 0] - high) + (totals[p, c, 1] - low), 0.0)
+    rounding = (starts[row + 1] - starts[row] + 8) * EPSILON64
+    lost = (described[2][p, c] + 8) * EPSILON64
+    return value, rounding * value + lost * lost * totals[p, c, 0]
+
+
+@helper
+def _reference(csr: Any, row: int, described: Any, p: int, c: int) -> float:
+    starts, columns, data, _ = csr
+    centre = described[0][p, c]
+    listed = described[1][p, c]
+    factor = factor_of(csr, row)
+    total = 0.0
+    i = 0
+    count = described[2][p, c]
+    for at in range(starts[row], starts[row + 1] + 1):
+        column = columns[at] if at < starts[row + 1] else len(centre)
+        while i < count and listed[i] < column:
+            total += centre[listed[i]] * centre[listed[i]]
+            i += 1
+        if column < len(centre):
+            gap = data[at] * factor - centre[column]
+            total += gap * gap
+            i += i < count and listed[i] == column
+    return total
+
+
+@helper
+def _distance(csr: Any, row: int, described: Any, p: int, c: int) -> float:
+    value, error = _closer(csr, row, described, p, c)
+    return value if error <= TOLERANCE * value else _reference(csr, row, described, p, c)
+
+
+@helper
+def _settle(
+    csr: Any, row: int, described: Any, p: int, levels: int, lows: Array, highs: Array
+) -> tuple[int, float]:
+    """The nearest centre and its margin. Each level narrows the bounds of the centres that may still win."""
+    best = 0
+    margin = 0.0
+    for level in range(levels + 1):
+        best = 0
+        bar = np.inf
+        rival = np.inf
+        for c in range(len(highs)):
+            if highs[c] < bar:
+                best = c
+                bar = highs[c]
+        for c in range(len(lows)):
+            rival = min(rival, np.inf if c == best else lows[c])
+        margin = rival - bar
+        if margin > 0 or level == levels:
+            break
+        for c in range(len(lows)):
+            if lows[c] > bar:
+                continue
+            if level == 0:
+                value, error = _closer(csr, row, described, p, c)
+                error += (described[2][p, c] + 8) * EPSILON64 * value  # the reference's own rounding
+            else:
+                value = _reference(csr, row, described, p, c)
+                error = 0.0
+            lows[c] = value - error
+            highs[c] = value + error
+    return best, margin
+
+
+@kernel
+def nearest(
+    first: int,
+    last: int,
+    csr: Any,
+    squares: Array,
+    described: Any,
+    table: Array,
+    stage: Array,
+    margins: Array,
+    labels: Array,
+    seconds: Array,
+) -> None:
+    starts = csr[0]
+    counts = described[2]
+    totals = described[3]
+    n = len(squares)
+    k = counts.shape[1]
+    cosines = np.empty(k + TILE_BYTES, np.float32)
+    lows = np.empty(k, np.float64)
+    highs = np.empty(k, np.float64)
+    reaches = np.empty(k, np.float64)
+    for p in range(first // n, (last - 1) // n + 1):
+        if stage[p] >= DONE:
+            continue
+        for c in range(k):
+            reaches[c] = np.sqrt(totals[p, c, 0])
+        for row in range(max(first - p * n, 0), min(last - p * n, n)):
+            if margins[p, row] > 0 or factor_of(csr, row) == 0:
+                continue
+            square = squares[row]
+            length = np.sqrt(squares[row])
+            stored = starts[row + 1] - starts[row]
+            _cosines(csr, row, length, table[p], k, cosines)
+            for c in range(k):
+                value, error = _expanded(
+                    square, length, totals[p, c, 0], reaches[c], cosines[c], stored, EPSILON32
+                )
+                error += (stored + counts[p, c] + 8) * EPSILON64 * (value + error)
+                lows[c] = value - error
+                highs[c] = value + error
+            for place in range(2 if seconds.size else 1):
+                best, margin = _settle(csr, row, described, p, 2 - place, lows, highs)
+                if place == 0:
+                    labels[p, row] = best
+                    margins[p, row] = margin
+                else:
+                    seconds[p, row] = best
+                lows[best] = highs[best] = np.inf
+
+
+@kernel
+def own_distances(first: int, last: int, csr: Any, described: Any, labels: Array, out: Array) -> None:
+    n = labels.shape[1]
+    for item in range(first, last):
+        p = item // n
+        row = item % n
+        out[p, row] = _distance(csr, row, described, p, np.int64(labels[p, row]))
+
+
+@kernel
+def centre_distances(
+    first: int,
+    last: int,
+    csr: Any,
+    squares: Array,
+    described: Any,
+    table: Array,
+    root: bool,
+    gain: float,
+    out: Array,
+) -> None:
+    starts = csr[0]
+    totals = described[3]
+    k = out.shape[1]
+    p = np.int64(0)
+    cosines = np.empty(k + TILE_BYTES, np.float64)
+    reaches = np.empty(k, np.float64)
+    for c in range(k):
+        reaches[c] = np.sqrt(totals[p, c, 0])
+    for row in range(first, last):
+        square = squares[row]
+        length = np.sqrt(squares[row])
+        stored = starts[row + 1] - starts[row]
+        _cosines(csr, row, length, table[p], k, cosines)
+        for c in range(k):
+            value, error = _expanded(
+                square, length, totals[p, c, 0], reaches[c], cosines[c], stored, EPSILON64
+            )
+            if error > TOLERANCE * value:
+                value = _distance(csr, row, described, p, c)
+            out[row, c] = (np.sqrt(value) if root else value) * gain

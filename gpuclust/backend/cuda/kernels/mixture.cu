@@ -1,5 +1,0 @@
-// Gaussian mixtures with full or diagonal covariances: see families/mixture.py. Both kernels take one chunk
-// of rows, and hand over its logs in a buffer of bounded size.
-// Instances: REAL=float|double FULL=0|1
-#include "mixture_densities.cuh"
-#include "mixture_moments.cuh"

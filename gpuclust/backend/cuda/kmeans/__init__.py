@@ -1,0 +1,1 @@
+"""The primitives of `families.kmeans` in CUDA: kernels and their launchers."""

@@ -1,0 +1,92 @@
+// Distances to centres by the reference formula.
+// A block owns TILE_ROWS rows of one problem, and a thread OWNED of them. centres: (b, k, d)
+// Instances: REAL=float|double FORMULA=SQUARES|ABSOLUTE
+#include "include/formulas.cuh"
+#include "include/rows.cuh"
+#include "include/walk.cuh"
+
+constexpr int STRIP = 8;
+
+template <class Sink>
+DEVICE void walk_centres(const Rows& rows, int top, const double* centres, int k, Sink sink) {
+    __shared__ WalkStage<double, STRIP> stage;
+    walk<double>(
+        stage, Term{}, rows.d, min(TILE_ROWS, rows.n - top),
+        [&](int j) { return [&rows, top, j](int slot) { return point(rows, top + slot, j); }; },
+        k, [&](int j) { return [centres, j, d = rows.d](int c) { return centres[(i64)c * d + j]; }; }, sink);
+}
+
+// labels, distances: (2, b, n)
+KERNEL(THREADS) two_nearest(Rows all_rows, const double* centres, int b, int k, int spread, int* labels, double* distances) {
+    const Share share = share_of(all_rows, spread);
+    const Rows rows = set_of(all_rows, share.set);
+    const int top = share.block * TILE_ROWS;
+    double best[OWNED], second[OWNED];
+    int index[OWNED] = {}, next_index[OWNED] = {};
+#pragma unroll
+    for (int r = 0; r < OWNED; ++r) best[r] = second[r] = INFINITE;
+    walk_centres(rows, top, centres + share.problem * k * rows.d, k, [&](int first, const double (&found)[OWNED][STRIP]) {
+#pragma unroll
+        for (int c = 0; c < STRIP; ++c) {
+#pragma unroll
+            for (int r = 0; r < OWNED; ++r) {
+                const double value = found[r][c];
+                if (first + c >= k || !(value < second[r])) continue;
+                const bool wins = value < best[r];
+                second[r] = wins ? best[r] : value, next_index[r] = wins ? index[r] : first + c;
+                if (wins) best[r] = value, index[r] = first + c;
+            }
+        }
+    });
+#pragma unroll
+    for (int r = 0; r < OWNED; ++r) {
+        if (top + slot_of(r) >= rows.n) continue;
+        const i64 at = share.problem * rows.n + top + slot_of(r), next = at + (i64)b * rows.n;
+        labels[at] = index[r], distances[at] = best[r];
+        labels[next] = next_index[r], distances[next] = second[r];
+    }
+}
+
+// out: (n, k)
+KERNEL(THREADS) centre_distances(Rows rows, const double* centres, int k, int root, double gain, REAL* out) {
+    const int top = blockIdx.x * TILE_ROWS;
+    walk_centres(rows, top, centres, k, [&](int first, const double (&found)[OWNED][STRIP]) {
+#pragma unroll
+        for (int r = 0; r < OWNED; ++r) {
+#pragma unroll
+            for (int c = 0; c < STRIP; ++c)
+                if (top + slot_of(r) < rows.n && first + c < k)
+                    out[(i64)(top + slot_of(r)) * k + first + c] = (REAL)((root ? sqrt(found[r][c]) : found[r][c]) * gain);
+        }
+    });
+}
+
+// Each row's gaps to its own centre are walked against one row of zeros.
+//   labels, distances: (b, n)    totals: (b, spread) each block's weighted sum
+KERNEL(THREADS)
+own_distances(Rows all_rows, const double* centres, const int* labels, int k, int spread, double* distances, double* totals) {
+    __shared__ WalkStage<double, 1> stage;
+    const Share share = share_of(all_rows, spread);
+    const Rows rows = set_of(all_rows, share.set);
+    const int top = share.block * TILE_ROWS;
+    const i64 offset = share.problem * rows.n + top;
+    centres += share.problem * k * rows.d;
+    double total = 0;
+    walk<double>(
+        stage, Term{}, rows.d, min(TILE_ROWS, rows.n - top),
+        [&](int j) {
+            // A problem that was skipped has no labels; its distances are not used.
+            return [&, j](int slot) { return point(rows, top + slot, j) - centres[(i64)max(labels[offset + slot], 0) * rows.d + j]; };
+        },
+        1, [](int) { return [](int) { return 0.0; }; },
+        [&](int, const double (&found)[OWNED][1]) {
+#pragma unroll
+            for (int r = 0; r < OWNED; ++r) {
+                if (top + slot_of(r) >= rows.n) continue;
+                distances[offset + slot_of(r)] = found[r][0];
+                total += found[r][0] * weight_of(rows, top + slot_of(r));
+            }
+        });
+    total = block_sum(total);
+    if (threadIdx.x == 0) totals[share.problem * spread + share.block] = total;
+}

@@ -1,0 +1,144 @@
+"""The primitives of `families.kmeans` on a GPU."""
+
+import math
+from typing import Any
+
+import cupy
+import numpy as np
+
+from gpuclust.backend.cuda.gpu import Gpu
+from gpuclust.backend.cuda.kmeans.recentring import Recentring
+from gpuclust.backend.cuda.kmeans.tracker import DirectTracker, ScreenedTracker
+from gpuclust.backend.cuda.launch import THREADS, TILE_ROWS, WARPS, blocks, c_type, row_arguments
+from gpuclust.backend.families.kmeans import SEED_TIE, FixedPointFormat, Tracker
+from gpuclust.backend.protocol import Array, Formula, Normalization, Rows
+
+_LEAST_SCREENED_WORK = 2**26  # multiply-adds below which the screen's extra launches cost more than it saves
+_WORK_BETWEEN_WAITS = 2**38  # in multiply-adds; the host must see Ctrl-C now and then
+
+
+class Primitives:
+    """See `KMeansPrimitives`."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu = gpu
+        self.recentre = Recentring(gpu)
+
+    def tracker(
+        self,
+        rows: Rows,
+        normalization: Normalization,
+        fixed_point: FixedPointFormat | None,
+        b: int,
+        k: int,
+        formula: Formula,
+    ) -> Tracker:
+        """Both paths give the same answers, so the choice may depend on the card and on free memory."""
+        _, n, d = rows.values.shape
+        suits = (
+            formula == Formula.SQUARES
+            and 16 < k <= 2**22
+            and (16 < d <= 2**16 or (8 <= d <= 16 and k >= 128))
+        )
+        pays = self._gpu.eager or (
+            suits
+            and b * n * k * d >= _LEAST_SCREENED_WORK
+            and ScreenedTracker.bytes_needed(rows, b) < self._gpu.free_bytes()
+        )
+        screened = suits and pays and ScreenedTracker.usable(self._gpu, rows, k)
+        return (ScreenedTracker if screened else DirectTracker)(
+            self._gpu, rows, normalization, fixed_point, b, k, formula
+        )
+
+    def tracker_bytes(self, n: int, d: int, k: int, limbs: int) -> int:
+        return n * (2 * d + 148) + k * d * 14 + 8 * limbs * max(k * d, 2**16)
+
+    def medians(
+        self, values: Array, order: Array, counts: Array, labels: Array, stage: Array, k: int
+    ) -> Array:
+        b, n = labels.shape
+        d = values.shape[2]
+        segment_rows = min(n, max(8 * k, math.isqrt(n), 2 * THREADS))
+        segments = blocks(n, segment_rows)
+        out = cupy.zeros((b, k, d))
+        arguments = {
+            **row_arguments(Rows(values), b),
+            "order": order,
+            "counts": counts,
+            "labels": labels,
+            "stage": stage,
+            "tally": cupy.zeros((b, d, k, segments), np.int64),
+            "b": b,
+            "k": k,
+            "segment_rows": segment_rows,
+            "segments": segments,
+            "out": out,
+        }
+        module = self._gpu.module("kmeans/medians", REAL=c_type(values))
+        module.bind("tally_segments", b * d * segments, arguments)()
+        module.bind("find_medians", blocks(b * d * k, WARPS), arguments)()
+        return out
+
+    def _exact(self, kernel: str, rows: Rows, centres: Array, formula: Formula, **outputs: Any) -> None:
+        b, k, _ = centres.shape
+        spread = blocks(rows.values.shape[1], TILE_ROWS)
+        arguments = row_arguments(rows, b) | {"centres": centres, "b": b, "k": k, "spread": spread} | outputs
+        self._gpu.module("kmeans/exact", REAL=c_type(rows.values), FORMULA=formula.name).bind(
+            kernel, b * spread, arguments
+        )()
+
+    def own_distances(
+        self, rows: Rows, centres: Array, labels: Array, formula: Formula
+    ) -> tuple[Array, np.ndarray]:
+        b, n = labels.shape
+        distances = cupy.empty((b, n))
+        totals = cupy.empty((b, blocks(n, TILE_ROWS)))
+        self._exact(
+            "own_distances", rows, centres, formula, labels=labels, distances=distances, totals=totals
+        )
+        return distances, totals.get().sum(axis=1)  # CuPy's order of adding would depend on b
+
+    def two_nearest(self, rows: Rows, centres: Array, formula: Formula) -> tuple[Array, Array]:
+        shape = 2, len(centres), rows.values.shape[1]
+        labels = cupy.empty(shape, np.int32)
+        distances = cupy.empty(shape)
+        self._exact("two_nearest", rows, centres, formula, labels=labels, distances=distances)
+        return labels, distances
+
+    def centre_distances(
+        self, rows: Rows, centres: Array, formula: Formula, root: bool, gain: float
+    ) -> Array:
+        out = cupy.empty((rows.values.shape[1], centres.shape[1]), rows.values.dtype)
+        self._exact("centre_distances", rows, centres, formula, root=root, gain=gain, out=out)
+        return out
+
+    def seed(self, rows: Rows, scale: Array, first: Array, draws: Array, formula: Formula) -> Array:
+        b, k, trials = draws.shape
+        _, n, d = rows.values.shape
+        spread = blocks(n, TILE_ROWS)
+        chosen = cupy.empty((b, k), np.int32)
+        arguments = {
+            **row_arguments(rows, b),
+            "scale": scale,
+            "draws": draws,
+            "tried": cupy.tile(first[:, None], (1, trials)),
+            "closest": cupy.empty((b, trials, n), rows.values.dtype),
+            "costs": cupy.empty((b, trials, spread)),
+            "winner": cupy.zeros(b, np.int32),
+            "rounds": cupy.zeros(b, np.int32),
+            "chosen": chosen,
+            "tie": SEED_TIE,
+            "k": k,
+            "trials": trials,
+            "spread": spread,
+        }
+        module = self._gpu.module("kmeans/seed", REAL=c_type(rows.values), FORMULA=formula.name)
+        score = module.bind("score_candidates", b * spread, arguments)
+        choose = module.bind("choose_candidates", b, arguments, 256)
+        between_waits = blocks(_WORK_BETWEEN_WAITS, b * n * d * trials)
+        for step in range(1, k + 1):
+            score()
+            choose()
+            if step % between_waits == 0:
+                cupy.cuda.get_current_stream().synchronize()
+        return chosen

@@ -1,0 +1,211 @@
+"""Nearest centres across iterations, by the direct path or behind the tensor-core screen."""
+
+from collections.abc import Callable
+from typing import Any
+
+import cupy
+import numpy as np
+
+from gpuclust.backend.cuda.gpu import Gpu
+from gpuclust.backend.cuda.launch import TILE_ROWS, WARPS, blocks, c_type, row_arguments
+from gpuclust.backend.families.kmeans import FixedPointFormat
+from gpuclust.backend.protocol import Array, Formula, Normalization, Rows
+
+Launches = list[Callable[[], None]]
+_COPY_CELLS = 2**16
+_MOST_COPIES = 32
+# These mirror wide.cuh, wide.cu and screen.cu.
+_STAGE_COLUMNS = 32
+_STAGES = 4
+_SLOTS = 8
+_FAR = 1e30
+_SIFT_ROWS = 1024
+
+
+class DirectTracker:
+    """See `protocol.Tracker`. One kernel tests the bounds, assigns and updates the sums."""
+
+    def __init__(
+        self,
+        gpu: Gpu,
+        rows: Rows,
+        normalization: Normalization,
+        fixed_point: FixedPointFormat | None,
+        b: int,
+        k: int,
+        formula: Formula,
+    ) -> None:
+        _, n, d = rows.values.shape
+        self._gpu = gpu
+        self._b = b
+        self._n = n
+        self._direct = gpu.module("kmeans/assign", REAL=c_type(rows.values), FORMULA=formula.name)
+        copies = max(1, min(_MOST_COPIES, _COPY_CELLS // (k * d), n // (16 * TILE_ROWS)))
+        self.labels = cupy.full((b, n), -1, np.int32)
+        self.sums = fixed_point and cupy.zeros((b, copies, fixed_point.limbs, k, d + 1), np.int64)
+        self._arguments: dict[str, Any] = {
+            **row_arguments(rows, b),
+            **normalization._asdict(),
+            **sums_arguments(self.sums, fixed_point, k),
+            "b": b,
+            "labels": self.labels,
+            "upper": cupy.empty((b, n), np.float32),
+            "lower": cupy.empty((b, n), np.float32),
+            "moves": cupy.empty((b, k), np.float32),
+            "norms": cupy.empty((b, k), np.float32),
+            "previous": cupy.zeros((b, k, d)),
+            "framed": cupy.empty((b, k, d), np.float32),
+            "queue": None,
+            "queued": None,
+            "centres": None,
+            "stage": None,
+        }
+        self._centre_blocks = blocks(b * k, WARPS)
+        self._launches: Launches = []
+
+    def assign(self, centres: Array, stage: Array) -> None:
+        if centres is not self._arguments["centres"] or stage is not self._arguments["stage"]:
+            self._arguments |= {"centres": centres, "stage": stage}
+            measure = self._direct.bind("measure_centres", self._centre_blocks, self._arguments)
+            self._launches = [measure, *self._bind()]
+        for launch in self._launches:
+            launch()
+
+    def _bind(self) -> Launches:
+        return [self._bind_direct(self._arguments)]
+
+    def _bind_direct(self, arguments: dict[str, Any]) -> Callable[[], None]:
+        spread = self._gpu.grid_size(blocks(self._n, TILE_ROWS), 4, self._b)
+        return self._direct.bind("assign_direct", self._b * spread, arguments | {"spread": spread})
+
+
+class ScreenedTracker(DirectTracker):
+    """Screens on tensor cores in tiers, as the CPU's tracker does, and rechecks close calls. Squares only."""
+
+    def __init__(
+        self,
+        gpu: Gpu,
+        rows: Rows,
+        normalization: Normalization,
+        fixed_point: FixedPointFormat | None,
+        b: int,
+        k: int,
+        formula: Formula,
+    ) -> None:
+        super().__init__(gpu, rows, normalization, fixed_point, b, k, formula)
+        sets, n, d = rows.values.shape
+        pitch = _pitch(d)
+        self._warps, self._tile = screen_shape(gpu, d, k)
+        prefixes = {blocks(k // share, self._tile) * self._tile for share in (8, 2)}
+        self._tiers = [*sorted(size for size in prefixes if 0 < size <= 0.7 * k), k]
+        padded = blocks(k, self._tile) * self._tile
+        doubt_room = n // 3 + 64
+        self._wide = gpu.module("kmeans/wide", REAL=c_type(rows.values))
+        self._arguments |= {
+            "sets": sets,
+            "half_rows": cupy.empty((sets, n, pitch), np.float16),
+            "squares": cupy.empty((sets, n), np.float32),
+            "slop": cupy.empty((sets, n), np.float32),
+            "half_centres": cupy.zeros((b, padded, pitch), np.float16),
+            "bias": cupy.full((b, padded), _FAR, np.float32),
+            "order": cupy.empty((b, k), np.int32),
+            "centre_slop": cupy.empty((b, k), np.float32),
+            "summary": cupy.empty((b, 2), np.float32),
+            "pitch": pitch,
+            "padded": padded,
+            "tiers": cupy.asarray(np.array(self._tiers, np.int32)),
+            "tier_rows": cupy.empty((b, len(self._tiers), n), np.int32),
+            "tier_lengths": cupy.empty((b, len(self._tiers)), np.int32),
+            "doubts": cupy.empty((b, doubt_room, _SLOTS + 1), np.int32),
+            "doubt_length": cupy.empty(b, np.int32),
+            "queue": cupy.empty((b, n), np.int32),
+            "queued": cupy.empty(b, np.int32),
+            "tier_count": len(self._tiers),
+            "doubt_room": doubt_room,
+            "summed": fixed_point and cupy.full((b, n), -1, np.int32),
+        }
+        self._wide.bind("pack_rows", blocks(sets * n, WARPS), self._arguments)()
+
+    def unscreened_rows(self) -> int:
+        """How many rows the last assignment left to the direct kernel."""
+        return int(self._arguments["queued"].sum())
+
+    @staticmethod
+    def bytes_needed(rows: Rows, b: int) -> int:
+        sets, n, d = rows.values.shape
+        return int(sets * n * (2 * _pitch(d) + 8) + b * n * 64)
+
+    @staticmethod
+    def usable(gpu: Gpu, rows: Rows, k: int) -> bool:
+        """Whether the card has the tensor cores, and the kernels for this shape pass their checks on it."""
+        warps, tile = screen_shape(gpu, rows.values.shape[2], k)
+        return (
+            gpu.capability >= (8, 0)
+            and gpu.trusts("kmeans/wide", REAL=c_type(rows.values))
+            and gpu.trusts("kmeans/screen", SCREEN_WARPS=warps, TILE_CENTRES=tile)
+        )
+
+    def _bind(self) -> Launches:
+        gpu = self._gpu
+        b = self._b
+        n = self._n
+        arguments = self._arguments
+
+        def over_rows(kernel: str, spread: int) -> Callable[[], None]:
+            return self._wide.bind(kernel, b * spread, arguments | {"spread": spread})
+
+        screen = gpu.module("kmeans/screen", SCREEN_WARPS=self._warps, TILE_CENTRES=self._tile)
+        threads = 32 * self._warps
+        spread = gpu.grid_size(blocks(n, threads), 3 if self._tile == 64 else 256 // threads, b)
+        shared = _shared_bytes(self._warps, self._tile)
+        launches = [
+            self._wide.bind("measure_halves", self._centre_blocks, arguments),
+            self._wide.bind("pack_centres", self._centre_blocks, arguments),
+            over_rows("sift", blocks(n, _SIFT_ROWS)),
+            *(
+                screen.bind(
+                    "screen",
+                    b * spread,
+                    arguments | {"values": None, "tier": tier, "spread": spread},
+                    threads,
+                    shared,
+                )
+                for tier in range(len(self._tiers))
+            ),
+            over_rows("recheck", gpu.grid_size(blocks(n, 16 * WARPS), 12, b)),
+            self._bind_direct(arguments | {"sums": None}),
+        ]
+        return launches + (
+            [] if self.sums is None else [over_rows("move_rows", gpu.grid_size(blocks(n, 128), 12, b))]
+        )
+
+
+def screen_shape(gpu: Gpu, d: int, k: int) -> tuple[int, int]:
+    """The warps in a block of the screen, and the centres in its tile."""
+    if k <= 64:
+        return 4, 64
+    # Rows too wide to stay in shared memory are fetched again for every tile, so more of them share one.
+    wide = _pitch(d) > _STAGES * _STAGE_COLUMNS
+    return (8 if wide and _shared_bytes(8, 128) <= gpu.shared_bytes else 4), 128
+
+
+def _shared_bytes(warps: int, tile: int) -> int:
+    return _STAGES * ((32 * warps + tile) * 2 * _STAGE_COLUMNS + 4 * tile)
+
+
+def _pitch(d: int) -> int:
+    return blocks(d, _STAGE_COLUMNS) * _STAGE_COLUMNS
+
+
+def sums_arguments(sums: Array | None, fixed_point: FixedPointFormat | None, k: int) -> dict[str, Any]:
+    """The fields of sums.cuh's Sums."""
+    if sums is None or fixed_point is None:
+        return {"sums": None, "scales": None, "radix": 0.0, "copies": 0, "limbs": 0, "k": k}
+    return {
+        "sums": sums,
+        "scales": fixed_point.scales,
+        "radix": 2.0**fixed_point.bits,
+        "copies": sums.shape[1],
+        "limbs": fixed_point.limbs,
+        "k": k,
+    }

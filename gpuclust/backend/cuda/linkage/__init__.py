@@ -1,0 +1,1 @@
+"""The primitives of `families.linkage` in CUDA: kernels and their launchers."""

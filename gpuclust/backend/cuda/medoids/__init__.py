@@ -1,0 +1,1 @@
+"""The primitives of `families.medoids` in CUDA: kernels and their launchers."""

@@ -1,0 +1,1 @@
+"""The primitives of `families.mixture` in CUDA: kernels and their launchers."""

@@ -1,0 +1,1 @@
+"""The primitives of `families.neighbours` in CUDA: kernels and their launchers."""

@@ -1,0 +1,189 @@
+"""The primitives of `families.neighbours` on a GPU."""
+
+from typing import Any
+
+import cupy
+import numpy as np
+
+from gpuclust.backend.cuda.gpu import Gpu
+from gpuclust.backend.cuda.launch import THREADS, TILE_ROWS, WARPS, blocks, c_type
+from gpuclust.backend.cuda.neighbours.screen import product_walk
+from gpuclust.backend.families.neighbours import (
+    LEAF,
+    MutualReachability,
+    Screen,
+    Tree,
+    TreeTerms,
+    likely_pairs,
+)
+from gpuclust.backend.protocol import Array
+
+_BLOCK_CELL = 1024  # of neighbours_build.cu
+_WORK_BETWEEN_WAITS = 2**38  # pairs times columns; the host must see Ctrl-C now and then
+_BLOCKS_A_PROCESSOR = 6
+_MOST_SPREAD = 64  # so many weights, each below 2**56, still add up in 64 bits
+_LEAST_SPREAD = 16  # that a batch counts on, so that it can be short and still fill the GPU
+_NO_TERMS = dict.fromkeys(MutualReachability._fields + TreeTerms._fields)
+
+
+class Primitives:
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu = gpu
+
+    def _build(self, kernel: str, grid: int, values: Array, **arguments: Any) -> None:
+        arguments |= {"values": values, "n": len(values), "d": values.shape[1]}
+        self._gpu.module("neighbours/build", REAL=c_type(values)).bind(kernel, grid, arguments)()
+
+    def kd_order(self, values: Array) -> Array:
+        """One radix sort for each level of large cells, and one kernel for all the small ones."""
+        n = len(values)
+        order = cupy.arange(n, dtype=np.int32)
+        moved = cupy.empty(n, np.int32)
+        keys = cupy.empty(n, np.uint64)
+        for shift in range((n - 1).bit_length(), _BLOCK_CELL.bit_length() - 1, -1):
+            self._build(
+                "cell_keys", blocks(n, _BLOCK_CELL * WARPS), values, order=order, shift=shift, keys=keys
+            )
+            keys.sort()
+            self._build(
+                "follow_keys", blocks(n, THREADS), values, keys=keys, shift=shift, order=order, moved=moved
+            )
+            order, moved = moved, order
+        self._build("split_small_cells", blocks(n, _BLOCK_CELL), values, order=order)
+        return order
+
+    def pack(self, values: Array, rows: Array) -> tuple[Array, Array]:
+        leaves = len(rows) // LEAF
+        d = values.shape[1]
+        tiles = cupy.empty((leaves, d, LEAF))
+        boxes = cupy.empty((leaves, 2, d))
+        self._build(
+            "pack_leaves", blocks(leaves, WARPS), values, rows=rows, leaves=leaves, tiles=tiles, boxes=boxes
+        )
+        return tiles, boxes
+
+    def _over_tiles(self, kernel: str, tree: Tree, count: int, m: int, **arguments: Any) -> None:
+        d = tree.tiles.shape[1]
+        module = self._gpu.module("neighbours/tree", FORMULA=tree.formula.name)
+        arguments |= tree._asdict() | {"d": d, "base": len(tree.boxes) // 2, "m": m}
+        step = max(
+            _WORK_BETWEEN_WAITS // (LEAF * (d * likely_pairs(tree, m) + 1024 * m)), 32 * self._gpu.processors
+        )
+        for first in range(0, count, step):
+            if first:
+                cupy.cuda.get_current_stream().synchronize()
+            last = min(count, first + step)
+            module.bind(kernel, blocks(last - first, WARPS), arguments | {"first": first, "last": last})()
+
+    def tree_count(self, tree: Tree, reach: float, weights: Array | None, totals: Array, need: int) -> Array:
+        out = cupy.empty(len(tree.ids), np.int64)
+        arguments = {"reach": reach, "weights": weights, "totals": totals, "need": need, "out": out}
+        self._over_tiles("tree_count", tree, len(tree.tiles), 1, **arguments)
+        return out
+
+    def tree_unite(
+        self, tree: Tree, reach: float, low: int, high: int, node_components: Array, parents: Array
+    ) -> None:
+        arguments = {
+            "reach": reach,
+            "low": low,
+            "high": high,
+            "components": node_components,
+            "parents": parents,
+        }
+        self._over_tiles(
+            "unite_across" if high else "unite_within_leaves", tree, len(tree.tiles), 0, **arguments
+        )
+
+    def tree_nearest(
+        self,
+        tree: Tree,
+        queries: Array,
+        rows: Array,
+        m: int,
+        terms: tuple[MutualReachability, TreeTerms] | None,
+    ) -> tuple[Array, Array]:
+        found = cupy.empty((len(rows), m), np.int32)
+        levels = cupy.empty((len(rows), m))
+        arguments = {"queries": queries, "rows": rows, "n": len(rows), "found": found, "levels": levels}
+        arguments |= terms[0]._asdict() | terms[1]._asdict() if terms else _NO_TERMS
+        self._over_tiles("tree_nearest", tree, len(queries), m, **arguments)
+        return found, levels
+
+    def _shares(self, n: int, m: int, least: int = TILE_ROWS) -> dict[str, int]:
+        """Few rows would leave the GPU idle, so the m others are then shared out too."""
+        wanted = min(
+            blocks(self._gpu.processors * _BLOCKS_A_PROCESSOR, blocks(n, TILE_ROWS)), _MOST_SPREAD - 1
+        )
+        span = max(blocks(m, wanted), least)
+        return {"span": span, "spread": blocks(m, span)}
+
+    def _walk(self, kernel: str, screen: Any, count: int, shares: dict[str, int], **arguments: Any) -> None:
+        arguments |= screen.quick.arguments | screen._asdict() | shares
+        grid = blocks(count, TILE_ROWS) * shares["spread"]
+        screen.quick.module("neighbours/walk").bind(kernel, grid, arguments)()
+
+    def walk_count(
+        self, screen: Screen, rows: Array, others: Array, eps: float, weights: Array | None, need: int
+    ) -> Array:
+        products = product_walk(screen.exact, len(rows), len(others))
+        if products and (counts := products.count(rows, others, eps, weights, need)) is not None:
+            return counts
+        out = cupy.zeros(len(rows), np.int64)
+        m = len(others)
+        arguments = {"others": others, "m": m, "eps": eps, "weights": weights, "need": need}
+        for part, n in _batches(screen, len(rows), m, _LEAST_SPREAD):
+            self._walk(
+                "walk_count", screen, n, self._shares(n, m), rows=rows[part], n=n, out=out[part], **arguments
+            )
+        return out
+
+    def walk_unite(self, screen: Screen, rows: Array, eps: float, parents: Array) -> None:
+        products = product_walk(screen.exact, len(rows), len(rows))
+        if products and products.unite(rows, eps, parents):
+            return
+        for part, n in _batches(screen, len(rows), len(rows), _LEAST_SPREAD):
+            arguments = {"rows": rows, "start": part.start, "stop": part.stop, "eps": eps, "parents": parents}
+            # Half the blocks lie beyond the diagonal, and short ones even out the rest.
+            self._walk("walk_unite", screen, n, self._shares(blocks(n, 4), part.stop), **arguments)
+
+    def walk_nearest(
+        self, screen: Any, rows: Array, others: Array, m: int, terms: MutualReachability | None
+    ) -> tuple[Array, Array]:
+        products = product_walk(screen.exact, len(rows), len(others))
+        if products and (nearest := products.nearest(rows, others, m, terms)):
+            return nearest
+        ids = cupy.empty((len(rows), m), np.int32)
+        levels = cupy.empty((len(rows), m))
+        arguments = {"others": others, "m": len(others), "wanted": m}
+        arguments |= terms._asdict() if terms else _NO_TERMS
+        for part, n in _batches(screen, len(rows), len(others)):
+            shares = self._shares(n, len(others), TILE_ROWS * m)
+            shape = (n, shares["spread"], m)
+            alone = shares["spread"] == 1
+            places, distances = (
+                (ids[part], levels[part]) if alone else (cupy.empty(shape, np.int32), cupy.empty(shape))
+            )
+            arguments |= {"rows": rows[part], "n": n, "places": places, "distances": distances}
+            for met in screen.quick.stretches(n * shares["spread"], min(shares["span"], len(others))):
+                self._walk("walk_nearest", screen, n, shares, start=met.start, stop=met.stop, **arguments)
+            if not alone:
+                lists = {"parts": places, "part_levels": distances, "ids": ids[part], "levels": levels[part]}
+                self._over_rows("merge_lists", n, m=m, **shares, **lists)
+        return ids, levels
+
+    def _over_rows(self, kernel: str, n: int, **arguments: Any) -> None:
+        self._gpu.module("neighbours/forest").bind(kernel, blocks(n, THREADS), arguments | {"n": n})()
+
+    def flatten(self, parents: Array) -> None:
+        self._over_rows("flatten", len(parents), parents=parents)
+
+    def review_edges(
+        self, ids: Array, levels: Array, terms: MutualReachability, targets: Array, costs: Array
+    ) -> None:
+        lists = {"ids": ids, "levels": levels, "m": ids.shape[1]}
+        self._over_rows("review_edges", len(ids), targets=targets, costs=costs, **lists, **terms._asdict())
+
+
+def _batches(screen: Any, n: int, m: int, spread: int = 1) -> Any:
+    return ((part, part.stop - part.start) for part in screen.quick.batches(n, m, spread))

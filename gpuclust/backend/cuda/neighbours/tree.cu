@@ -1,0 +1,204 @@
+// Searches of a tree of boxes. A warp owns a tile of LEAF queries, one in each lane, and goes down the tree as one:
+// so it never diverges, and reads each box and each leaf once for all of them. A launch takes tiles `first` to `last`.
+// Instances: FORMULA=SQUARES|ABSOLUTE|MAXIMUM
+#include "neighbours/neighbours.cuh"
+
+enum TreeFormula { SQUARES, ABSOLUTE, MAXIMUM };
+constexpr int GROUP = 8;   // rows of a leaf whose sums are in flight together
+constexpr int STACK = 56;  // two entries for each level of the tallest tree
+
+struct Tree {
+    const double* tiles;   // (leaves, d, LEAF)
+    const int* ids;        // (leaves * LEAF,)
+    const double* boxes;   // (2 * base, 2, d)
+    const int* least_ids;  // (2 * base,)
+    int d;
+    int base;  // the node of the first leaf
+};
+
+struct TreeTerms {
+    const int* slot_components;
+    const double* slot_cores;
+    const int* node_components;
+    const double* node_cores;
+};
+
+struct alignas(16) Two {
+    double first, second;
+};
+
+DEVICE double add(double total, double gap) {
+    return FORMULA == SQUARES ? __dadd_rn(total, __dmul_rn(gap, gap)) : FORMULA == ABSOLUTE ? total + fabs(gap) : fmax(total, fabs(gap));
+}
+
+// A lane's column j is at query[j * LEAF].
+DEVICE const double* query_of(const double* tiles, int d, i64 tile) { return tiles + tile * d * LEAF + lane_id(); }
+
+template <bool FARTHEST = false>
+DEVICE double to_box(const Tree& tree, const double* query, int node) {
+    const double* const box = tree.boxes + (i64)node * 2 * tree.d;
+    double total = 0;
+    for (int j = 0; j < tree.d; ++j) {
+        const double below = box[j] - query[j * LEAF], above = query[j * LEAF] - box[tree.d + j];
+        total = add(total, FARTHEST ? fmin(below, above) : fmax(fmax(below, above), 0.));
+    }
+    return total;
+}
+
+DEVICE double to_slot(const Tree& tree, const double* query, int leaf, int lane) {
+    double total = 0;
+    for (int j = 0; j < tree.d; ++j) total = add(total, tree.tiles[((i64)leaf * tree.d + j) * LEAF + lane] - query[j * LEAF]);
+    return total;
+}
+
+// The bits of a leaf's rows that are within `reach`.
+DEVICE unsigned within(const Tree& tree, const double* query, int leaf, double reach) {
+    const Two* const tile = (const Two*)(tree.tiles + (i64)leaf * tree.d * LEAF);
+    unsigned hits = 0;
+#pragma unroll 1
+    for (int first = 0; first < LEAF; first += GROUP) {
+        double totals[GROUP] = {};
+#pragma unroll 1
+        for (int j = 0; j < tree.d; ++j) {
+            const double x = query[j * LEAF];
+#pragma unroll
+            for (int c = 0; c < GROUP; c += 2) {
+                const Two y = tile[(j * LEAF + first + c) / 2];
+                totals[c] = add(totals[c], y.first - x), totals[c + 1] = add(totals[c + 1], y.second - x);
+            }
+        }
+#pragma unroll
+        for (int c = 0; c < GROUP; ++c) hits |= (unsigned)(totals[c] <= reach) << (first + c);
+    }
+    return hits;
+}
+
+// The node that follows `node`'s subtree in a walk of `top`'s, or 0.
+DEVICE int past(int node, int top) {
+    while (node != top && node & 1) node >>= 1;
+    return node == top ? 0 : node + 1;
+}
+
+// A tile takes its own leaf, then the sibling of each ancestor. weights, out: by slot; totals: by node
+KERNEL(THREADS) tree_count(Tree tree, int first, int last, double reach, const i64* weights, const i64* totals, i64 need, i64* out) {
+    const i64 tile = first + global_warp(), slot = tile * LEAF + lane_id();
+    if (tile >= last) return;
+    const double* const query = query_of(tree.tiles, tree.d, tile);
+    i64 weight = tree.ids[slot] == NOBODY ? need : 0;
+    for (int ancestor = tree.base + tile, top = ancestor; top && any_lane(weight < need); top = ancestor ^ 1, ancestor >>= 1) {
+        int taken = 0;  // the last node that this lane took whole
+        for (int node = top; node;) {
+            const int below = taken ? __clz(taken) - __clz(node) : -1;
+            bool wanted = weight < need && !(below >= 0 && node >> below == taken) && to_box(tree, query, node) <= reach;
+            if (wanted && to_box<true>(tree, query, node) <= reach) weight += totals[node], taken = node, wanted = false;
+            if (any_lane(wanted) && node < tree.base) {
+                node *= 2;
+                continue;
+            }
+            unsigned hits = wanted ? within(tree, query, node - tree.base, reach) : 0;
+            if (!weights) weight += __popc(hits);
+            for (; weights && hits; hits &= hits - 1) weight += weights[(node - tree.base) * LEAF + __ffs(hits) - 1];
+            node = past(node, top);
+        }
+    }
+    out[slot] = weight;
+}
+
+// Warshall's closure of the leaf's own graph, with one row of bits in each lane.
+KERNEL(THREADS) unite_within_leaves(Tree tree, int first, int last, double reach, int* parents) {
+    const i64 leaf = first + global_warp(), slot = leaf * LEAF + lane_id();
+    if (leaf >= last) return;
+    unsigned reached = 1u << lane_id();
+    if (tree.ids[slot] != NOBODY) reached |= within(tree, query_of(tree.tiles, tree.d, leaf), leaf, reach);
+    for (int via = 0; via < LEAF; ++via) {
+        const unsigned onward = __shfl_sync(WHOLE_WARP, reached, via);
+        if (reached >> via & 1) reached |= onward;
+    }
+    parents[slot] = leaf * LEAF + __ffs(reached) - 1;
+}
+
+// A tile takes the siblings to the right of its ancestors, so that each pair comes up once. components: by node
+KERNEL(THREADS, 4) unite_across(Tree tree, int first, int last, double reach, int low, int high, const int* components, int* parents) {
+    const i64 tile = first + global_warp(), slot = tile * LEAF + lane_id();
+    if (tile >= last) return;
+    const double* const query = query_of(tree.tiles, tree.d, tile);
+    const bool member = tree.ids[slot] != NOBODY, own_whole = components[tree.base + tile] != MIXED;
+    int root = parents[slot];
+    for (int height = low; height < high; ++height) {
+        const int top = ((tree.base + (int)tile) >> height) + 1;
+        for (int node = top & 1 ? top : 0; node;) {
+            bool wanted = member && to_box(tree, query, node) <= reach;
+            const int other = components[node];
+            if (wanted && other != MIXED) wanted = (root = find(parents, root)) != find(parents, other);
+            if (!any_lane(wanted)) {
+                node = past(node, top);
+            } else if (node < tree.base) {
+                node *= 2;
+            } else {
+                unsigned hits = wanted ? within(tree, query, node - tree.base, reach) : 0;
+                const int finder = __ffs(__ballot_sync(WHOLE_WARP, hits != 0)) - 1;
+                if (other != MIXED) hits = own_whole && lane_id() != finder ? 0 : hits & -hits;  // one link does for all
+                for (; hits; hits &= hits - 1) {
+                    const int met = parents[(node - tree.base) * LEAF + __ffs(hits) - 1];
+                    if (met != root) root = unite(parents, root, met);
+                }
+                node = past(node, top);
+            }
+        }
+    }
+}
+
+// queries: (tiles, d, LEAF); rows: (n,); found, levels: (n, m)
+KERNEL(THREADS) tree_nearest(Tree tree, int first, int last, const double* queries, const int* rows, int n, int m, MutualReachability terms,
+                             TreeTerms laid_out, int* found, double* levels) {
+    const i64 tile = first + global_warp(), place = tile * LEAF + lane_id();
+    if (tile >= last) return;
+    const double* const query = query_of(queries, tree.d, tile);
+    const bool asked = place < n, edges = terms.components != nullptr;
+    const int own = edges && asked ? terms.components[rows[place]] : 0;
+    const double core = edges && asked ? terms.cores[rows[place]] : 0;
+    const Heap heap = {found + place * m, levels + place * m, m};
+    if (asked) heap.open();
+    Neighbour limit = {INFINITE, NOBODY};
+    const auto floor_of = [&](int node) {
+        if (edges && laid_out.node_components[node] == own) return Neighbour{INFINITE, NOBODY};
+        const double level = to_box(tree, query, node);
+        return Neighbour{edges ? fmax(fmax(level, core), laid_out.node_cores[node]) : level, tree.least_ids[node]};
+    };
+
+    int stack[STACK], depth = 0, node = 1;  // all lanes hold the same nodes, negated where a lane sits out
+    for (bool wanted = asked;;) {
+        if (edges && asked) {
+            const Neighbour shared = {*(volatile double*)(terms.bounds + own), NOBODY};
+            if (shared < limit) limit = shared;
+        }
+        if (node < tree.base && any_lane(wanted)) {
+            const Neighbour to_left = floor_of(2 * node), to_right = floor_of(2 * node + 1);
+            const bool rightward = to_right < to_left;
+            const bool right_first = 2 * __popc(__ballot_sync(WHOLE_WARP, wanted && rightward)) > __popc(__ballot_sync(WHOLE_WARP, wanted));
+            const bool wants_near = wanted && (right_first ? to_right : to_left) < limit;
+            const bool wants_far = wanted && (right_first ? to_left : to_right) < limit;
+            // The majority picks the order, but a lane with no limit yet goes to its own side first.
+            const bool late = wants_near && rightward != right_first && limit.level == INFINITE;
+            node = 2 * node + right_first;
+            if (any_lane(late)) stack[depth++] = late ? node : -node;
+            if (any_lane(wants_far)) stack[depth++] = wants_far ? node ^ 1 : -(node ^ 1);
+            wanted = wants_near && !late;
+            continue;
+        }
+        // Few rows pass the limit, and lanes then take their own in step, so their levels are computed again.
+        const int leaf = node - tree.base;
+        for (unsigned hits = wanted ? within(tree, query, leaf, limit.level) : 0; hits; hits &= hits - 1) {
+            const int lane = __ffs(hits) - 1, slot = leaf * LEAF + lane;
+            if (edges && laid_out.slot_components[slot] == own) continue;
+            Neighbour met = {to_slot(tree, query, leaf, lane), tree.ids[slot]};
+            if (edges) met.level = fmax(fmax(met.level, core), laid_out.slot_cores[slot]);
+            if (met < limit) limit = m == 1 ? met : heap.sink(m, met);
+        }
+        if (edges && wanted) lower_bound_to(terms.bounds + own, limit.level);
+        if (!depth) break;
+        const int next = stack[--depth];
+        node = next < 0 ? -next : next, wanted = next > 0 && floor_of(node) < limit;
+    }
+    if (asked) heap.put(0, limit), heap.sort();
+}

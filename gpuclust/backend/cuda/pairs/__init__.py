@@ -1,0 +1,1 @@
+"""The primitives of `families.pairs` in CUDA: kernels and their launchers."""

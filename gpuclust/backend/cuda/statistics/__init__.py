@@ -1,0 +1,1 @@
+"""The primitives of `families.statistics` in CUDA: kernels and their launchers."""

@@ -1,0 +1,52 @@
+"""Runs a device's checks again, whatever they gave before."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from gpuclust.backend import checks
+from gpuclust.backend.cuda import source
+from gpuclust.backend.cuda.source import Instance
+from gpuclust.backend.errors import KernelError, one_line
+from gpuclust.backend.protocol import Backend
+
+
+class Finding(NamedTuple):
+    name: str
+    fault: str | None  # None if the check passed
+    earlier_fault: str | None = None  # what was on record for a GPU
+
+
+def examine(backend: Backend, every_instance: bool = False) -> Iterator[Finding]:
+    """Check each file's first instance and, on a GPU, every other instance that has been checked before."""
+    firsts = [Instance.of(name, source.instances(name)[0]) for name in source.names()]
+    if backend.name == "cpu":
+        return (_on_cpu(backend, each) for each in firsts if each.name not in checks.TENSOR_CORE_FILES)
+    return _on_gpu(backend, source.every_instance() if every_instance else firsts)
+
+
+def _on_cpu(backend: Backend, instance: Instance) -> Finding:
+    try:
+        checks.run(backend, instance.name, dict(instance.macros))
+    except Exception as error:
+        return Finding(instance.name, one_line(error))
+    return Finding(instance.name, None)
+
+
+def _on_gpu(backend: Any, wanted: list[Instance]) -> Iterator[Finding]:
+    from gpuclust.backend.cuda.trust import examiner
+
+    judge = examiner(backend.gpu.index)
+    earlier = {instance: judge.verdict(instance) for instance in source.every_instance()}
+    judge.forget()
+    for instance, verdict in earlier.items():
+        if verdict is None and instance not in wanted:
+            continue
+        try:
+            found = judge.verdict(instance) or judge.check(instance)
+        except (KernelError, MemoryError) as error:
+            fault = f"{error.kernel} {error.cause}" if isinstance(error, KernelError) else one_line(error)
+        else:
+            if found is None:  # this card has no use for it
+                continue
+            fault = found.cause
+        yield Finding(str(instance), fault or None, (verdict and verdict.cause) or None)

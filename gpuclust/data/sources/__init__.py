@@ -1,0 +1,1 @@
+"""Where rows come from: resident, streamed or on Dask workers; and checkpoints."""

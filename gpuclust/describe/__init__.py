@@ -1,0 +1,1 @@
+"""What a result is like: profiles, diagnostics and the summary."""

@@ -1,0 +1,1 @@
+"""Typed columns, their statistics and their encoding as numbers."""

@@ -1,0 +1,242 @@
+"""Mixed tables as numbers, for the algorithms that take means."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from gpuclust import parameters
+from gpuclust.backend.devices import thread_count
+from gpuclust.frames.columns import (
+    Column,
+    Kind,
+    Schema,
+    check_finite,
+    conform,
+    names_of,
+    position,
+    read_columns,
+)
+from gpuclust.host.threads import parallel_for
+
+SCALES = ("standard", "minmax", "robust")
+MOST_LEVELS = 1000
+MOST_ONE_HOT_CELLS = 2**30
+_BLOCK_ROWS = 8192  # so that the output is still in the cache when its next column is written
+
+
+class _Scaled(NamedTuple):
+    """A column that stays one column: numbers, dates, booleans and ranks."""
+
+    fill: float
+    centre: float
+    spread: float
+    weight: float = 1.0
+
+    def names(self, name: str, levels: tuple[str, ...]) -> list[str]:
+        return [name]
+
+    def write(self, column: Column, out: np.ndarray) -> None:
+        unknown = column.missing | (column.values > 1) if column.kind == Kind.BINARY else column.missing
+        values = np.where(unknown, self.fill, column.values) if unknown.any() else column.values
+        out[:, 0] = (values - self.centre) / self.spread * self.weight
+
+
+class _OneHot(NamedTuple):
+    shares: np.ndarray
+    weight: float
+
+    def names(self, name: str, levels: tuple[str, ...]) -> list[str]:
+        return [f"{name}_{level}" for level in levels]
+
+    def write(self, column: Column, out: np.ndarray) -> None:
+        (known,) = np.nonzero(column.values < len(self.shares))
+        out[known, column.values[known].astype(np.intp)] = self.weight
+        out[column.missing] = self.shares * self.weight
+
+
+class TableEncoder(TransformerMixin, BaseEstimator):
+    """Scales numbers, one-hot encodes categories and fills in missing values.
+
+    It takes NumPy arrays, pandas, polars and pyarrow frames, and the result of `read_table`. Frames are
+    matched to the fitted columns by name. Dates count as seconds, booleans as 0 and 1, and ordered categories
+    as their rank. A missing number becomes the median, a missing category the share of each level, and a
+    level unseen at fit all zeros.
+
+    Parameters
+    ----------
+    scale : {"standard", "minmax", "robust"} or None, default="standard"
+        Mean 0 and variance 1; range 0 to 1; median 0 and interquartile range 1; or the units as given.
+        A category counts as one column: its one-hot columns have a total variance of 1 under "standard" and
+        "robust", and otherwise put two different levels at distance 1.
+    weights : {column: weight} or None, default=None
+        By name or position. A column of weight w is multiplied by √w after scaling, so in Euclidean distance
+        it counts as w copies of itself. Other columns have weight 1.
+
+    Attributes
+    ----------
+    n_missing_ : dict
+        For each column, the number of values that were missing at fit.
+    fill_values_ : dict
+        For each column that is not one-hot encoded, what stands in for a missing value, before scaling.
+    schema_ : Schema
+        Each column's name, kind and levels.
+    n_features_in_, feature_names_in_
+        As in scikit-learn.
+    """
+
+    def __init__(self, scale: str | None = "standard", weights: Mapping[Any, float] | None = None) -> None:
+        self.scale = scale
+        self.weights = weights
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn each column's kind, levels and scale. `y` is ignored."""
+        if self.scale is not None:
+            parameters.one_of("scale", self.scale, (*SCALES, None))
+        table = check_finite(read_columns(X))
+        _refuse_explosion(table.typed)
+        codecs = [
+            _one_hot(column, self.scale) if column.kind == Kind.NOMINAL else _scaled(column, self.scale)
+            for column in table.typed
+        ]
+        for key, weight in (self.weights or {}).items():
+            at = position(table.columns, key)
+            root = parameters.non_negative(f"The weight of {key!r}", weight) ** 0.5
+            codecs[at] = codecs[at]._replace(weight=codecs[at].weight * root)
+        if not any(codec.weight for codec in codecs):
+            raise ValueError("At least one column's weight must be positive.")
+        n_missing = {column.name: int(np.count_nonzero(column.missing)) for column in table.typed}
+        return self._keep(table.schema, codecs, n_missing)
+
+    def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
+        """Fit, and encode the same rows."""
+        table = read_columns(X)
+        return self.fit(table).transform(table)
+
+    def state(self) -> dict[str, Any]:
+        """The fitted encoder as JSON-like values and arrays."""
+        check_is_fitted(self)
+        return {
+            "scale": self.scale,
+            "weights": self.weights and [[key, weight] for key, weight in self.weights.items()],
+            "schema": self.schema_.state(),
+            "codecs": [codec._asdict() for codec in self._codecs],
+            "n_missing": self.n_missing_,
+        }
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
+        """The encoder that gave `state`."""
+        codecs: list[_OneHot | _Scaled] = [
+            _OneHot(np.asarray(codec["shares"]), codec["weight"]) if "shares" in codec else _Scaled(**codec)
+            for codec in state["codecs"]
+        ]
+        encoder = cls(state["scale"], dict(state["weights"]) if state["weights"] else None)
+        return encoder._keep(Schema.from_state(state["schema"]), codecs, state["n_missing"])
+
+    def _keep(self, schema: Schema, codecs: list[_OneHot | _Scaled], n_missing: dict[str, int]) -> Self:
+        self.schema_ = schema
+        self._codecs = codecs
+        self.n_missing_ = n_missing
+        self.n_features_in_ = len(codecs)
+        names = [learnt.name for learnt in schema.types]
+        pairs = zip(names, codecs, strict=True)
+        self.fill_values_ = {name: codec.fill for name, codec in pairs if isinstance(codec, _Scaled)}
+        if schema.named:
+            self.feature_names_in_ = np.array(names, dtype=object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The encoded rows: float32 if every numeric column is, and otherwise float64."""
+        check_is_fitted(self)
+        if names_of(X) is None and len(getattr(X, "shape", ())) == 2:
+            validate_data(self, np.empty((0, X.shape[1])), reset=False, skip_check_array=True)
+        table = check_finite(conform(X, self.schema_))
+        widths = [len(names) for names in self._names(table.columns)]
+        out = np.zeros((len(table), sum(widths)), table.dtype)
+        blocks = np.split(out, np.cumsum(widths)[:-1], axis=1)
+
+        def write(first: int, last: int) -> None:
+            for rows in (slice(at * _BLOCK_ROWS, (at + 1) * _BLOCK_ROWS) for at in range(first, last)):
+                for column, codec, block in zip(table.typed, self._codecs, blocks, strict=True):
+                    codec.write(replace(column, stored=column.stored[rows]), block[rows])
+
+        parallel_for(thread_count(None), -(-len(table) // _BLOCK_ROWS), 10 * out.size, write)
+        return out
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The output's column names. A one-hot column is called `column_level`."""
+        check_is_fitted(self)
+        fitted = [learnt.name for learnt in self.schema_.types]
+        names = fitted if input_features is None else list(input_features)
+        if self.schema_.named and names != fitted:
+            raise ValueError("input_features is not equal to feature_names_in_.")
+        if len(names) != len(fitted):
+            raise ValueError(f"input_features should have length equal to {len(fitted)}, not {len(names)}.")
+        return np.array([name for block in self._names(names) for name in block], dtype=object)
+
+    def _names(self, names: list[str]) -> list[list[str]]:
+        columns = zip(self._codecs, names, self.schema_.types, strict=True)
+        return [codec.names(name, learnt.levels) for codec, name, learnt in columns]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _scaled(column: Column, scale: str | None) -> _Scaled:
+    values = column.observed.astype(np.float64)  # a copy, which is reordered and then reused
+    if not len(values):
+        return _Scaled(0.0, 0.0, 1.0)
+    half = len(values) // 2
+    values.partition(half)  # np.median selects twice, and more slowly
+    lower = values[: len(values) - half]
+    upper = values[half:]
+    median = float(lower.max() + upper[0]) / 2
+    low = float(lower.min())
+    span = float(upper.max()) - low
+    if scale is None:
+        return _Scaled(median, 0.0, 1.0)
+    if span == 0 or scale == "minmax":  # a constant is known by its range: its computed variance is not 0
+        return _Scaled(median, low, span or 1.0)
+    # A mostly constant column has no interquartile range, and must not keep its units for that.
+    if scale == "robust" and (between := np.ptp(np.percentile(values, (25, 75)))):
+        return _Scaled(median, median, float(between))
+    # In the rows' own order, as that of a partition depends on the processor. Squares stay in range.
+    unit = np.subtract(column.observed, low, out=values, dtype=np.float64)
+    unit /= span
+    mean = float(unit.mean())
+    unit -= mean
+    spread = span * float(np.square(unit, out=unit).mean()) ** 0.5
+    return _Scaled(median, low + span * mean if scale == "standard" else median, spread)
+
+
+def _one_hot(column: Column, scale: str | None) -> _OneHot:
+    counts = np.bincount(column.values[~column.missing].astype(np.intp), minlength=len(column.levels))
+    shares = counts / max(counts.sum(), 1)
+    variance = 1 - shares @ shares
+    return _OneHot(
+        shares, float(variance if scale in ("standard", "robust") and variance > 0 else 2.0) ** -0.5
+    )
+
+
+def _refuse_explosion(columns: tuple[Column, ...]) -> None:
+    nominal = [column for column in columns if column.kind == Kind.NOMINAL]
+    if not nominal:
+        return
+    widest = max(nominal, key=lambda column: len(column.levels))
+    n_rows = len(widest.stored)
+    width = sum(len(column.levels) for column in nominal)
+    if len(widest.levels) > MOST_LEVELS or n_rows * width > MOST_ONE_HOT_CELLS:
+        raise ValueError(
+            f"Column {widest.name!r} has {len(widest.levels):,} levels, so one-hot encoding would take "
+            f"{n_rows:,} rows by {width:,} columns. The limits are {MOST_LEVELS:,} levels a column and "
+            f"{MOST_ONE_HOT_CELLS:,} cells. Leave the column out, or group its rare levels."
+        )

@@ -1,0 +1,97 @@
+"""Passes over a linkage matrix, on the host whichever device built it. Cutting and drawing share them."""
+
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backend.protocol import Array, on_host
+from gpuclust.host.jit import kernel
+
+
+@kernel
+def raise_to_children(n: int, kept: Array, gone: Array, heights: Array) -> None:
+    """Lift each merge that rounding has left below an earlier merge of either cluster."""
+    tops = np.zeros(n)
+    for i in range(len(kept)):
+        tops[kept[i]] = heights[i] = max(heights[i], tops[kept[i]], tops[gone[i]])
+
+
+@kernel
+def _fill_ceilings(children: Array, ceilings: Array) -> None:
+    n = len(children) + 1
+    for i in range(n - 1):
+        for side in range(2):
+            if children[i, side] >= n:
+                ceilings[i] = max(ceilings[i], ceilings[children[i, side] - n])
+
+
+@kernel
+def _hand_down(children: Array, undone: Array, tops: Array) -> None:
+    n = len(children) + 1
+    for i in range(n - 2, -1, -1):
+        if not undone[i]:
+            tops[children[i, 0]] = tops[children[i, 1]] = tops[n + i]
+
+
+class Tree:
+    """A checked linkage matrix. Nodes below n are rows, and node n + i is merge i."""
+
+    def __init__(self, Z: Any) -> None:
+        Z = np.asarray(on_host(Z) if hasattr(Z, "get") and hasattr(Z, "device") else Z, float)
+        if Z.ndim != 2 or Z.shape[1] != 4:
+            raise ValueError(f"A linkage matrix has shape (n_samples - 1, 4), not {Z.shape}.")
+        n = self.n = len(Z) + 1
+        pairs = Z[:, :2]
+        self.heights = Z[:, 2]
+        sound = ((pairs >= 0) & (pairs < n + np.arange(n - 1)[:, None]) & (pairs == pairs.round())).all(
+            axis=1
+        )
+        sound &= (self.heights >= 0) & (self.heights < np.inf)
+        if not sound.all():
+            row = int(sound.argmin())
+            raise ValueError(
+                f"Row {row} of the linkage matrix, {Z[row].tolist()}, must hold two earlier clusters and a "
+                "finite height of at least 0."
+            )
+        self.children = np.ascontiguousarray(pairs, np.int64)
+        if n > 1 and (uses := np.bincount(self.children.ravel())).max() > 1:
+            raise ValueError(f"The linkage matrix merges cluster {uses.argmax()} more than once.")
+
+    def ceilings(self) -> np.ndarray:
+        """Each merge's height, or the greatest below it where there are inversions."""
+        ceilings = self.heights.copy()
+        _fill_ceilings(self.children, ceilings)
+        return ceilings
+
+    def undone(self, n_clusters: Any = None, height: Any = None) -> np.ndarray:
+        """The merges that a cut undoes: the last `n_clusters - 1`, or those that reach above `height`."""
+        if (n_clusters is None) == (height is None):
+            raise ValueError("Give exactly one of n_clusters and height.")
+        if height is not None:
+            if not isinstance(height, Real) or np.isnan(float(height)):
+                raise ValueError(f"height must be a number, not {height!r}.")
+            return self.ceilings() > float(height)
+        if (
+            isinstance(n_clusters, bool)
+            or not isinstance(n_clusters, Integral)
+            or not 0 < int(n_clusters) <= self.n
+        ):
+            raise ValueError(
+                f"n_clusters must be an integer from 1 to n_samples={self.n}, not {n_clusters!r}."
+            )
+        return np.arange(self.n - 1) >= self.n - int(n_clusters)
+
+    def tops(self, undone: np.ndarray) -> np.ndarray:
+        """For every node, the highest node above it that is still whole; itself if there is none."""
+        tops = np.arange(2 * self.n - 1)
+        _hand_down(self.children, undone, tops)
+        return tops
+
+    def labels(self, undone: np.ndarray) -> np.ndarray:
+        """Each row's int32 cluster, numbered by first appearance."""
+        tops = self.tops(undone)[: self.n]
+        rows = np.arange(self.n)
+        firsts = np.full(2 * self.n - 1, self.n)
+        np.minimum.at(firsts, tops, rows)
+        return (np.cumsum(firsts[tops] == rows, dtype=np.int32) - 1)[firsts[tops]]

@@ -1,0 +1,155 @@
+"""Agglomerative trees, as SciPy's linkage matrix."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from gpuclust import parameters
+from gpuclust.backend.budget import require
+from gpuclust.backend.devices import select_backend
+from gpuclust.backend.fallback import falls_back
+from gpuclust.backend.families.linkage import LINKAGE, Clusters, Means, Merges, Rule
+from gpuclust.backend.families.neighbours import NEIGHBOURS
+from gpuclust.backend.families.pairs import Finish, PairFormula
+from gpuclust.backend.protocol import Array, Backend, Rows, on_host
+from gpuclust.data.arrays import as_array, as_floats, deliver, holding_gpu
+from gpuclust.data.sources import statistics
+from gpuclust.data.sources.base import ResidentRows
+from gpuclust.distance.cells import widened
+from gpuclust.distance.space import Space, load
+from gpuclust.frames.columns import names_of
+from gpuclust.graph.linkage_tree import raise_to_children
+from gpuclust.graph.merges import linkage_from_edges
+from gpuclust.graph.spanning_tree import spanning_tree
+from gpuclust.graph.symmetry import require_symmetric
+from gpuclust.hierarchy import inputs
+from gpuclust.hierarchy.merging import Forest, merge_in_strict_order, merge_mutual_pairs
+
+METHODS = "single", *(rule.name.lower() for rule in Rule)
+_MEANS_BYTES_A_CELL = 40
+_MEANS_BYTES_A_ROW = 160
+
+
+@falls_back
+def linkage(
+    X: Any = None,
+    method: str = "single",
+    metric: Any = "euclidean",
+    optimal_ordering: bool = False,
+    *,
+    y: Any = None,
+    device: str = "auto",
+    n_jobs: int | None = None,
+    verbose: bool = False,
+    **metric_params: Any,
+) -> Array:
+    """The agglomerative tree of X, as `scipy.cluster.hierarchy.linkage` gives it.
+
+    X holds rows, or condensed distances (1D), or a square matrix under `metric="precomputed"`. `method` is
+    "single", "complete", "average", "weighted", "ward", "centroid" or "median". The last three need Euclidean
+    distances. Row i of the (n - 1, 4) float64 result holds the two clusters that become cluster n + i, their
+    distance, and the number of rows in the union. `y` is SciPy's name for X.
+    """
+    if (X is None) == (y is None):
+        raise TypeError("linkage takes its rows or distances once: as X, or as y.")
+    X = y if X is None else X
+    parameters.one_of("method", method, METHODS)
+    if optimal_ordering:
+        raise ValueError(
+            "optimal_ordering is not supported. Use scipy.cluster.hierarchy.optimal_leaf_ordering."
+        )
+    gpu = holding_gpu(X)
+    condensed = names_of(X) is None and (X := as_array(X)).ndim == 1
+    if condensed:
+        X = inputs.square_form(as_floats(X, ndim=1))
+        metric = "precomputed"
+        metric_params = {}
+    space = load(X, metric, device=device, n_jobs=n_jobs, **metric_params)
+    return deliver(agglomerate(space, method, n_jobs, verbose, condensed), gpu)
+
+
+def agglomerate(
+    space: Space, method: str, n_jobs: int | None, verbose: bool, ours: bool = False
+) -> np.ndarray:
+    """The host linkage matrix under one of METHODS. If `ours`, the space is a symmetric matrix to reuse."""
+    with space.backend.active():
+        if not ours:
+            require_symmetric(space, "A hierarchy")
+        if method == "single":
+            return linkage_from_edges(space.n, *spanning_tree(space, verbose=verbose))
+        rule = Rule[method.upper()]
+        by_means = rule >= Rule.WARD and not space.metric.precomputed
+        if by_means:
+            require_euclidean(
+                space, f"{method} linkage", "'average', 'complete', 'weighted' or 'single' linkage"
+            )
+        distinct = inputs.distinct_rows(space)
+        merges = [distinct.copies]
+        if len(distinct.rows) > 1:
+            start = (
+                _means(space, distinct, rule) if by_means else _matrix(space, distinct, rule, n_jobs, ours)
+            )
+            forest = Forest(*start, rule, verbose)
+            del start  # the first clusters' room is freed when they shrink
+            in_rounds = rule <= Rule.WARD if by_means else rule < Rule.WARD
+            (merge_mutual_pairs if in_rounds else merge_in_strict_order)(forest)
+            merges += forest.merges
+    kept, gone, values = joined(merges)
+    heights = np.sqrt(np.maximum(values, 0)) if rule >= Rule.WARD else values
+    if rule > Rule.WARD:
+        return linkage_from_edges(space.n, kept, gone, heights)
+    return sorted_linkage(space.n, Merges(kept, gone, heights))
+
+
+def joined(merges: Iterable[Merges]) -> Merges:
+    return Merges(*map(np.concatenate, zip(*merges, strict=True)))
+
+
+def sorted_linkage(n: int, merges: Merges) -> np.ndarray:
+    """The matrix of a tree without inversions, from merges in which children come before their parents."""
+    raise_to_children(n, *merges)
+    order = np.argsort(merges.values, kind="stable")
+    return linkage_from_edges(n, *(field[order] for field in merges))
+
+
+def require_euclidean(space: Space, user: str, instead: str) -> None:
+    """Mahalanobis distances pass, as they are Euclidean on the space's whitened rows."""
+    if space.metric.measure[:2] != (PairFormula.SQUARES, Finish.ROOT):
+        raise ValueError(
+            f"{user} works on means and needs metric='euclidean', not {space.metric.name!r}. Use {instead}."
+        )
+
+
+def _means(space: Space, distinct: inputs.Distinct, rule: Rule) -> tuple[Backend, Clusters, np.ndarray]:
+    backend = space.backend
+    m = len(distinct.rows)
+    d = space.values.shape[1]
+    needed = m * (d * _MEANS_BYTES_A_CELL + _MEANS_BYTES_A_ROW)
+    require(backend, needed, f"Linkage of the means of {m:,} rows", "Use fewer rows or columns.")
+    values = space.values[backend.to_device(distinct.rows)]
+    order = backend.primitives(NEIGHBOURS).kd_order(values)
+    origin, scale = statistics.typical_normalization(ResidentRows(backend, Rows(values[None])))
+    anchors = widened(backend, values[order])
+    sizes = backend.to_device(distinct.sizes)[order]
+    means = Means(anchors, backend.xp.zeros((m, d)), sizes, origin[0], float(scale[0]))
+    return backend, backend.primitives(LINKAGE).means(means, rule), distinct.rows[on_host(order)]
+
+
+def _matrix(
+    space: Space, distinct: inputs.Distinct, rule: Rule, n_jobs: int | None, ours: bool
+) -> tuple[Backend, Clusters, np.ndarray]:
+    # Given distances under a rule for means merge one pair at a time, which is the host's work.
+    backend = select_backend("cpu", n_jobs) if rule >= Rule.WARD else space.backend
+    if not (ours and space.values.dtype == np.float64 and backend.name == space.backend.name):
+        inputs.require_matrix(backend, len(distinct.rows), rule.name.lower())
+    if space.metric.precomputed:
+        matrix = backend.to_device(space.values).astype(np.float64, copy=not ours)
+        if not ours:
+            inputs.mirror_upper_half(backend, matrix)
+        if rule >= Rule.WARD:
+            matrix *= matrix
+    else:
+        rows = backend.to_device(distinct.rows)
+        matrix = space.walker().matrix(rows, rows, np.dtype(np.float64))
+    return backend, backend.primitives(LINKAGE).matrix(matrix, distinct.sizes, rule), distinct.rows

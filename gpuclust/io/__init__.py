@@ -1,0 +1,1 @@
+"""Files in and out: dialects, formats, type inference, chunks and writing."""

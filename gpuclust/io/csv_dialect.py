@@ -1,0 +1,148 @@
+"""Where the table is in a text file: its separator, its header and its decimal mark.
+
+DuckDB's own sniffer fits a dialect to a damaged file, reading a ragged one as a single column or skipping the
+rows above the damage. So the layout is settled here, and the file is then read strictly.
+"""
+
+import csv
+import re
+from collections import Counter
+from itertools import islice, pairwise, zip_longest
+from pathlib import Path
+from typing import NamedTuple
+
+from gpuclust.io import numbers
+
+_SEPARATORS = "\t;|,"  # the comma comes last and so loses ties, as it may be the decimal mark
+_SAMPLE_LINES = 500
+_FEWEST_JUDGED = 20
+_MOST_JUDGED_CELLS = 5000
+
+
+class Layout(NamedTuple):
+    separator: str
+    skipped: int  # records above the header, or above the first row if there is none
+    names: list[str] | None
+    width: int
+    decimal: str | None  # None where the sample leaves it open
+
+
+def not_utf8(line: int) -> str:
+    return (
+        f"Line {line} is not UTF-8. Name the file's encoding: --encoding cp1252 for Excel's CSV in the "
+        "Americas and western Europe, or --encoding utf-16 for its Unicode text."
+    )
+
+
+def find_layout(path: Path, header: bool | None, decimal: str | None, known: str | None = None) -> Layout:
+    """The layout, judged from the first lines. `known` is the separator, if that is not in doubt."""
+    with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
+        lines = list(islice(file, _SAMPLE_LINES))
+    for number, line in enumerate(lines, 1):
+        if re.search("[\0\udc80-\udcff]", line):
+            raise ValueError(f"{path.name} cannot be read. {not_utf8(number)}")
+    csv.field_size_limit(max(csv.field_size_limit(), sum(map(len, lines))))  # a cell may be a whole document
+    splits = {
+        sep: list(csv.reader(lines, delimiter=sep, skipinitialspace=True)) for sep in known or _SEPARATORS
+    }
+    separator = max(splits, key=lambda sep: _regularity(splits[sep]))
+    if (header is not False or decimal == ",") and _may_be_one_column(lines, decimal):
+        if decimal != ",":
+            raise ValueError(
+                f"{path.name} could be one column with decimal commas, or two columns under a title. "
+                "Pass --decimal , or --no-header."
+            )
+        separator = ";"
+    records = splits[separator]
+    width = _usual_width(splits[separator])
+    used = max((len(_trimmed(record, 0)) for record in records if len(record) == width), default=0)
+    skipped = next((at for at, record in enumerate(records) if not _is_title(record, used)), None)
+    if skipped is None:
+        raise ValueError(f"{path.name} holds no table.")
+    first, *body = (record for record in records[skipped:] if _filled(record))
+    first = _trimmed(first, width)
+    if width == 1 and _is_split_by_spaces(first, body):
+        raise ValueError(f"The columns of {path.name} are separated by spaces. Use commas or tabs.")
+    body = body[: max(_FEWEST_JUDGED, _MOST_JUDGED_CELLS // width)]
+    if header is None:
+        header = _has_header(first, body)
+    found = (numbers.parse(cell) for record in [*body, *([] if header else [first])] for cell in record)
+    marks = numbers.proven_marks(number for number in found if number)
+    decimal = decimal or (marks.pop() if len(marks) == 1 else "." if separator == "," and not marks else None)
+    return Layout(separator, skipped, first if header else None, len(first), decimal)
+
+
+def _may_be_one_column(lines: list[str], decimal: str | None) -> bool:
+    head, *body = [line.strip() for line in lines if line.strip()] or [""]
+    spelt = all(re.fullmatch(r"-?\d+(,\d+)?", line) for line in body) and any("," in line for line in body)
+    return spelt and (decimal == "," or "," not in head)
+
+
+def _is_split_by_spaces(first: list[str], body: list[list[str]]) -> bool:
+    rows = [record[0].split() for record in body]
+    widths = {len(first[0].split()), *map(len, rows)}
+    return bool(rows) and len(widths) == 1 and widths != {1} and all(numbers.parse(row[-1]) for row in rows)
+
+
+def _filled(record: list[str]) -> list[str]:
+    return [cell for cell in record if cell.strip()]
+
+
+def _trimmed(record: list[str], least: int) -> list[str]:
+    """Without empty cells at the end, past the first `least`."""
+    return record[: max([least, *(at + 1 for at, cell in enumerate(record) if cell.strip())])]
+
+
+def _usual_width(records: list[list[str]]) -> int:
+    """The commonest number of cells."""
+    counts = Counter(len(record) for record in records if _filled(record))
+    return counts.most_common(1)[0][0] if counts else 0
+
+
+def _regularity(records: list[list[str]]) -> tuple[int, bool]:
+    """Lines are counted, and not records, as the lines within one document may look like a table too."""
+    width = _usual_width(records)
+    lines = sum(1 + "".join(r).count("\n") for r in records if len(r) == width > 1 and _filled(r))
+    return lines, any(len(record) > 1 for record in records) == (width > 1)
+
+
+def _is_title(record: list[str], width: int) -> bool:
+    """Whether a record above the table is empty, a comment, or a few words that start at the left."""
+    filled = _filled(record)
+    if not filled or (record[0].startswith("#") and len(record) != width):
+        return True
+    few = len(filled) * 2 <= width and filled == record[: len(filled)]
+    return few and not numbers.parse(record[0])
+
+
+def _has_header(first: list[str], body: list[list[str]]) -> bool:
+    """Whether `first` names the columns, judged by how its cells fit those below them."""
+    heads: list[float] = []  # numbers above numeric columns
+    words = strangers = recurring = 0
+    for head, *below in zip_longest(first, *body, fillvalue=""):
+        cells = [cell.strip() for cell in below if not numbers.is_blank(cell)]
+        if numbers.is_blank(head) or not cells:
+            continue
+        if sum(numbers.parse(cell) is not None for cell in cells) * 2 <= len(cells):
+            recurring += head.strip() in cells
+            strangers += head.strip() not in cells and len(set(cells)) * 2 <= len(cells)
+        elif number := numbers.parse(head):
+            heads.append(number.value)
+        else:
+            words += 1
+    if words > len(heads) or not (heads or recurring):
+        return True
+    if heads and not (words or strangers or _look_like_names(heads)):
+        return False
+    raise ValueError(
+        f"The first row ({', '.join(first[:6])}) could be column names or data. Pass --header or --no-header."
+    )
+
+
+def _look_like_names(heads: list[float]) -> bool:
+    """Column numbers, years or even steps such as wavelengths."""
+    steps = {after - before for before, after in pairwise(heads)}
+    if not steps or min(steps) <= 0 or not all(head.is_integer() for head in heads):
+        return False
+    counting = steps == {1} and heads[0] in (0, 1)
+    return counting or (len(steps) == 1 and len(heads) > 3) or 1800 <= heads[0] < heads[-1] <= 2200

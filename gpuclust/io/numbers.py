@@ -1,0 +1,76 @@
+"""Numbers as people write them."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from gpuclust.data.database import literal
+
+MISSING_WORDS = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "null", "?", "\\n"})
+
+_WRITTEN = re.compile(
+    r"(?P<sign>[-+]?) ?(?P<before>[^\w\s.,+-]?) ?(?P<inner>[-+]?)"
+    r"(?P<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?\.?)(?P<power>[eE][-+]?[0-9]+)?"
+    r"(?P<after> ?[^\w\s.,+-]| [^\W\d_]{1,3}|-|)"
+)
+_DIGITS = {
+    mark: re.compile(
+        rf"(?:[0-9]*|[1-9][0-9]{{0,2}}([{other}' ])(?:[0-9]{{2,3}}\1)*[0-9]{{3}})(?:[{mark}][0-9]*)?"
+    )
+    for mark, other in (".,", ",.")
+}
+_MINUS = "\u2212"
+_PLAIN = str.maketrans({_MINUS: "-", "\u2019": "'", "\u00a0": " ", "\u202f": " ", "\u2009": " "})
+
+
+class Written(NamedTuple):
+    readings: dict[str, float]  # the value under each decimal mark that can spell it
+    unit: str  # a currency sign, a percent sign or a short word
+    padded: bool  # a whole number with leading zeros, as codes have
+
+    @property
+    def value(self) -> float:
+        """The value, if the decimal mark is a point or cannot be one."""
+        return next(iter(self.readings.values()))
+
+
+def parse(cell: str) -> Written | None:
+    """The number in `cell`, or None if it is not one."""
+    text = cell.translate(_PLAIN).strip()
+    if text.startswith("(") and text.endswith(")"):  # an accountant's negative
+        text = "-" + text[1:-1]
+    match = _WRITTEN.fullmatch(text)
+    if not match:
+        return None
+    digits = match["digits"]
+    unit = match["before"] + match["after"].strip(" -")
+    if not all(c == "%" or c.isalpha() or unicodedata.category(c) == "Sc" for c in unit):
+        return None
+    sign = "-" if "-" in match["sign"] + match["inner"] + match["after"] else ""
+    readings = {
+        mark: float(sign + re.sub(f"[^0-9{mark}]", "", digits).replace(",", ".") + (match["power"] or ""))
+        for mark, spelling in _DIGITS.items()
+        if spelling.fullmatch(digits)
+    }
+    padded = len(digits) > 1 and digits[0] == "0" and digits.isdigit()
+    return Written(readings, unit, padded) if readings else None
+
+
+def proven_marks(numbers: Iterable[Written]) -> set[str]:
+    """The decimal marks without which one of `numbers` cannot be read."""
+    return {mark for number in numbers if len(number.readings) == 1 for mark in number.readings}
+
+
+def is_blank(cell: str) -> bool:
+    """Whether `cell`, in a numeric column, stands for a missing value."""
+    return not cell.strip() or cell.strip().casefold() in MISSING_WORDS
+
+
+def value_sql(cell: str, mark: str) -> str:
+    """SQL for what `parse` reads under this decimal mark, in the cells that it accepts."""
+    grouping = ".,".replace(mark, "") + "' \u2019\u00a0\u202f\u2009"
+    text = f"translate({cell}, {literal(mark + _MINUS + grouping)}, '.-')"
+    size = f"try_cast(regexp_extract({text}, '[0-9.]+([eE][-+]?[0-9]+)?') AS DOUBLE)"
+    negative = literal(rf"^[^0-9]*[-({_MINUS}]|[-{_MINUS}]\s*$")
+    return f"coalesce(if(regexp_matches({cell}, {negative}), -1, 1) * {size}, 'NaN')"

@@ -1,0 +1,44 @@
+"""A sheet of an xlsx workbook as CSV, so that both are read by the same rules."""
+
+import csv
+from pathlib import Path
+from typing import Any
+
+from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
+
+_COVER_ROWS = 5  # a sheet as short as this is passed over for a longer one
+
+
+def copy_sheet(path: Path, asked: str | None, copy: Path) -> list[str]:
+    """Write the sheet, or else the first visible one with a table, to `copy`. Gives notes for the user."""
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+            visible = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+            named = [sheet.name for sheet in sheets if sheet.name.casefold() == (asked or "").casefold()]
+            if asked and not named:
+                listed = ", ".join(repr(sheet.name) for sheet in sheets)
+                raise ValueError(f"{path.name} has no sheet {asked!r}. Its sheets are {listed}.")
+            best = None
+            for name in named or visible:
+                sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+                if best is None or sheet.height > best.height:
+                    best = sheet
+                if sheet.height > _COVER_ROWS:
+                    break
+            if best is None:
+                raise ValueError(f"{path.name} holds no table.")
+            name = best.name
+            rows = best.to_python(preserve_errors=True)
+    except CalamineError as error:
+        raise ValueError(f"{path.name} cannot be read as a workbook: {error}") from None
+    with copy.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(map(_text, row) for row in rows)
+    others = ", ".join(repr(other) for other in visible if other != name)
+    return [f"Read sheet {name!r}. Pass --sheet for {others}."] if others and not asked else []
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, float):  # as all of a workbook's numbers are
+        return repr(cell).removesuffix(".0")
+    return cell.value if isinstance(cell, CellError) else str(cell)

@@ -1,0 +1,54 @@
+"""The silhouette plot (Rousseeuw, 1987)."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuclust import parameters
+from gpuclust.backend.protocol import on_host
+from gpuclust.data.arrays import as_array
+from gpuclust.plot.canvas import axes, checked_labels, colour
+
+_MOST_STEPS = 200  # in the outline of one cluster
+_THINNEST = 0.025  # of the rows drawn, so that every cluster has room for its number
+
+
+def silhouette(
+    values: Any, labels: Any, *, mean: float | None = None, max_clusters: int = 30, ax: Any = None
+) -> Any:
+    """Draw the result of `silhouette_samples`, sorted within each cluster, and return the Axes.
+
+    Noise and NaN are left out, and so are all but the `max_clusters` largest clusters. A line marks the mean
+    of the values, or `mean` if they are a sample that needs weighting.
+    """
+    values = on_host(as_array(values, "values"))
+    if values.ndim != 1:
+        raise ValueError(
+            f"values has shape {values.shape}. Pass the result of silhouette_samples(X, labels)."
+        )
+    labels = checked_labels(labels, len(values))
+    scored = (labels >= 0) & ~np.isnan(values)
+    if not scored.any():
+        raise ValueError("No row has both a cluster and a silhouette.")
+    values = values[scored]
+    labels = labels[scored]
+    found, sizes = np.unique(labels, return_counts=True)
+    drawn = np.sort(np.argsort(-sizes, kind="stable")[: parameters.whole("max_clusters", max_clusters)])
+    heights = np.maximum(sizes[drawn] / sizes[drawn].sum(), _THINNEST)
+    tops = np.cumsum(heights + _THINNEST / 3) - heights
+    ax = axes(ax)
+    for label, top, height in zip(found[drawn].tolist(), tops, heights, strict=True):
+        own = np.sort(values[labels == label])[::-1]
+        own = own[np.linspace(0, len(own) - 1, min(len(own), _MOST_STEPS)).round().astype(int)]
+        edges = np.linspace(top, top + height, len(own) + 1)
+        ax.stairs(own, edges, orientation="horizontal", fill=True, color=colour(label))
+    mean = float(values.mean()) if mean is None else mean
+    ax.axvline(0, color="black", linewidth=0.6)
+    ax.axvline(mean, color="black", linestyle="--", linewidth=1, label=f"Mean, {mean:.2f}")
+    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), fontsize="small", frameon=False, borderaxespad=0)
+    ax.set_yticks(tops + heights / 2, map(str, found[drawn]), fontsize=10 if len(drawn) < 15 else 7)
+    ax.grid(False)
+    ax.set(xlim=(min(-0.1, float(values.min()) - 0.02), 1), ylim=(tops[-1] + heights[-1] + tops[0], 0))
+    part = f" (the {len(drawn):,} largest of {len(found):,})" if len(drawn) < len(found) else ""
+    ax.set(xlabel="Silhouette", ylabel=f"Cluster{part}")
+    return ax

@@ -1,0 +1,1 @@
+"""From a file's columns to features: which columns, logarithms, scales and text."""

@@ -1,0 +1,1 @@
+"""One run from a table to labels, the table of algorithms, and the saved pipeline."""

@@ -1,0 +1,224 @@
+"""What a user can say about the algorithm, which of it applies, and what it needs of the columns."""
+
+import math
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from gpuclust import parameters
+from gpuclust.backend.devices import parse_device
+from gpuclust.distance.metrics import ALIASES, RECIPES
+from gpuclust.hierarchy import agglomerative
+from gpuclust.io.options import Selection
+from gpuclust.preprocess.features import Form
+
+
+class Settings(NamedTuple):
+    """None leaves a value to the algorithm and the rows."""
+
+    k: int | None = None
+    algorithm: str = "kmeans"
+    metric: str | None = None
+    seed: int = 0
+    device: str = "auto"
+    eps: str | None = None  # as written, since it may have a unit
+    min_samples: int | None = None
+    min_cluster_size: int | None = None
+    linkage: str | None = None
+    height: str | None = None
+    method: str | None = None
+    covariance: str | None = None
+    power: float | None = None
+    lat: str | None = None
+    lon: str | None = None
+    # These say how the work is done and leave the clusters as they are, so they are not among `OPTIONAL`.
+    memory_limit: str | None = None
+    scheduler: str | None = None
+    checkpoint: Path | None = None
+
+
+_ANY_METRIC = ("power", "lat", "lon")
+TAKES = {
+    "kmeans": ("k",),
+    "kmedoids": ("k", "method", *_ANY_METRIC),
+    "dbscan": ("eps", "min_samples", *_ANY_METRIC),
+    "hdbscan": ("min_cluster_size", "min_samples", "method", *_ANY_METRIC),
+    "gmm": ("k", "covariance"),
+    "agglomerative": ("k", "height", "linkage", *_ANY_METRIC),
+    "divisive": ("k", "height", "method", *_ANY_METRIC),
+}
+OPTIONAL = tuple(dict.fromkeys(name for names in TAKES.values() for name in names))
+METHODS = {  # the default first
+    "kmedoids": ("auto", "pam", "fasterpam", "alternate", "clara"),
+    "hdbscan": ("eom", "leaf"),
+    "divisive": ("diana", "bisecting"),
+}
+_RESUMABLE = ("kmeans", "gmm")
+_STREAMED = ("kmeans", "gmm", "kmedoids")
+MEANS_METRICS = ("euclidean", "mahalanobis")
+_OF_MEANS = ("ward", "centroid", "median", "bisecting")
+AS_THEY_ARE = ("geo", "haversine", "hamming", "precomputed")  # which take no scale, logarithm or weight
+_UNSCALED = ("jaccard", "kl", "jensenshannon")  # to which zero means something
+_METRES = {"m": 1.0, "km": 1000.0, "mi": 1609.344, "ft": 0.3048}
+
+
+def own_device(settings: Settings) -> str:
+    """The device for work in this process, which need not have the GPU that a scheduler's workers have."""
+    return "auto" if settings.scheduler and parse_device(settings.device)[0] == "cuda" else settings.device
+
+
+def obstacle_to_streaming(settings: Settings, selection: Selection) -> tuple[str, str] | None:
+    """The option that needs all rows at once, if one does, and what to do."""
+    if selection.text is not None:
+        return "--text", "Cluster embeddings of the documents, or some of the rows"
+    if settings.algorithm not in _STREAMED:
+        return f"--algorithm {settings.algorithm}", (
+            f"Pass --algorithm {' or '.join(_STREAMED)}, or fit some of the rows with --save-model and "
+            "label all with gpuclust predict"
+        )
+    if settings.algorithm == "kmeans" and ALIASES.get(settings.metric or "", settings.metric) == "manhattan":
+        return f"--metric {settings.metric}, with its medians,", "Pass --algorithm kmedoids"
+    if settings.method not in (None, "auto", "clara"):
+        return f"--method {settings.method}", "Pass --method clara"
+    if settings.metric == "precomputed":
+        return "--metric precomputed", "Cluster the rows themselves"
+    return None
+
+
+def flag(name: str) -> str:
+    return "-k" if name == "k" else "--" + name.replace("_", "-")
+
+
+def checked(settings: Settings) -> Settings:
+    """The settings with the metric under its main name, or a refusal that needs no rows."""
+    algorithm = parameters.one_of("--algorithm", settings.algorithm, TAKES)
+    for name in OPTIONAL:
+        if getattr(settings, name) is not None and name not in TAKES[algorithm]:
+            users = ", ".join(user for user, names in TAKES.items() if name in names)
+            why = ", which finds the number of clusters itself" * (name == "k")
+            raise ValueError(
+                f"{flag(name)} does not apply to --algorithm {algorithm}{why}. It is for {users}."
+            )
+    if settings.checkpoint is not None and algorithm not in _RESUMABLE:
+        raise ValueError(
+            f"--checkpoint does not apply to --algorithm {algorithm}. It is for {', '.join(_RESUMABLE)}."
+        )
+    if settings.k and settings.height:
+        raise ValueError("-k and --height both say where to cut the tree. Pass one of them.")
+    for name, choices in (
+        ("linkage", agglomerative.METHODS),
+        ("method", METHODS.get(algorithm, ())),
+        ("covariance", ("full", "tied", "diag", "spherical")),
+    ):
+        if getattr(settings, name) is not None:
+            parameters.one_of(flag(name), getattr(settings, name), choices)
+    settings = settings._replace(metric=_metric(settings))
+    if settings.power is not None and settings.metric != "minkowski":
+        raise ValueError("--power is for --metric minkowski.")
+    distance(settings, "eps")
+    distance(settings, "height")
+    return settings
+
+
+def _metric(settings: Settings) -> str | None:
+    metric = settings.metric and ALIASES.get(settings.metric, settings.metric)
+    if settings.lat is not None or settings.lon is not None:
+        if not (settings.lat and settings.lon) or settings.lat.casefold() == settings.lon.casefold():
+            raise ValueError("--lat and --lon go together, and each names a column of its own.")
+        if metric not in (None, "geo"):
+            raise ValueError(
+                f"--lat and --lon measure distance on the ground, so leave out --metric {metric}."
+            )
+        metric = "geo"
+    if metric is None:
+        return None
+    parameters.one_of("--metric", metric, RECIPES)
+    user, allowed = _metrics_allowed(settings)
+    if metric not in allowed:
+        instead = {"agglomerative": "--linkage average", "divisive": "--method diana"}
+        if metric == "kl" and "gower" in allowed:
+            raise ValueError(
+                f"{user} needs a symmetric distance, and kl is not. Pass --metric jensenshannon."
+            )
+        remedy = instead.get(settings.algorithm, "--algorithm kmedoids")
+        raise ValueError(f"{user} takes only --metric {', '.join(allowed)}. For {metric}, pass {remedy}.")
+    return metric
+
+
+def _metrics_allowed(settings: Settings) -> tuple[str, tuple[str, ...]]:
+    """The option that limits the metrics, and those that it leaves."""
+    for name in ("linkage", "method"):
+        if getattr(settings, name) in _OF_MEANS:
+            return f"{flag(name)} {getattr(settings, name)}", MEANS_METRICS
+    few = {"kmeans": ("euclidean", "cosine", "manhattan"), "gmm": ("euclidean",), "kmedoids": tuple(RECIPES)}
+    symmetric = tuple(name for name in RECIPES if name != "kl")
+    return f"--algorithm {settings.algorithm}", few.get(settings.algorithm, symmetric)
+
+
+def distance(settings: Settings, name: str) -> float | None:
+    """The eps or the height in the metric's own unit, which on the ground is metres."""
+    text = getattr(settings, name)
+    if text is None:
+        return None
+    found = re.fullmatch(r"\s*((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?)\s*([a-z]*)\s*", text.lower())
+    if not found or not 0 < float(found[1]) < math.inf:
+        raise ValueError(f"{flag(name)} must be a positive number, such as 0.5 or 50km, not {text!r}.")
+    if settings.metric != "geo" and found[2]:
+        raise ValueError(f"{flag(name)} {text} has a unit, which needs places. Pass --lat COL --lon COL.")
+    if settings.metric == "geo" and found[2] not in _METRES:
+        raise ValueError(f"Between places, {flag(name)} needs a unit ({', '.join(_METRES)}), such as 50km.")
+    return float(found[1]) * _METRES.get(found[2], 1.0)
+
+
+def written_distance(value: float, metric: str | None) -> str:
+    """As `distance` reads it: in three digits, and no less than `value`."""
+    unit = "" if metric != "geo" else "km" if value >= 1000 else "m"
+    value /= _METRES.get(unit, 1.0)
+    step = 10.0 ** (math.floor(math.log10(value)) - 2)
+    return f"{math.ceil(value / step) * step:g}{unit}"
+
+
+def check_text(settings: Settings, selection: Selection) -> None:
+    """Refuse what does not go with --text. This comes before `checked`, whose remedies are for tables."""
+    if selection.text is None:
+        return
+    fixed = "which is k-means by cosine on the TF-IDF weights of one column's words"
+    idle = {
+        f"--algorithm {settings.algorithm}": settings.algorithm != "kmeans",
+        f"--metric {settings.metric}": settings.metric not in (None, "cosine"),
+        "--scale": selection.scale not in (None, "none"),
+        "--columns": selection.columns,
+        "--ordinal": selection.ordinal,
+        "--weight": selection.weights,
+        "--log": selection.log,
+        **{
+            flag(name): getattr(settings, name) is not None
+            for name in (*OPTIONAL, "scheduler")
+            if name != "k"
+        },
+    }
+    for option in filter(idle.__getitem__, idle):
+        raise ValueError(
+            f"{option} does not apply with --text, {fixed}. "
+            "Leave it out, or cluster embeddings of the documents."
+        )
+
+
+def columns_for(settings: Settings, selection: Selection) -> tuple[Selection, Form]:
+    """What `prepare` is to make of the columns under these settings."""
+    metric = settings.metric
+    user = "--lat and --lon" if settings.lat else f"--metric {settings.metric}"
+    idle = {"--scale": selection.scale not in (None, "none")}
+    if metric in AS_THEY_ARE:
+        idle |= {"--log": bool(selection.log), "--weight": bool(selection.weights)}
+    if settings.lat and settings.lon:
+        idle |= {"--columns": bool(selection.columns), "--ordinal": bool(selection.ordinal)}
+        selection = selection._replace(columns=[settings.lat, settings.lon])
+    if metric in (*AS_THEY_ARE, "gower"):
+        for option in filter(idle.__getitem__, idle):
+            raise ValueError(f"{option} does not apply with {user}. Leave it out.")
+        return selection._replace(scale="none"), "gower" if metric == "gower" else "raw"
+    if metric in _UNSCALED:
+        return selection._replace(scale=selection.scale or "none"), "matrix"
+    free = metric is None and selection.scale is None and "gower" in _metrics_allowed(settings)[1]
+    return selection, "either" if free else "matrix"

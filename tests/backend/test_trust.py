@@ -1,0 +1,393 @@
+"""No kernel serves a user before it has passed its check, and a faulty one never changes an answer."""
+
+import inspect
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_array_equal
+
+import gpuclust
+from gpuclust import DeviceError, DeviceWarning
+from gpuclust.backend import devices, examination
+from gpuclust.backend.cuda import source
+from tests.density import plain
+from tests.gates.mutants import mutate
+
+pytestmark = pytest.mark.emulator
+ROOT = Path(__file__).parents[2]
+X = plain.blobs(0, 120, 3, "f4")
+WIDE = plain.blobs(0, 120, 30, "f4")
+
+
+def kmeans(rows, k, device):
+    model = gpuclust.KMeans(k, random_state=np.random.RandomState(0), device=device).fit(rows)
+    return model.labels_, model.cluster_centers_, model.inertia_
+
+
+# For each family: a file, one of its kernels, a slight fault in it, and a job that needs it.
+JOBS = {
+    "statistics": (
+        "statistics/statistics",
+        "moments",
+        ("sum += weight * gap,", "sum += weight * gap * 1.000001,"),
+        lambda device: kmeans(X, 3, device),
+    ),
+    "kmeans": (
+        "kmeans/assign",
+        "assign_direct",
+        ("width + j, 0 - piece)", "width + j, (u64)0)"),
+        lambda device: kmeans(X, 3, device),
+    ),
+    "pairs": (
+        "pairs/pairs",
+        "pair_matrix",
+        ("const WORK gap = fabs(x - y);", "const WORK gap = fabs(x - y) * 1.001f;"),
+        lambda device: [gpuclust.pairwise_distances(X, metric="manhattan", device=device)],
+    ),
+    "neighbours": (
+        "neighbours/forest",
+        "review_edges",
+        ("costs[row] = best.level;", "costs[row] = best.level * 1.000001;"),
+        lambda device: [gpuclust.HDBSCAN(device=device).fit(X).linkage_matrix_],
+    ),
+    "medoids": (
+        "medoids/swaps",
+        "add_swap_terms",
+        ("near - kept, gain[i])", "(near - kept) * 1.000001, gain[i])"),
+        lambda device: [gpuclust.KMedoids(3, random_state=0, device=device).fit(X).medoid_indices_],
+    ),
+    "linkage": (
+        "linkage/splinter",
+        "splinter_grow",
+        ("total[r] += found[r][c],", "total[r] += found[r][c] * 1.01,"),
+        lambda device: [gpuclust.DivisiveClustering(3, device=device).fit(X).linkage_matrix_],
+    ),
+    "mixture": (
+        "mixture/mixture",
+        "add_moments",
+        ("return expf(x);", "return expf(x * 1.01f);"),
+        lambda device: [gpuclust.GaussianMixture(3, random_state=0, device=device).fit(X).means_],
+    ),
+    "sparse": (
+        "sparse/centres",
+        "nearest",
+        ("root ? sqrt(value) : value)", "root ? sqrt(value) : value * 1.0001)"),
+        lambda device: kmeans(scipy.sparse.csr_array(X), 3, device),
+    ),
+}
+
+
+@pytest.fixture
+def cupy():
+    return pytest.importorskip("tests.gates.fake_cupy")
+
+
+@pytest.fixture
+def restart(monkeypatch):
+    """Forgets what a new process would not know. `device="auto"` takes the GPU."""
+    from gpuclust.backend.cuda.trust import examiner
+
+    def forget():
+        devices._open.cache_clear()
+        examiner.cache_clear()
+
+    monkeypatch.delenv("GPUCLUST_DEVICE")
+    forget()
+    yield forget
+    forget()
+
+
+@pytest.fixture
+def new_card(restart, monkeypatch, tmp_path):
+    """No verdict is on disk."""
+    monkeypatch.setenv("GPUCLUST_CACHE_DIR", str(tmp_path))
+
+
+def idle(monkeypatch, cupy, kernel):
+    launch = cupy.RawKernel.__call__
+    monkeypatch.setattr(
+        cupy.RawKernel,
+        "__call__",
+        lambda self, *given, **named: self._name == kernel or launch(self, *given, **named),
+    )
+
+
+def refuse_to_compile(monkeypatch, cupy, file):
+    def compiled(*, code, options):
+        if code == source.text(file):
+            raise RuntimeError("nvrtc: error: no such instruction")
+        return cupy.RawModule(code=code, options=options)
+
+    monkeypatch.setattr(cupy.module, "RawModule", compiled)
+
+
+def assert_cpu_answer_and_one_warning(job, cause):
+    with pytest.warns(DeviceWarning, match=cause) as heard:
+        answers = [job("auto"), job("auto")]
+    assert len(heard) == 1
+    for answer in answers:
+        for found, expected in zip(answer, job("cpu"), strict=True):
+            assert_array_equal(found, expected)
+    with pytest.raises(DeviceError, match=cause):
+        job("cuda")
+
+
+@pytest.mark.parametrize("family", JOBS)
+@pytest.mark.parametrize("fault", ["does not compile", "does nothing", "is slightly wrong"])
+def test_a_faulty_kernel_gives_the_cpus_answer_and_one_warning(new_card, cupy, monkeypatch, family, fault):
+    file, kernel, slight, job = JOBS[family]
+    if fault == "does not compile":
+        refuse_to_compile(monkeypatch, cupy, file)
+    elif fault == "does nothing":
+        idle(monkeypatch, cupy, kernel)
+    else:
+        mutate(monkeypatch, file, *slight)
+    cause = "does not compile.*no such instruction" if fault == "does not compile" else "failed its check"
+    assert_cpu_answer_and_one_warning(job, f"{file}.cu {cause}")
+
+
+def test_every_family_has_such_a_job():
+    assert {name.partition("/")[0] for name in source.names()} == JOBS.keys()
+
+
+@pytest.mark.parametrize("fault", ["does not compile", "failed its check"])
+@pytest.mark.parametrize(
+    ("file", "job"),
+    [
+        ("kmeans/screen", lambda device: gpuclust.KMeans(20, init=WIDE[:20], device=device).fit(WIDE)),
+        ("neighbours/screen", lambda device: gpuclust.DBSCAN(5, device=device).fit(WIDE)),
+    ],
+    ids=["k-means", "neighbours"],
+)
+def test_a_plainer_kernel_stands_in_for_a_faulty_tensor_core_one(
+    new_card, cupy, monkeypatch, file, job, fault
+):
+    if fault == "does not compile":
+        refuse_to_compile(monkeypatch, cupy, file)
+    elif file == "kmeans/screen":
+        mutate(monkeypatch, file, "a[m], b[2], b[3]", "a[m], b[3], b[2]")
+    else:
+        idle(monkeypatch, cupy, "screen_unite")
+    for device in ("auto", "cuda"):
+        devices.select_backend(device).gpu.eager = True
+    assert_cpu_answer_and_one_warning(lambda device: [job(device).labels_], f"{file}.cu.* {fault}")
+    assert job("auto").device_ == "cuda:0"
+
+
+@pytest.mark.parametrize("file", source.names())
+def test_a_check_notices_each_idle_kernel_and_ends(new_card, cupy, monkeypatch, file):
+    from gpuclust.backend.cuda.trust import examiner
+
+    instance = source.Instance.of(file, source.instances(file)[0])
+    kernels = examiner(0).check(instance).launched
+    assert kernels
+    for kernel in kernels:
+        with monkeypatch.context() as patch:
+            idle(patch, cupy, kernel)
+            assert examiner(0).check(instance).cause, f"{kernel} is not missed"
+
+
+def test_a_loop_that_waits_on_a_kernel_is_ended(new_card, monkeypatch):
+    from gpuclust.backend.checks import statistics
+    from gpuclust.backend.families.statistics import STATISTICS
+
+    def wait_for_ever(backend, variant):
+        while True:
+            backend.primitives(STATISTICS).magnitudes(backend.xp.zeros((1, 1, 1), np.float32))
+
+    monkeypatch.setattr(statistics, "check_statistics", wait_for_ever)
+    with pytest.raises(DeviceError, match="magnitudes made no progress"):
+        kmeans(X, 3, "cuda")
+
+
+@pytest.fixture
+def checked(monkeypatch):
+    """The files that have been checked."""
+    from gpuclust.backend import checks
+
+    files, run = [], checks.run
+    monkeypatch.setattr(
+        checks, "run", lambda backend, file, macros: files.append(file) or run(backend, file, macros)
+    )
+    return files
+
+
+def distances(device="auto"):
+    return [gpuclust.pairwise_distances(X.astype(float), metric="manhattan", device=device)]
+
+
+@pytest.mark.parametrize("change", ["card", "driver", "cupy", "gpuclust", "source", "damaged file"])
+def test_a_verdict_holds_until_its_setting_changes(
+    new_card, restart, checked, cupy, monkeypatch, tmp_path, change
+):
+    distances()
+    assert checked.count("pairs/pairs") == 1
+    restart()
+    distances()
+    assert checked.count("pairs/pairs") == 1
+    match change:
+        case "card":
+            monkeypatch.setattr(cupy.card, "name", b"another")
+        case "driver":
+            monkeypatch.setattr(cupy.card, "driver", 13010)
+        case "cupy":
+            monkeypatch.setattr(cupy.module, "__version__", "99.0.0")
+        case "gpuclust":
+            monkeypatch.setattr("gpuclust.backend.cuda.verdicts.__version__", "99")
+        case "source":
+            mutate(monkeypatch, "pairs/pairs", "// p log(p / q)", "// p ln(p / q)")
+        case "damaged file":
+            for path in tmp_path.rglob("*.json"):
+                path.write_text("[1")
+    restart()
+    distances()
+    assert checked.count("pairs/pairs") == 2
+
+
+def test_a_second_process_runs_no_check(tmp_path):
+    code = """if True:
+        import json, numpy as np, gpuclust
+        from gpuclust.backend import checks
+        files, run = [], checks.run
+        checks.run = lambda backend, file, macros: files.append(file) or run(backend, file, macros)
+        assert gpuclust.KMeans(2).fit(np.eye(9)).device_ == "cuda:0"
+        print(json.dumps(files))
+    """
+    path = os.pathsep.join(map(str, [ROOT, ROOT / "tests/gates/site"]))
+    environment = os.environ | {
+        "PYTHONPATH": path,
+        "GPUCLUST_DEVICE": "auto",
+        "GPUCLUST_CACHE_DIR": str(tmp_path),
+    }
+    first, second = (
+        json.loads(subprocess.check_output([sys.executable, "-W", "error", "-c", code], env=environment))
+        for _ in range(2)
+    )
+    assert {"statistics/statistics", "kmeans/assign", "kmeans/recentre", "kmeans/seed"} <= set(first)
+    assert second == []
+
+
+def test_a_failure_is_kept_until_doctor_finds_it_gone(new_card, restart, checked, cupy, monkeypatch):
+    with monkeypatch.context() as patch:
+        idle(patch, cupy, "pair_matrix")
+        with pytest.raises(DeviceError):
+            distances("cuda")
+    restart()
+    with pytest.raises(DeviceError, match=r"pairs/pairs.cu failed its check.*gpuclust doctor"):
+        distances("cuda")
+    assert checked.count("pairs/pairs") == 1
+
+    monkeypatch.setattr(source, "names", lambda: ["pairs/pairs"])
+    findings = {finding.name: finding for finding in examination.examine(devices.select_backend("cuda"))}
+    finding = findings["pairs/pairs.cu FORMULA=ABSOLUTE WORK=double"]
+    assert finding.fault is None and finding.earlier_fault.startswith("failed its check")
+    restart()
+    assert_array_equal(distances("cuda"), distances("cpu"))
+
+
+def test_a_lack_of_memory_in_a_check_is_no_verdict(new_card, restart, cupy, monkeypatch):
+    error = type("OutOfMemoryError", (MemoryError,), {"__module__": "cupy.cuda.memory"})
+
+    def full(*given, **named):
+        raise error("Out of memory allocating 512 bytes")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(cupy.module, "empty", full)
+        with pytest.warns(DeviceWarning, match="Out of memory"):
+            assert_array_equal(distances(), distances("cpu"))
+    assert_array_equal(distances("cuda"), distances("cpu"))
+
+
+def test_it_works_with_no_folder_to_write_to(restart, checked, monkeypatch, tmp_path):
+    (tmp_path / "file").touch()
+    for name in ("GPUCLUST_CACHE_DIR", "CUPY_CACHE_DIR"):
+        monkeypatch.setenv(name, str(tmp_path / "file" / "folder"))
+    monkeypatch.setenv("CUPY_CACHE_IN_MEMORY", "0")
+    for _ in range(2):
+        assert_array_equal(distances("cuda"), distances("cpu"))
+    assert checked.count("pairs/pairs") == 1
+    assert os.environ["CUPY_CACHE_IN_MEMORY"] == "1" and Path(os.environ["CUPY_CACHE_DIR"]).is_dir()
+
+
+def test_work_that_fits_only_the_host_is_done_there(restart, cupy, monkeypatch):
+    rows = plain.blobs(0, 1500, 3)
+    monkeypatch.setattr(cupy.card, "free_bytes", 2**24)
+    with pytest.warns(DeviceWarning, match=r"Running on the CPU.* needs [\d,]+ bytes on cuda:0") as heard:
+        model = gpuclust.AgglomerativeClustering(3, linkage="average").fit(rows)
+    assert len(heard) == 1
+    assert (model.device, model.device_) == ("auto", "cpu")
+    assert_array_equal(model.linkage_matrix_, gpuclust.linkage(rows, "average", device="cpu"))
+    with pytest.raises(MemoryError, match="cuda:0"):
+        gpuclust.linkage(rows, "average", device="cuda")
+
+
+def fitted(name, **settings):
+    return getattr(gpuclust, name)(**settings, device="cpu").fit(X).set_params(device="auto")
+
+
+LABELS = np.arange(len(X)) % 3
+CALLS = {
+    "k_means": lambda: gpuclust.k_means(X, 3),
+    "kmeans_batch": lambda: gpuclust.kmeans_batch(X[None], 3),
+    "kmeans_plusplus": lambda: gpuclust.kmeans_plusplus(X, 3),
+    "dbscan": lambda: gpuclust.dbscan(X, 1.0),
+    "suggest_eps": lambda: gpuclust.suggest_eps(X),
+    "linkage": lambda: gpuclust.linkage(X),
+    "pairwise_distances": lambda: gpuclust.pairwise_distances(X),
+    "silhouette_score": lambda: gpuclust.silhouette_score(X, LABELS),
+    "silhouette_samples": lambda: gpuclust.silhouette_samples(X, LABELS),
+    "calinski_harabasz_score": lambda: gpuclust.calinski_harabasz_score(X, LABELS),
+    "davies_bouldin_score": lambda: gpuclust.davies_bouldin_score(X, LABELS),
+    "choose_k": lambda: gpuclust.choose_k(X, iter([2, 3])),
+}
+ON_ROWS = (
+    "fit partial_fit fit_predict fit_transform predict predict_proba predict_with_scores transform score "
+    "score_samples bic aic"
+)
+
+
+@pytest.fixture
+def no_kernel_compiles(restart, cupy, monkeypatch):
+    monkeypatch.setattr(cupy.module, "RawModule", None)
+
+
+def takes_a_device(name):
+    thing = getattr(gpuclust, name)
+    return (
+        not (isinstance(thing, type) and issubclass(thing, Exception))
+        and "device" in inspect.signature(thing).parameters
+    )
+
+
+@pytest.mark.parametrize("name", list(filter(takes_a_device, gpuclust.__all__)))
+def test_every_public_call_falls_back(no_kernel_compiles, name):
+    with pytest.warns(DeviceWarning, match="does not compile"):
+        if name.islower():
+            CALLS[name]()
+            return
+        for method in ON_ROWS.split():
+            model = fitted(name)
+            if hasattr(model, method):
+                getattr(model, method)(X)
+                assert (model.device, model.device_) == ("auto", "cpu")
+
+
+def test_a_partial_fit_that_falls_back_takes_one_step(no_kernel_compiles):
+    models = [gpuclust.MiniBatchKMeans(3, random_state=0, device=device) for device in ("auto", "cpu")]
+    with pytest.warns(DeviceWarning):
+        for model in models * 2:
+            assert model.partial_fit(X) is model
+    assert models[0].n_steps_ == 2
+    assert_array_equal(models[0].cluster_centers_, models[1].cluster_centers_)
+
+
+def test_device_input_still_gives_device_output_from_the_cpu(no_kernel_compiles, cupy):
+    with pytest.warns(DeviceWarning):
+        labels = gpuclust.KMeans(3, random_state=0).fit_predict(cupy.asarray(X))
+    assert_array_equal(labels.get(), gpuclust.KMeans(3, random_state=0, device="cpu").fit_predict(X))
