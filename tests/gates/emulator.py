@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 import itertools
+import mmap
 import os
 import platform
 import re
@@ -30,7 +31,19 @@ _KERNEL_FLAGS = [
     "-fno-math-errno",
 ]
 _KERNEL_FLAGS += ["-fsanitize=bounds,alignment,signed-integer-overflow"]
+# Source that holds this line is built so that a thread gives way before each store and atomic.
+PREEMPTED = "// Emulator: preempted\n"
+_PREEMPTION_FLAGS = [
+    "-fsanitize=kernel-address",
+    "--param=asan-instrumentation-with-call-threshold=0",
+    "--param=asan-instrument-reads=0",
+    "--param=asan-stack=0",
+    "--param=asan-globals=0",
+]
+_MAP_NORESERVE = 0x4000
+_LEAST_LAZY_BYTES = 2**26
 _launches = itertools.count()
+_last_blocks = None
 
 
 class KernelFault(AssertionError):
@@ -73,9 +86,25 @@ def flushing():
         _scheduler().flush_subnormals(0)
 
 
+@contextmanager
+def last_blocks_only(count):
+    """Launches run only their last blocks, and large arrays are zeros that take memory only where touched.
+
+    So a test reaches offsets past 2^31 without the work before them.
+    """
+    global _last_blocks
+    _last_blocks = count
+    try:
+        yield
+    finally:
+        _last_blocks = None
+
+
 def guarded(shape, dtype):
     """A poisoned array between guard zones, which are checked after every launch."""
     size = int(np.prod(shape, dtype=np.int64)) * np.dtype(dtype).itemsize
+    if _last_blocks and size >= _LEAST_LAZY_BYTES:
+        return np.ndarray(shape, dtype, mmap.mmap(-1, size, mmap.MAP_PRIVATE | _MAP_NORESERVE))
     address = _scheduler().allocate(size)
     memory = (ctypes.c_char * size).from_address(address)
     weakref.finalize(memory, _scheduler().release, address).atexit = False
@@ -96,7 +125,8 @@ class Library:
         self.dynamic_bytes = MOST_SHARED_BYTES if "extern __shared__" in code else 0
         exports = f"DEFINE_DYNAMIC_SHARED({self.dynamic_bytes})\n{exports}"
         code = f'#include "cuda.h"\n#line 1\n{code}\n{exports}'
-        self._library = ctypes.CDLL(_build(code, [*_KERNEL_FLAGS, *options], (_scheduler()._name,)))
+        flags = [*_KERNEL_FLAGS, *options, *(_PREEMPTION_FLAGS if PREEMPTED in code else [])]
+        self._library = ctypes.CDLL(_build(code, flags, (_scheduler()._name,)))
 
     def kernel(self, name):
         """A call of (blocks, threads, shared bytes, [(type, bytes)]), with types as in `emu::describe`."""
@@ -114,8 +144,9 @@ class Library:
                 )
             held = [ctypes.create_string_buffer(value, 32 + len(value)) for _, value in arguments]
             addresses = (ctypes.c_void_p * len(held))(*map(ctypes.addressof, held))
+            skipped = max(blocks - _last_blocks, 0) if _last_blocks else 0
             if fault := _scheduler().launch(
-                handle, blocks, threads, shared_bytes, addresses, next(_launches)
+                handle, blocks, skipped, threads, shared_bytes, addresses, next(_launches)
             ):
                 raise KernelFault(f"{name}: {fault.decode()}")
 

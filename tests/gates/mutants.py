@@ -23,3 +23,12 @@ def unchecked_backend():
             return Module(instance, self.index)
 
     return CudaBackend(UncheckedGpu(0, strict=True))
+
+
+def preempt(monkeypatch, file):
+    """Have the emulator switch threads before each store and atomic of a kernel file."""
+    from gpuclust.backend.cuda import source
+    from tests.gates.emulator import PREEMPTED
+
+    text = source.text
+    monkeypatch.setattr(source, "text", lambda name: text(name) + (PREEMPTED if name == file else ""))

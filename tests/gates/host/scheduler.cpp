@@ -2,6 +2,7 @@
 //
 // Blocks run in shuffled order on two OS threads. In a block, one warp at a time runs as far as it can, and
 // warps and lanes take their turns in shuffled order, so a missing barrier reads stale or poisoned memory.
+// In a kernel built to be preempted, a thread also gives way before each store and atomic.
 #include "scheduler.h"
 
 #include <setjmp.h>
@@ -46,7 +47,7 @@ struct Worker {
     std::vector<std::unique_ptr<Fiber>> fibers;
     unsigned char exchange[32][2][32][EXCHANGE_BYTES];
     jmp_buf scheduler;
-    Fiber* running;
+    Fiber* running = nullptr;
     const Kernel* kernel;
     void** arguments;
     int votes;
@@ -73,7 +74,10 @@ void fiber_main() {
 
 void resume(Fiber* fiber) {
     worker->running = fiber, self = &fiber->thread;
-    if (_setjmp(worker->scheduler)) return;
+    if (_setjmp(worker->scheduler)) {
+        worker->running = nullptr;
+        return;
+    }
     if (fiber->started) _longjmp(fiber->resume, 1);
     fiber->started = true;
     ucontext_t context;
@@ -91,6 +95,29 @@ bool together(const std::unique_ptr<Fiber>* fibers, int count, const char* group
     return worker->error.empty();
 }
 
+// Gives way to the block's other threads, unless `address` is private to this one.
+void preempt(const char* address) {
+    if (!worker || !worker->running) return;
+    const char* stack = worker->running->stack.get();
+    if (address < stack || address >= stack + STACK_BYTES) pause(READY, 0);
+}
+
+// Runs a warp up to the block's next barrier. False if a lane was preempted on the way, and needs another turn.
+bool run_warp(const std::unique_ptr<Fiber>* lanes, std::minstd_rand& random) {
+    for (;;) {
+        const unsigned first = random(), step = random() | 1;
+        bool preempted = false;
+        for (unsigned i = 0; i < 32 && worker->error.empty(); ++i) {
+            Fiber* lane = lanes[(first + i * step) % 32].get();
+            if (lane->state == READY) resume(lane);
+            preempted |= lane->state == READY;
+        }
+        if (preempted && worker->error.empty()) return false;
+        if (!together(lanes, 32, "warp") || lanes[0]->state != AT_WARP) return true;
+        for (int i = 0; i < 32; ++i) lanes[i]->state = READY;
+    }
+}
+
 bool run_block(unsigned block, unsigned grid, unsigned threads, std::minstd_rand& random) {
     auto& fibers = worker->fibers;
     while (fibers.size() < threads) fibers.push_back(std::make_unique<Fiber>());
@@ -103,15 +130,12 @@ bool run_block(unsigned block, unsigned grid, unsigned threads, std::minstd_rand
     std::vector<int> warps(threads / 32);
     std::iota(warps.begin(), warps.end(), 0);
     do {
-        std::shuffle(warps.begin(), warps.end(), random);
-        for (int warp : warps) {
-            const auto* lanes = &fibers[warp * 32];
-            do {
-                const unsigned first = random(), step = random() | 1;
-                for (unsigned i = 0; i < 32 && worker->error.empty(); ++i) resume(lanes[(first + i * step) % 32].get());
-                if (!together(lanes, 32, "warp")) return false;
-            } while (lanes[0]->state == AT_WARP);
+        for (unsigned i = 0; i < threads; ++i) fibers[i]->state = READY;
+        for (auto unfinished = warps.end(); unfinished != warps.begin();) {
+            std::shuffle(warps.begin(), unfinished, random);
+            unfinished = std::partition(warps.begin(), unfinished, [&](int warp) { return !run_warp(&fibers[warp * 32], random); });
         }
+        if (!worker->error.empty()) return false;
         if (!together(fibers.data(), threads, "block")) return false;
         worker->votes = std::any_of(fibers.begin(), fibers.begin() + threads, [](auto& fiber) { return fiber->vote; });
     } while (fibers[0]->state == AT_BLOCK);
@@ -140,18 +164,19 @@ using namespace emu;
 
 extern "C" {
 
-// Null if all went well, or else what went wrong.
-const char* launch(const Kernel* kernel, unsigned grid, unsigned threads, int shared_bytes, void** arguments, unsigned seed) {
+// Runs the blocks from `skipped` on. Null if all went well, or else what went wrong.
+const char* launch(const Kernel* kernel, unsigned grid, unsigned skipped, unsigned threads, int shared_bytes, void** arguments,
+                   unsigned seed) {
     static thread_local std::string error;
     std::lock_guard<std::mutex> one_at_a_time(launching);
-    std::vector<unsigned> blocks(grid);
-    std::iota(blocks.begin(), blocks.end(), 0);
+    std::vector<unsigned> blocks(grid - skipped);
+    std::iota(blocks.begin(), blocks.end(), skipped);
     std::shuffle(blocks.begin(), blocks.end(), std::minstd_rand(seed + 1));
     // Each worker keeps to its own fibers. They hold no thread-local address between launches.
     std::atomic<unsigned> next{0};
     const auto work = [&](int number) {
         worker = workers + number, worker->kernel = kernel, worker->arguments = arguments;
-        for (unsigned i; worker->error.empty() && (i = next++) < grid;) {
+        for (unsigned i; worker->error.empty() && (i = next++) < blocks.size();) {
             std::minstd_rand random(seed * 7919 + i + 1);
             kernel->enter_block(shared_bytes);
             if (run_block(blocks[i], grid, threads, random) && !kernel->leave_block(shared_bytes))
@@ -159,7 +184,7 @@ const char* launch(const Kernel* kernel, unsigned grid, unsigned threads, int sh
         }
     };
     std::thread second;
-    if (grid >= 16) second = std::thread(work, 1);
+    if (blocks.size() >= 16) second = std::thread(work, 1);
     work(0);
     if (second.joinable()) second.join();
 
@@ -215,4 +240,13 @@ void __ubsan_handle_sub_overflow(Location* at) { fail("integer overflow", at->li
 void __ubsan_handle_mul_overflow(Location* at) { fail("integer overflow", at->line); }
 void __ubsan_handle_negate_overflow(Location* at) { fail("integer overflow", at->line); }
 void __ubsan_handle_divrem_overflow(Location* at) { fail("integer overflow", at->line); }
+
+// A kernel built with -fsanitize=kernel-address calls these before each store and atomic.
+void __asan_store1_noabort(const char* address) { preempt(address); }
+void __asan_store2_noabort(const char* address) { preempt(address); }
+void __asan_store4_noabort(const char* address) { preempt(address); }
+void __asan_store8_noabort(const char* address) { preempt(address); }
+void __asan_store16_noabort(const char* address) { preempt(address); }
+void __asan_storeN_noabort(const char* address, size_t) { preempt(address); }
+void __asan_handle_no_return() {}
 }
