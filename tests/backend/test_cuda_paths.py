@@ -6,12 +6,13 @@ from functools import partial
 import numpy as np
 import pytest
 
-from gpuclust import DBSCAN, KMeans, linkage, pairwise_distances
+from gpuclust import DBSCAN, KMeans, kmeans_batch, linkage, pairwise_distances
 from gpuclust.backend import devices
 from gpuclust.backend.families.kmeans import KMEANS
 from gpuclust.backend.families.neighbours import NEIGHBOURS, Screen
 from gpuclust.backend.families.pairs import PAIRS, Measure, PairFormula
 from gpuclust.backend.protocol import Formula, Normalization, Rows, on_host
+from gpuclust.data.sources.draws import with_replacement
 from tests import reference
 from tests.backend.test_tracker import KINDS, follow, ordinary
 from tests.density import plain
@@ -135,7 +136,9 @@ def test_more_iterations_bind_no_more_launches_and_none_is_kept(cupy, monkeypatc
 
     X, bind, bound = np.random.default_rng(0).normal(size=(600, 2)), Module.bind, []
     KMeans(12, init=X[:12], max_iter=1, device="cuda").fit(X)  # the kernels' checks bind too
-    monkeypatch.setattr(Module, "bind", lambda *given: bound.append(given[1]) or bind(*given))
+    monkeypatch.setattr(
+        Module, "bind", lambda *given, **named: bound.append(given[1]) or bind(*given, **named)
+    )
     assert KMeans(12, init=X[:12], max_iter=9, tol=0, device="cuda").fit(X).n_iter_ == 9
     assert bound.count("recentre") == bound.count("assign_direct") == 1
     assert not devices.select_backend("cuda").primitives(KMEANS).recentre._bound
@@ -197,12 +200,10 @@ def squared_distances(X):
 @pytest.mark.emulator
 @pytest.mark.parametrize("processors", [1, 9])
 def test_a_long_search_for_the_nearest_is_cut_up_between_waits(cupy, new_backend, monkeypatch, processors):
-    from gpuclust.backend.cuda.pairs import primitives as pairs
-
     backend, X = new_backend(processors=processors), np.random.default_rng(0).integers(6, size=(900, 3)) / 2
     walker = backend.primitives(PAIRS).walker(Measure(PairFormula.SQUARES), backend.to_device(X), None)
     rows, expected = backend.xp.arange(900, dtype=np.int32), squared_distances(X)[:300]
-    monkeypatch.setattr(pairs, "_WORK_BETWEEN_WAITS", 300 * 100 * walker.cost)
+    monkeypatch.setattr("gpuclust.backend.cuda.pacing.LAUNCH_SECONDS", 256 * 30 * walker.pair_seconds)
     walk = partial(backend.primitives(NEIGHBOURS).walk_nearest, Screen(walker, walker, 1e-9, 0.0), terms=None)
     for search, m in ((walker.nearest, 3), (walker.nearest, 150), (walk, 1), (walk, 3), (walk, 150)):
         before = cupy.counts.waits
@@ -217,7 +218,9 @@ def test_a_long_search_for_the_nearest_is_cut_up_between_waits(cupy, new_backend
 def test_the_neighbour_screen_gives_way_only_where_it_rules_out_little(cupy, monkeypatch, apart):
     from gpuclust.backend.cuda.neighbours import screen
 
-    assert devices.select_backend("cuda").gpu.trusts("neighbours/screen")
+    gpu = devices.select_backend("cuda").gpu  # its checks must run before the limits are changed
+    assert gpu.trusts("neighbours/screen") and gpu.trusts("neighbours/forest")
+    assert all(gpu.trusts("neighbours/walk", WORK=work, FORMULA="SQUARES") for work in ("float", "double"))
     X = plain.blobs(0, 600, 24, "f8")
     X[::2] += apart
     D = np.sqrt(squared_distances(X))
@@ -255,3 +258,23 @@ def test_flushing_to_zero_changes_no_answer(cupy, monkeypatch, size):
     monkeypatch.setattr(cupy.card, "flushes", True)
     for found, wanted in zip(answers(), expected, strict=True):
         np.testing.assert_allclose(found, wanted, rtol=1e-6)
+
+
+@pytest.mark.emulator
+def test_a_gather_on_the_stand_in_has_cupys_order(cupy):
+    assert cupy.module.zeros((3, 5))[:, cupy.asarray([4, 0])].flags.c_contiguous
+
+
+@pytest.mark.emulator
+def test_a_batch_of_sets_large_enough_to_be_sampled_gets_the_cpus_answer(monkeypatch):
+    drawn = []
+
+    def draw(*given):
+        drawn.append(with_replacement(*given))
+        return drawn[-1]
+
+    monkeypatch.setattr("gpuclust.centroid.sampling.with_replacement", draw)
+    X = np.random.default_rng(0).normal(size=(2, 8300, 2)) + 9 * (np.arange(8300) % 2)[:, None]
+    found, expected = (kmeans_batch(X, 2, random_state=0, device=device) for device in ("cuda", "cpu"))
+    np.testing.assert_array_equal(found.labels, expected.labels)
+    assert drawn and all(field.flags.c_contiguous for fields in drawn for field in fields)

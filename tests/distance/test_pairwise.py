@@ -89,7 +89,7 @@ def test_a_walker_takes_rows_in_any_layout_on_the_cpu():
 def test_long_work_on_a_gpu_is_cut_into_launches(monkeypatch):
     from tests.gates.fake_cupy import counts
 
-    monkeypatch.setattr("gpuclust.backend.cuda.pairs.primitives._WORK_BETWEEN_WAITS", 1)
+    monkeypatch.setattr("gpuclust.backend.cuda.pacing.LAUNCH_SECONDS", 1e-9)
     X = np.random.default_rng(0).normal(size=(700, 2))
     counts.launches.clear()
     check("cuda", X, None, "euclidean")
@@ -97,7 +97,7 @@ def test_long_work_on_a_gpu_is_cut_into_launches(monkeypatch):
     ends = space.backend.to_device(np.int32([300, 700]))
     sums = space.walker().label_sums(space.everyone, space.everyone, ends)
     assert_allclose(on_host(sums), np.add.reduceat(cdist(X, X), [0, 300], axis=1))
-    assert (counts.launches.count("pair_matrix"), counts.launches.count("pair_label_sums")) == (3, 2)
+    assert (counts.launches.count("pair_matrix"), counts.launches.count("pair_label_sums")) == (9, 9)
 
 
 def test_a_matrix_must_fit_the_host_that_receives_it(device, monkeypatch):

@@ -75,6 +75,8 @@ class ndarray:
         found = self._array[index := _unwrap(index)]
         if isinstance(found, np.generic):  # in CuPy, one cell is a view too
             found = self._array[(*index, ...) if isinstance(index, tuple) else (index, ...)]
+        elif not np.may_share_memory(found, self._array):  # CuPy's gathers are in C order, unlike NumPy's
+            found = np.asarray(found, order="C")
         return _wrap(found)
 
     def __setitem__(self, index, value):

@@ -7,21 +7,46 @@ from tests.gates.nvrtc import compile_report
 
 pytestmark = pytest.mark.emulator
 NEEDS_SM_80 = {"kmeans/screen"}
+WORKSTATION_SHARED_BYTES = 99 * 1024  # for one block on sm_86 and sm_89
 
 
 def label(value):
     return "-".join(value.values()) if isinstance(value, dict) else None
 
 
+def faults(name, options, architecture):
+    """The kernels that spill registers, or declare more shared memory than every card gives a block."""
+    report = compile_report(name, options, architecture)
+    assert report.keys() == source.signatures(source.text(name), options).keys()
+    return {kernel: use for kernel, use in report.items() if use["spilled"] or use["shared"] > 48 * 1024}
+
+
 @pytest.mark.parametrize(
     ("name", "options"), [(n, o) for n in source.names() for o in source.instances(n)], ids=label
 )
 def test_every_instance_compiles_for_sm_90_without_spills(name, options):
-    report = compile_report(name, options, 90)
-    assert report.keys() == source.signatures(source.text(name), options).keys()
-    assert {
-        kernel: use for kernel, use in report.items() if use["spilled"] or use["shared"] > 48 * 1024
-    } == {}
+    assert faults(name, options, 90) == {}
+
+
+@pytest.mark.parametrize("name", source.names())
+def test_every_file_compiles_for_workstation_cards_without_spills(name):
+    """The two share their limits, so each takes an instance from another end of the list."""
+    instances = source.instances(name)
+    assert faults(name, instances[0], 89) == {}
+    assert faults(name, instances[-1], 86) == {}
+
+
+def test_the_tensor_screens_fit_the_shared_memory_of_workstation_cards():
+    from gpuclust.backend.cuda.kmeans import tracker
+    from gpuclust.backend.cuda.neighbours import screen
+
+    dynamic = [("neighbours/screen", {}, screen._SHARED_BYTES)]
+    for options in source.instances("kmeans/screen"):
+        size = tracker._shared_bytes(int(options["SCREEN_WARPS"]), int(options["TILE_CENTRES"]))
+        dynamic.append(("kmeans/screen", options, size))
+    for name, options, size in dynamic:
+        declared = max(use["shared"] for use in compile_report(name, options, 89).values())
+        assert declared + size <= WORKSTATION_SHARED_BYTES
 
 
 @pytest.mark.parametrize("name", source.names())

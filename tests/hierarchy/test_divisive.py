@@ -62,7 +62,7 @@ def test_dianas_ties_go_to_the_lowest_row(device):
 def test_a_splinter_group_resumes_where_it_stopped(device, monkeypatch):
     monkeypatch.setattr(cpu, "CYCLES_A_CALL", 1000)
     if device != "cpu":
-        monkeypatch.setattr("gpuclust.backend.cuda.linkage.primitives._BLOCK_CELLS", 1000)
+        monkeypatch.setattr("gpuclust.backend.cuda.pacing.LAUNCH_SECONDS", 2e-5)
     X = blobs(1, 50, 2)
     assert_allclose(
         cophenetic(DivisiveClustering(device=device).fit(X)), diana_cophenetic(squareform(pdist(X)))

@@ -8,6 +8,7 @@ import cupy
 from gpuclust.backend.cuda import memory
 from gpuclust.backend.cuda.context import made_current
 from gpuclust.backend.cuda.launch import Module
+from gpuclust.backend.cuda.pacing import Pace
 from gpuclust.backend.cuda.source import Instance
 from gpuclust.backend.errors import KernelError
 from gpuclust.host.notices import warn_once
@@ -26,6 +27,7 @@ class Gpu:
         self.capability = properties["major"], properties["minor"]
         self.processors = properties["multiProcessorCount"]
         self.shared_bytes = properties["sharedMemPerBlockOptin"]
+        self.pace = Pace(self.processors, self.capability)
         self._modules: dict[object, Module] = {}
 
     def active(self) -> AbstractContextManager[Any]:

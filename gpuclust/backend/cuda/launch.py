@@ -10,6 +10,7 @@ import cupy
 import numpy as np
 
 from gpuclust.backend.cuda import source
+from gpuclust.backend.cuda.pacing import pieces, waited_for
 from gpuclust.backend.cuda.source import Instance, Parameter
 from gpuclust.backend.protocol import Array, Rows
 from gpuclust.host.notices import announce_compiling
@@ -71,21 +72,40 @@ class Module:
         return twin
 
     def bind(
-        self, kernel: str, grid: int, arguments: Mapping[str, Any], threads: int = THREADS, shared: int = 0
+        self,
+        kernel: str,
+        grid: int,
+        arguments: Mapping[str, Any],
+        threads: int = THREADS,
+        shared: int = 0,
+        most_blocks: int | None = None,
     ) -> Callable[[], None]:
-        """A checked launch that can be repeated. Parameters and struct fields are found by name."""
+        """A checked launch that can be repeated. Parameters and struct fields are found by name.
+
+        A grid of more than `most_blocks` runs in pieces, with a wait between them. The kernel must then take
+        `first_block`, and add it to its block index.
+        """
         if not 0 < grid < 2**31:
             raise ValueError(f"{kernel} cannot run on {grid:,} blocks")
         function = self._functions[kernel]
-        arguments = dict(arguments)
-        packed = tuple(self._pack(kernel, parameter, arguments) for parameter in self._signatures[kernel])
+        parameters = self._signatures[kernel]
+        if most_blocks and not any(parameter.name == "first_block" for parameter in parameters):
+            raise TypeError(f"{kernel} cannot run in pieces, as it does not take first_block")
+        arguments = {**arguments, "first_block": 0}
+        packed = {parameter.name: self._pack(kernel, parameter, arguments) for parameter in parameters}
+        grids = []
+        for piece in pieces(grid, most_blocks or grid):
+            if piece.start:
+                packed["first_block"] = np.int32(piece.start)
+            grids.append((piece.stop - piece.start, tuple(packed.values())))
         if shared > _DEFAULT_SHARED_BYTES:
             function.max_dynamic_shared_size_bytes = shared
 
         def launch(keep_alive: object = arguments) -> None:  # structs hold only addresses
-            if self._on_launch:
-                self._on_launch(kernel)
-            function((grid,), (threads,), packed, shared_mem=shared)
+            for count, values in waited_for(grids):
+                if self._on_launch:
+                    self._on_launch(kernel)
+                function((count,), (threads,), values, shared_mem=shared)
 
         return launch
 

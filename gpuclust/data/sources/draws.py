@@ -37,7 +37,9 @@ def with_replacement(source: RowSource, counts: Counts, uniforms: np.ndarray) ->
         sums = np.cumsum([0, *(int(part.total[0, 0]) for part in found)]).tolist()
         known = dict(zip([*(part.start for part in found), source.n], sums, strict=True))
     back = source.backend.to_device(np.argsort(order))
-    rows, own = (xp.concatenate(field, axis=1)[:, back] for field in list(zip(*found, strict=True))[2:])
+    # `take` gives C order in NumPy and CuPy alike, which `[:, back]` does not.
+    rows = xp.concatenate([part.rows for part in found], axis=1).take(back, axis=1)
+    own = xp.concatenate([part.counts for part in found], axis=1).take(back, axis=1)
     return rows, own / sum(part.total for part in found)
 
 

@@ -18,7 +18,8 @@ enum Stage { RUNNING, CLOSING, FINAL, DONE, EMPTY_CLUSTER };  // protocol.Stage
 DEVICE double widen(double x) { return x; }
 DEVICE int lane_id() { return threadIdx.x % 32; }
 DEVICE int warp_id() { return threadIdx.x / 32; }
-DEVICE i64 global_warp() { return (i64)blockIdx.x * WARPS + warp_id(); }
+// A kernel whose grid may run in pieces (pacing.py) takes `first_block`, the place of this piece in the grid.
+DEVICE i64 global_warp(int first_block = 0) { return (i64)(first_block + blockIdx.x) * WARPS + warp_id(); }
 
 // The exponent of the least power of two that is at least min(count, most).
 DEVICE int covering_shift(int count, int most) { return 32 - __clz(min(count, most) - 1); }

@@ -17,9 +17,10 @@ struct Share {
     int block;
 };
 
-DEVICE Share share_of(const Rows& rows, int spread) {
-    const int group = blockIdx.x / rows.restarts, set = group / spread;
-    return {set, (i64)set * rows.restarts + blockIdx.x % rows.restarts, group % spread};
+DEVICE Share share_of(const Rows& rows, int spread, int first_block = 0) {
+    const unsigned block = first_block + blockIdx.x;
+    const int group = block / rows.restarts, set = group / spread;
+    return {set, (i64)set * rows.restarts + block % rows.restarts, group % spread};
 }
 
 // The rows of one set.

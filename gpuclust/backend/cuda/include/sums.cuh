@@ -1,4 +1,4 @@
-// Exact sums of rows by label (protocol.FixedPointFormat). Integer atomics give the same total in any order.
+// Exact sums of rows by label (FixedPointFormat of families/kmeans.py). Integer atomics give the same total in any order.
 #include "include/rows.cuh"
 
 struct Sums {

@@ -32,9 +32,10 @@ constexpr int STRIP = 16, SIFTED = 6, CHUNK = SIFTED * THREADS;
 // has a tile; a thread finds the nearest two centres of OWNED rows; a warp rechecks a close call in float64;
 // and rows that changed cluster move between the sums while they are still in the cache.
 // With a `queue` (b, n) of `queued` (b) rows, it takes those instead of testing bounds.
+// A launch takes rows, or places in the queue, `begin` to `end`. A block takes at least `least_chunk` at a time.
 KERNEL(THREADS, sizeof(REAL) == 4 ? 4 : 3)
 assign_direct(Rows all_rows, Tracking tracking, Sums sums, const float* framed, const int* queue, const int* queued,
-              int spread) {
+              int spread, int begin, int end, int least_chunk) {
     __shared__ WalkStage<float, STRIP> stage;
     __shared__ Moves<TILE_ROWS> moves;
     __shared__ int waiting[TILE_ROWS + CHUNK], waiting_length;
@@ -43,9 +44,9 @@ assign_direct(Rows all_rows, Tracking tracking, Sums sums, const float* framed, 
     if (tracking.stage[share.problem] >= DONE) return;
     const Rows rows = set_of(all_rows, share.set);
     const Tracking t = problem_of(tracking, rows, share.problem);
-    const int total = queue ? queued[share.problem] : rows.n, d = rows.d;
-    const int chunk = total < (i64)spread * CHUNK ? TILE_ROWS : CHUNK;  // few rows are spread thinner
-    if ((i64)share.block * chunk >= total) return;
+    const int total = queue ? min(queued[share.problem], end) : end, d = rows.d;
+    const int chunk = total - begin < (i64)spread * CHUNK ? least_chunk : CHUNK;  // few rows are spread thinner
+    if (begin + (i64)share.block * chunk >= total) return;
     framed += share.problem * t.k * d;
 
     float fastest = 0;
@@ -55,7 +56,7 @@ assign_direct(Rows all_rows, Tracking tracking, Sums sums, const float* framed, 
     const float growth = d < (1 << 19) ? 1.1f * (d + 16) * ROUNDOFF : INFINITE;
 
     int length = 0;
-    for (i64 start = (i64)share.block * chunk; start < total || length > 0;) {
+    for (i64 start = begin + (i64)share.block * chunk; start < total || length > 0;) {
         if (start < total && length < TILE_ROWS) {
             const int stop = (int)min((i64)total, start + chunk);
             Bounds bounds[SIFTED] = {};  // these never hold

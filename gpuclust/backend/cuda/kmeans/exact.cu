@@ -7,31 +7,40 @@
 
 constexpr int STRIP = 8;
 
+// The walk against centres `begin` to `end`. The sink gets their own numbers.
 template <class Sink>
-DEVICE void walk_centres(const Rows& rows, int top, const double* centres, int k, Sink sink) {
+DEVICE void walk_centres(const Rows& rows, int top, const double* centres, int begin, int end, Sink sink) {
     __shared__ WalkStage<double, STRIP> stage;
     walk<double>(
         stage, Term{}, rows.d, min(TILE_ROWS, rows.n - top),
         [&](int j) { return [&rows, top, j](int slot) { return point(rows, top + slot, j); }; },
-        k, [&](int j) { return [centres, j, d = rows.d](int c) { return centres[(i64)c * d + j]; }; }, sink);
+        end - begin, [&](int j) { return [centres, begin, j, d = rows.d](int c) { return centres[(i64)(begin + c) * d + j]; }; },
+        [&](int first, const double (&found)[OWNED][STRIP]) { sink(begin + first, found); });
 }
 
-// labels, distances: (2, b, n)
-KERNEL(THREADS) two_nearest(Rows all_rows, const double* centres, int b, int k, int spread, int* labels, double* distances) {
-    const Share share = share_of(all_rows, spread);
+// A launch meets centres `begin` to `end`, and goes on from what the last one wrote. labels, distances: (2, b, n)
+KERNEL(THREADS)
+two_nearest(Rows all_rows, const double* centres, int b, int k, int begin, int end, int spread, int first_block, int* labels, double* distances) {
+    const Share share = share_of(all_rows, spread, first_block);
     const Rows rows = set_of(all_rows, share.set);
     const int top = share.block * TILE_ROWS;
     double best[OWNED], second[OWNED];
     int index[OWNED] = {}, next_index[OWNED] = {};
 #pragma unroll
-    for (int r = 0; r < OWNED; ++r) best[r] = second[r] = INFINITE;
-    walk_centres(rows, top, centres + share.problem * k * rows.d, k, [&](int first, const double (&found)[OWNED][STRIP]) {
+    for (int r = 0; r < OWNED; ++r) {
+        best[r] = second[r] = INFINITE;
+        if (begin == 0 || top + slot_of(r) >= rows.n) continue;
+        const i64 at = share.problem * rows.n + top + slot_of(r), next = at + (i64)b * rows.n;
+        index[r] = labels[at], best[r] = distances[at];
+        next_index[r] = labels[next], second[r] = distances[next];
+    }
+    walk_centres(rows, top, centres + share.problem * k * rows.d, begin, end, [&](int first, const double (&found)[OWNED][STRIP]) {
 #pragma unroll
         for (int c = 0; c < STRIP; ++c) {
 #pragma unroll
             for (int r = 0; r < OWNED; ++r) {
                 const double value = found[r][c];
-                if (first + c >= k || !(value < second[r])) continue;
+                if (first + c >= end || !(value < second[r])) continue;
                 const bool wins = value < best[r];
                 second[r] = wins ? best[r] : value, next_index[r] = wins ? index[r] : first + c;
                 if (wins) best[r] = value, index[r] = first + c;
@@ -47,15 +56,16 @@ KERNEL(THREADS) two_nearest(Rows all_rows, const double* centres, int b, int k, 
     }
 }
 
-// out: (n, k)
-KERNEL(THREADS) centre_distances(Rows rows, const double* centres, int k, int root, double gain, REAL* out) {
-    const int top = blockIdx.x * TILE_ROWS;
-    walk_centres(rows, top, centres, k, [&](int first, const double (&found)[OWNED][STRIP]) {
+// A launch fills columns `begin` to `end` of out (n, k).
+KERNEL(THREADS)
+centre_distances(Rows rows, const double* centres, int k, int begin, int end, int first_block, int root, double gain, REAL* out) {
+    const int top = (first_block + blockIdx.x) * TILE_ROWS;
+    walk_centres(rows, top, centres, begin, end, [&](int first, const double (&found)[OWNED][STRIP]) {
 #pragma unroll
         for (int r = 0; r < OWNED; ++r) {
 #pragma unroll
             for (int c = 0; c < STRIP; ++c)
-                if (top + slot_of(r) < rows.n && first + c < k)
+                if (top + slot_of(r) < rows.n && first + c < end)
                     out[(i64)(top + slot_of(r)) * k + first + c] = (REAL)((root ? sqrt(found[r][c]) : found[r][c]) * gain);
         }
     });
@@ -64,9 +74,10 @@ KERNEL(THREADS) centre_distances(Rows rows, const double* centres, int k, int ro
 // Each row's gaps to its own centre are walked against one row of zeros.
 //   labels, distances: (b, n)    totals: (b, spread) each block's weighted sum
 KERNEL(THREADS)
-own_distances(Rows all_rows, const double* centres, const int* labels, int k, int spread, double* distances, double* totals) {
+own_distances(Rows all_rows, const double* centres, const int* labels, int k, int spread, int first_block, double* distances,
+              double* totals) {
     __shared__ WalkStage<double, 1> stage;
-    const Share share = share_of(all_rows, spread);
+    const Share share = share_of(all_rows, spread, first_block);
     const Rows rows = set_of(all_rows, share.set);
     const int top = share.block * TILE_ROWS;
     const i64 offset = share.problem * rows.n + top;

@@ -10,11 +10,12 @@ from gpuclust.backend.cuda.gpu import Gpu
 from gpuclust.backend.cuda.kmeans.recentring import Recentring
 from gpuclust.backend.cuda.kmeans.tracker import DirectTracker, ScreenedTracker
 from gpuclust.backend.cuda.launch import THREADS, TILE_ROWS, WARPS, blocks, c_type, row_arguments
+from gpuclust.backend.cuda.pacing import pieces, waited_for
 from gpuclust.backend.families.kmeans import SEED_TIE, FixedPointFormat, Tracker
 from gpuclust.backend.protocol import Array, Formula, Normalization, Rows
 
 _LEAST_SCREENED_WORK = 2**26  # multiply-adds below which the screen's extra launches cost more than it saves
-_WORK_BETWEEN_WAITS = 2**38  # in multiply-adds; the host must see Ctrl-C now and then
+_EXACT_BLOCKS = 3  # of exact.cu, that a multiprocessor runs side by side
 
 
 class Primitives:
@@ -79,13 +80,21 @@ class Primitives:
         module.bind("find_medians", blocks(b * d * k, WARPS), arguments)()
         return out
 
-    def _exact(self, kernel: str, rows: Rows, centres: Array, formula: Formula, **outputs: Any) -> None:
-        b, k, _ = centres.shape
+    def _exact(
+        self, kernel: str, rows: Rows, centres: Array, formula: Formula, met: int, **outputs: Any
+    ) -> None:
+        """Run a kernel of exact.cu, in which each row meets `met` centres."""
+        b, k, d = centres.shape
+        pace = self._gpu.pace
+        module = self._gpu.module("kmeans/exact", REAL=c_type(rows.values), FORMULA=formula.name)
         spread = blocks(rows.values.shape[1], TILE_ROWS)
         arguments = row_arguments(rows, b) | {"centres": centres, "b": b, "k": k, "spread": spread} | outputs
-        self._gpu.module("kmeans/exact", REAL=c_type(rows.values), FORMULA=formula.name).bind(
-            kernel, b * spread, arguments
-        )()
+        centre_seconds = TILE_ROWS * (d + 8) * pace.float64
+        stretch = min(met, pace.per_processor(_EXACT_BLOCKS * centre_seconds))
+        most_blocks = pace.per_launch(stretch * centre_seconds)
+        for part in waited_for(pieces(met, stretch)):
+            arguments |= {"begin": part.start, "end": part.stop}
+            module.bind(kernel, b * spread, arguments, most_blocks=most_blocks)()
 
     def own_distances(
         self, rows: Rows, centres: Array, labels: Array, formula: Formula
@@ -94,7 +103,7 @@ class Primitives:
         distances = cupy.empty((b, n))
         totals = cupy.empty((b, blocks(n, TILE_ROWS)))
         self._exact(
-            "own_distances", rows, centres, formula, labels=labels, distances=distances, totals=totals
+            "own_distances", rows, centres, formula, 1, labels=labels, distances=distances, totals=totals
         )
         return distances, totals.get().sum(axis=1)  # CuPy's order of adding would depend on b
 
@@ -102,14 +111,18 @@ class Primitives:
         shape = 2, len(centres), rows.values.shape[1]
         labels = cupy.empty(shape, np.int32)
         distances = cupy.empty(shape)
-        self._exact("two_nearest", rows, centres, formula, labels=labels, distances=distances)
+        self._exact(
+            "two_nearest", rows, centres, formula, centres.shape[1], labels=labels, distances=distances
+        )
         return labels, distances
 
     def centre_distances(
         self, rows: Rows, centres: Array, formula: Formula, root: bool, gain: float
     ) -> Array:
         out = cupy.empty((rows.values.shape[1], centres.shape[1]), rows.values.dtype)
-        self._exact("centre_distances", rows, centres, formula, root=root, gain=gain, out=out)
+        self._exact(
+            "centre_distances", rows, centres, formula, centres.shape[1], root=root, gain=gain, out=out
+        )
         return out
 
     def seed(self, rows: Rows, scale: Array, first: Array, draws: Array, formula: Formula) -> Array:
@@ -133,12 +146,15 @@ class Primitives:
             "spread": spread,
         }
         module = self._gpu.module("kmeans/seed", REAL=c_type(rows.values), FORMULA=formula.name)
-        score = module.bind("score_candidates", b * spread, arguments)
+        pace = self._gpu.pace
+        block_seconds = TILE_ROWS * (
+            trials * (d * pace.term(c_type(rows.values)) + pace.float64) + 8 * d * pace.byte
+        )
+        score = module.bind(
+            "score_candidates", b * spread, arguments, most_blocks=pace.per_launch(block_seconds)
+        )
         choose = module.bind("choose_candidates", b, arguments, 256)
-        between_waits = blocks(_WORK_BETWEEN_WAITS, b * n * d * trials)
-        for step in range(1, k + 1):
+        for _ in pace.turns(k, b * spread * block_seconds):
             score()
             choose()
-            if step % between_waits == 0:
-                cupy.cuda.get_current_stream().synchronize()
         return chosen

@@ -1,4 +1,4 @@
-// Centres from exact sums, and the stage that follows (protocol.Backend.recentre).
+// Centres from exact sums, and the stage that follows (`recentre` of families/kmeans.py).
 #define REAL float  // no rows are read here
 #include "include/sums.cuh"
 

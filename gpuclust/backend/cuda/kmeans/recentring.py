@@ -1,4 +1,4 @@
-"""`protocol.Backend.recentre` on a GPU."""
+"""`recentre` of `families.kmeans` on a GPU."""
 
 import weakref
 from collections.abc import Callable

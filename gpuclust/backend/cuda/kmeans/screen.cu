@@ -118,11 +118,12 @@ DEVICE void settle(const Slots& slots, int row, bool real, Rows rows, const Trac
     if (direct) queues.queue[share.problem * rows.n + direct_at] = row;
 }
 
+// A launch takes places `begin` to `end` of the tier's queue.
 KERNEL(BLOCK_THREADS, TILE_CENTRES == 64 ? 3 : 256 / BLOCK_THREADS)
-screen(Rows rows, Tracking tracking, Halves halves, Queues queues, int tier, int spread) {
+screen(Rows rows, Tracking tracking, Halves halves, Queues queues, int tier, int spread, int begin, int end) {
     const Share share = share_of(rows, spread);
     if (tracking.stage[share.problem] >= DONE) return;
-    const int length = queues.tier_lengths[share.problem * queues.tier_count + tier];
+    const int length = min(queues.tier_lengths[share.problem * queues.tier_count + tier], end);
     const int* const queue = queues.tier_rows + (share.problem * queues.tier_count + tier) * rows.n;
     const int chunks = halves.pitch / STAGE_COLUMNS, tiles = (queues.tiers[tier] + TILE_CENTRES - 1) / TILE_CENTRES;
     const bool resident = chunks <= STAGES;  // the rows then stay in shared memory for all tiles
@@ -131,7 +132,7 @@ screen(Rows rows, Tracking tracking, Halves halves, Queues queues, int tier, int
     const f16* const half_centres = halves.half_centres + (share.problem * halves.padded + line) * halves.pitch + piece * 8;
     const float* const bias = halves.bias + share.problem * halves.padded;
 
-    for (unsigned top = share.block * BLOCK_ROWS; top < (unsigned)length; top += spread * BLOCK_ROWS) {
+    for (unsigned top = begin + share.block * BLOCK_ROWS; top < (unsigned)length; top += spread * BLOCK_ROWS) {
         const int last = min(BLOCK_ROWS, length - (int)top) - 1;
         int loaded_rows[PIECES];
 #pragma unroll

@@ -13,7 +13,7 @@ struct Seeding {
     int* winner;          // (b) the candidate that the last round kept
     int* rounds;          // (b) how many are over
     int* chosen;          // (b, k)
-    double tie;           // protocol.SEED_TIE
+    double tie;           // SEED_TIE of families/kmeans.py
     int k;
     int trials;
     int spread;
@@ -22,9 +22,9 @@ struct Seeding {
 constexpr int STRIP = 8;
 
 // A block owns TILE_ROWS rows of one problem, and scores all candidates in one read of them.
-KERNEL(THREADS) score_candidates(Rows all_rows, Seeding seeding) {
+KERNEL(THREADS) score_candidates(Rows all_rows, Seeding seeding, int first_block) {
     __shared__ WalkStage<REAL, STRIP> stage;
-    const Share share = share_of(all_rows, seeding.spread);
+    const Share share = share_of(all_rows, seeding.spread, first_block);
     const Rows rows = set_of(all_rows, share.set);
     const int top = share.block * TILE_ROWS, count = min(TILE_ROWS, rows.n - top), trials = seeding.trials;
     const double scale = seeding.scale[share.set];

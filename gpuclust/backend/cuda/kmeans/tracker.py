@@ -7,7 +7,8 @@ import cupy
 import numpy as np
 
 from gpuclust.backend.cuda.gpu import Gpu
-from gpuclust.backend.cuda.launch import TILE_ROWS, WARPS, blocks, c_type, row_arguments
+from gpuclust.backend.cuda.launch import THREADS, TILE_ROWS, WARPS, Module, blocks, c_type, row_arguments
+from gpuclust.backend.cuda.pacing import pieces
 from gpuclust.backend.families.kmeans import FixedPointFormat
 from gpuclust.backend.protocol import Array, Formula, Normalization, Rows
 
@@ -23,7 +24,7 @@ _SIFT_ROWS = 1024
 
 
 class DirectTracker:
-    """See `protocol.Tracker`. One kernel tests the bounds, assigns and updates the sums."""
+    """See `families.kmeans.Tracker`. One kernel tests the bounds, assigns and updates the sums."""
 
     def __init__(
         self,
@@ -39,6 +40,12 @@ class DirectTracker:
         self._gpu = gpu
         self._b = b
         self._n = n
+        # The most that a row can cost: a recheck against every centre, and a move between the sums.
+        limbs = fixed_point.limbs if fixed_point else 0
+        self._move_seconds = (d + 1) * (
+            gpu.pace.float64 + limbs * (2 * gpu.pace.float64 + 16 * gpu.pace.byte)
+        )
+        self._direct_seconds = max(k, 32) * d * (gpu.pace.float32 + gpu.pace.float64) + self._move_seconds
         self._direct = gpu.module("kmeans/assign", REAL=c_type(rows.values), FORMULA=formula.name)
         copies = max(1, min(_MOST_COPIES, _COPY_CELLS // (k * d), n // (16 * TILE_ROWS)))
         self.labels = cupy.full((b, n), -1, np.int32)
@@ -72,11 +79,39 @@ class DirectTracker:
             launch()
 
     def _bind(self) -> Launches:
-        return [self._bind_direct(self._arguments)]
+        return self._bind_direct(self._arguments)
 
-    def _bind_direct(self, arguments: dict[str, Any]) -> Callable[[], None]:
-        spread = self._gpu.grid_size(blocks(self._n, TILE_ROWS), 4, self._b)
-        return self._direct.bind("assign_direct", self._b * spread, arguments | {"spread": spread})
+    def _bind_direct(self, arguments: dict[str, Any]) -> Launches:
+        return self._over_rows(
+            self._direct, "assign_direct", arguments, self._n, self._direct_seconds, TILE_ROWS, resident=4
+        )
+
+    def _over_rows(
+        self,
+        module: Module,
+        kernel: str,
+        arguments: dict[str, Any],
+        count: int,
+        row_seconds: float,
+        block_rows: int,
+        resident: int,
+        threads: int = THREADS,
+        shared: int = 0,
+    ) -> Launches:
+        """Launches that cover `count` rows, or places in a queue, of every problem.
+
+        Blocks stride over them `block_rows` at a time, and `resident` blocks fill a multiprocessor.
+        Most rows cost far less than `row_seconds`, so the host does not wait between the launches.
+        """
+        share = self._gpu.pace.per_processor(row_seconds)
+        chunk = min(block_rows, share)
+        step = max(1, (share - share % chunk) * self._gpu.processors // self._b)
+        launches = []
+        for part in pieces(count, step):
+            spread = self._gpu.grid_size(blocks(part.stop - part.start, chunk), resident, self._b)
+            own = {"spread": spread, "begin": part.start, "end": part.stop, "least_chunk": chunk}
+            launches.append(module.bind(kernel, self._b * spread, arguments | own, threads, shared))
+        return launches
 
 
 class ScreenedTracker(DirectTracker):
@@ -146,37 +181,45 @@ class ScreenedTracker(DirectTracker):
         )
 
     def _bind(self) -> Launches:
-        gpu = self._gpu
-        b = self._b
-        n = self._n
+        pace = self._gpu.pace
         arguments = self._arguments
-
-        def over_rows(kernel: str, spread: int) -> Callable[[], None]:
-            return self._wide.bind(kernel, b * spread, arguments | {"spread": spread})
-
-        screen = gpu.module("kmeans/screen", SCREEN_WARPS=self._warps, TILE_CENTRES=self._tile)
-        threads = 32 * self._warps
-        spread = gpu.grid_size(blocks(n, threads), 3 if self._tile == 64 else 256 // threads, b)
-        shared = _shared_bytes(self._warps, self._tile)
+        k = arguments["k"]
+        d = arguments["d"]
+        sifters = blocks(self._n, _SIFT_ROWS)
+        most_packers = pace.per_launch(WARPS * (k * pace.float32 + 8 * d * pace.byte))
         launches = [
             self._wide.bind("measure_halves", self._centre_blocks, arguments),
-            self._wide.bind("pack_centres", self._centre_blocks, arguments),
-            over_rows("sift", blocks(n, _SIFT_ROWS)),
-            *(
-                screen.bind(
-                    "screen",
-                    b * spread,
-                    arguments | {"values": None, "tier": tier, "spread": spread},
-                    threads,
-                    shared,
-                )
-                for tier in range(len(self._tiers))
-            ),
-            over_rows("recheck", gpu.grid_size(blocks(n, 16 * WARPS), 12, b)),
-            self._bind_direct(arguments | {"sums": None}),
+            self._wide.bind("pack_centres", self._centre_blocks, arguments, most_blocks=most_packers),
+            self._wide.bind("sift", self._b * sifters, arguments | {"spread": sifters}),
         ]
-        return launches + (
-            [] if self.sums is None else [over_rows("move_rows", gpu.grid_size(blocks(n, 128), 12, b))]
+        for tier in range(len(self._tiers)):
+            launches += self._bind_screen(tier)
+        # A doubt holds at most two whole slots, and each of its three rounds may leave lanes idle.
+        doubt_seconds = (2 * k // _SLOTS + 3 * 32) * d * pace.float64
+        launches += self._over_rows(
+            self._wide, "recheck", arguments, arguments["doubt_room"], doubt_seconds, 16 * WARPS, resident=12
+        )
+        launches += self._bind_direct(arguments | {"sums": None})
+        if self.sums is not None:
+            launches += self._over_rows(
+                self._wide, "move_rows", arguments, self._n, self._move_seconds, THREADS, resident=12
+            )
+        return launches
+
+    def _bind_screen(self, tier: int) -> Launches:
+        pace = self._gpu.pace
+        threads = 32 * self._warps
+        pitch = self._arguments["pitch"]
+        return self._over_rows(
+            self._gpu.module("kmeans/screen", SCREEN_WARPS=self._warps, TILE_CENTRES=self._tile),
+            "screen",
+            self._arguments | {"values": None, "tier": tier},
+            self._n,
+            row_seconds=self._tiers[tier] * (pitch * pace.tensor + pace.float32) + 2 * pitch * pace.byte,
+            block_rows=threads,
+            resident=3 if self._tile == 64 else 256 // threads,
+            threads=threads,
+            shared=_shared_bytes(self._warps, self._tile),
         )
 
 

@@ -42,8 +42,8 @@ KERNEL(THREADS) measure_halves(Rows rows, Tracking t, Halves halves, const float
 }
 
 // A warp owns a centre. It finds its place by counting the faster ones; the first also empties the queues.
-KERNEL(THREADS) pack_centres(Rows rows, Tracking tracking, Halves halves, Queues queues, const float* framed, int b) {
-    const i64 centre = global_warp(), problem = centre / tracking.k;
+KERNEL(THREADS) pack_centres(Rows rows, Tracking tracking, Halves halves, Queues queues, const float* framed, int b, int first_block) {
+    const i64 centre = global_warp(first_block), problem = centre / tracking.k;
     if (problem >= b || tracking.stage[problem] >= DONE) return;
     const Tracking t = problem_of(tracking, rows, problem);
     const int c = (int)(centre - problem * t.k);
@@ -120,14 +120,15 @@ KERNEL(THREADS) sift(Rows rows, Tracking tracking, Halves halves, Queues queues,
 }
 
 // A warp owns a row in doubt, and its lanes try the candidates by the reference formula.
-KERNEL(THREADS) recheck(Rows all_rows, Tracking tracking, Halves halves, Queues queues, int spread) {
+// A launch takes doubts `begin` to `end`, which is at most doubt_room.
+KERNEL(THREADS) recheck(Rows all_rows, Tracking tracking, Halves halves, Queues queues, int spread, int begin, int end) {
     const Share share = share_of(all_rows, spread);
     if (tracking.stage[share.problem] >= DONE) return;
     const Rows rows = set_of(all_rows, share.set);
     const Tracking t = problem_of(tracking, rows, share.problem);
     const int* const order = halves.order + share.problem * t.k;
-    const int length = min(queues.doubt_length[share.problem], queues.doubt_room);
-    for (int i = share.block * WARPS + warp_id(); i < length; i += spread * WARPS) {
+    const int length = min(queues.doubt_length[share.problem], end);
+    for (int i = begin + share.block * WARPS + warp_id(); i < length; i += spread * WARPS) {
         const int* const doubt = queues.doubts + (share.problem * queues.doubt_room + i) * (SLOTS + 1);
         const int row = doubt[SLOTS], code = lane_id() < SLOTS ? doubt[lane_id()] : NO_CANDIDATE;
         const float rest = t.lower[row];
@@ -142,15 +143,16 @@ KERNEL(THREADS) recheck(Rows all_rows, Tracking tracking, Halves halves, Queues 
 }
 
 // A block owns THREADS rows at a time, and moves those whose label is not the one in `summed` (b, n).
-KERNEL(THREADS, 6) move_rows(Rows all_rows, Tracking tracking, Sums sums, int* summed, int spread) {
+// A launch takes rows `begin` to `end`.
+KERNEL(THREADS, 6) move_rows(Rows all_rows, Tracking tracking, Sums sums, int* summed, int spread, int begin, int end) {
     __shared__ Moves<THREADS> moves;
     const Share share = share_of(all_rows, spread);
     if (tracking.stage[share.problem] >= DONE) return;
     const Rows rows = set_of(all_rows, share.set);
     const i64 offset = share.problem * rows.n;
-    for (i64 start = (i64)share.block * THREADS; start < rows.n; start += (i64)spread * THREADS) {
+    for (i64 start = begin + (i64)share.block * THREADS; start < end; start += (i64)spread * THREADS) {
         const int row = (int)start + threadIdx.x;
-        const int before = row < rows.n ? summed[offset + row] : 0, now = row < rows.n ? tracking.labels[offset + row] : 0;
+        const int before = row < end ? summed[offset + row] : 0, now = row < end ? tracking.labels[offset + row] : 0;
         if (!__syncthreads_or(now != before)) continue;  // also waits for the last list to be used
         if (threadIdx.x == 0) moves.length = 0;
         __syncthreads();

@@ -99,10 +99,10 @@ KERNEL(THREADS) means_prepare(Boxes boxes, const int* slots, int count, float* p
 // searcher q's best, and lane l the children yet to visit on level l. part_found, part_values: (teams * TEAM, parts)
 KERNEL(THREADS, 4)
 means_search(Boxes boxes, const int* slots, int count, int parts, const float* points, const float* slacks, const int* found,
-             const double* values, int* part_found, double* part_values) {
-    const i64 first = global_warp() / parts * TEAM;
+             const double* values, int first_block, int* part_found, double* part_values) {
+    const i64 first = global_warp(first_block) / parts * TEAM;
     if (first >= count) return;
-    const int part = (int)(global_warp() % parts), lane = lane_id(), d = boxes.d;
+    const int part = (int)(global_warp(first_block) % parts), lane = lane_id(), d = boxes.d;
     const i64 mine = first + lane % TEAM, skipped = boxes.starts[1] * d * 32;
     const int own_slot = slots[min(mine, (i64)count - 1)];
     const float4* const team = (const float4*)(points + first * d);

@@ -25,12 +25,9 @@ from gpuclust.backend.families.linkage import (
 )
 from gpuclust.backend.protocol import Array, on_host
 
-_TEAM = 8  # of linkage_means.cu
+_TEAM = 8  # of means.cu
 _ENOUGH_WARPS = 8192
-# Work between two waits, so that the host sees Ctrl-C: in cells for one block, and for the whole GPU.
-_BLOCK_CELLS = 2**28
-_GPU_CELLS = 2**39
-_BISECTING_CELLS = 2**26
+_BISECTING_CELLS = 2**26  # the most in one launch, whose means then take bounded memory
 # Rough times on an H100, in nanoseconds. They only decide when rounds give way to the chain.
 _ROUND = 200_000
 
@@ -87,7 +84,8 @@ class CudaMatrix:
     def chain(self, most: int) -> Merges:
         merges = Merges(cupy.empty(most, np.int32), cupy.empty(most, np.int32), cupy.empty(most))
         arguments = {"chain": self._chain, "links": self._links, "most": most, **merges._asdict()}
-        searches = _BLOCK_CELLS // (self._m + 4096) + 1
+        pace = self._gpu.pace
+        searches = pace.per_processor((self._m + 4096) * (2 * pace.float64 + 8 * pace.byte))
         self._launch("matrix_chain", 1, _threads_for(self._m, 1024), searches=searches, **arguments)
         count = int(self._chain[1])
         return Merges(*(on_host(field[:count]) for field in merges))
@@ -120,13 +118,15 @@ class CudaMeans:
             for level, groups in enumerate(self._groups)
         ]
 
-    def _bind(self, kernel: str, grid: int, arguments: dict[str, Any]) -> Any:
-        return self._gpu.module("linkage/means").bind(kernel, grid, self._boxes | arguments)
+    def _bind(self, kernel: str, grid: int, arguments: dict[str, Any], most_blocks: int | None = None) -> Any:
+        module = self._gpu.module("linkage/means")
+        return module.bind(kernel, grid, self._boxes | arguments, most_blocks=most_blocks)
 
     def nearest(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         for bound in self._bounds:
             bound()
-        step = max(_GPU_CELLS // self.means.anchors.size, _ENOUGH_WARPS * _TEAM)
+        pace = self._gpu.pace
+        step = max(pace.per_launch(self.means.anchors.size * pace.float32), _ENOUGH_WARPS * _TEAM)
         found, values = zip(
             *(self._search(slots[at : at + step]) for at in range(0, len(slots), step)), strict=True
         )
@@ -151,7 +151,11 @@ class CudaMeans:
             "part_values": cupy.empty((padded, parts)),
         }
         self._bind("means_prepare", blocks(padded, WARPS), arguments)()
-        self._bind("means_search", blocks(teams * parts, WARPS), arguments)()
+        pace = self._gpu.pace
+        block_seconds = (
+            WARPS * _TEAM * self.means.anchors.size / parts * pace.float32
+        )  # if no box is ruled out
+        self._bind("means_search", blocks(teams * parts, WARPS), arguments, pace.per_launch(block_seconds))()
         self._bind("means_join", blocks(count, THREADS), arguments)()
         return arguments["found"].get()[:count], arguments["values"].get()[:count]
 
@@ -193,15 +197,19 @@ class Primitives:
             "totals": cupy.empty(n),
             "pulls": cupy.zeros(n),
         }
-        arguments |= {"farthest": farthest, "moved": moved, "budget": _BLOCK_CELLS // walker.cost}
-        for part in walker.batches(len(tiles) * SURVEY_ROWS, int(np.diff(spans).max())):
+        arguments |= {"farthest": farthest, "moved": moved}
+        longest = int(np.diff(spans).max())
+        for part in walker.batches(len(tiles) * SURVEY_ROWS, longest):
             some = tiles[part.start // SURVEY_ROWS : part.stop // SURVEY_ROWS]
-            module.bind("splinter_survey", len(some), arguments | {"tiles": some})()
+            for met in walker.stretches(len(some), longest):
+                own = {"tiles": some, "begin": met.start, "end": met.stop}
+                module.bind("splinter_survey", len(some), arguments | own)()
         diameters = np.maximum.reduceat(on_host(farthest), spans[:, 0])
         spans = spans[diameters > 0]
         counts = np.zeros(len(spans), np.int32)
         while len(spans):
             arguments |= {"spans": upload(spans), "counts": upload(counts)}
+            arguments["budget"] = self._gpu.pace.steps(len(spans), walker.reference_seconds)
             module.bind(
                 "splinter_grow", len(spans), arguments, _threads_for(int(np.diff(spans).max()), 512)
             )()
@@ -216,9 +224,9 @@ class Primitives:
         sides = cupy.zeros(len(rows), np.int32)
         squares = []
         shared = {"d": d, "rows": upload(rows), "sides": sides, "most_steps": MOST_BISECTING_STEPS}
-        for some in np.split(
-            spans, np.flatnonzero(np.diff(ends.astype(np.int64) * d // _BISECTING_CELLS)) + 1
-        ):
+        pace = self._gpu.pace
+        cells = min(_BISECTING_CELLS, pace.per_launch(MOST_BISECTING_STEPS * 2 * pace.float64))
+        for some in np.split(spans, np.flatnonzero(np.diff(ends.astype(np.int64) * d // cells)) + 1):
             own = {
                 "spans": upload(some),
                 "room": cupy.empty((len(some), 3, d)),

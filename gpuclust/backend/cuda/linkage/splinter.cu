@@ -6,12 +6,17 @@
 constexpr int SPLINTER_THREADS = 512;
 
 // A block owns one of `tiles` (t, 3), as `survey_tiles` makes them: each row's summed and largest distance in its run.
-KERNEL(THREADS, 3) splinter_survey(Pairs pairs, const int* rows, const int* tiles, double* totals, double* farthest) {
+// A launch meets places `begin` to `end` of the run, and goes on from what the last one wrote.
+KERNEL(THREADS, 3) splinter_survey(Pairs pairs, const int* rows, const int* tiles, int begin, int end, double* totals, double* farthest) {
     __shared__ PairStage stage;
     const int* const tile = tiles + 3 * (i64)blockIdx.x;
-    const int top = tile[0], own_count = min(TILE_ROWS, tile[2] - top), m = tile[2] - tile[1];
+    const int top = tile[0], own_count = min(TILE_ROWS, tile[2] - top), m = min(end, tile[2] - tile[1]) - begin;
+    if (m <= 0) return;
     double total[OWNED] = {}, most[OWNED] = {};
-    walk_pairs(stage, pairs, rows + top, own_count, rows + tile[1], m, [&](int first, const WORK (&found)[OWNED][STRIP]) {
+#pragma unroll
+    for (int r = 0; r < OWNED; ++r)
+        if (begin && slot_of(r) < own_count) total[r] = totals[top + slot_of(r)], most[r] = farthest[top + slot_of(r)];
+    walk_pairs(stage, pairs, rows + top, own_count, rows + tile[1] + begin, m, [&](int first, const WORK (&found)[OWNED][STRIP]) {
 #pragma unroll
         for (int c = 0; c < STRIP; ++c) {
 #pragma unroll

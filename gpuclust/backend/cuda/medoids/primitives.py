@@ -7,24 +7,36 @@ import numpy as np
 
 from gpuclust.backend.cuda.gpu import Gpu
 from gpuclust.backend.cuda.launch import THREADS, WARPS, blocks
+from gpuclust.backend.cuda.pacing import pieces
 from gpuclust.backend.cuda.pairs.primitives import by_width
 from gpuclust.backend.cuda.transfer import upload
 from gpuclust.backend.families.medoids import SURE_SHARE, Panel, Search
 from gpuclust.backend.protocol import Array
 
-# Of medoids_swaps.cu.
+# Of swaps.cu.
 _WARP_CANDIDATES = 128
 _SWAP_THREADS = 512
+_FEWEST_CANDIDATES = 8  # in a task; the walk takes no less time for fewer
 # Fixed, not read from the card: they set the order of the sums.
 _ENOUGH_WARPS = 8192
 _FEWEST_SPAN_ROWS = 256
-_WORK_BETWEEN_WAITS = 2**37  # pairs times columns; the host must see Ctrl-C now and then
 
 
 def _fields(search: Search) -> dict[str, Any]:
     b, n, k = search.table.shape
     m = search.merits.shape[1]
     return search._asdict() | {"b": b, "n": n, "k": k, "m": m, "sure_share": SURE_SHARE}
+
+
+def _narrowed(tasks: np.ndarray, width: int) -> np.ndarray:
+    """The same work, in tasks of at most `width` candidates. Each candidate's sum stays as it was."""
+    narrow = []
+    for skipped in range(0, int(tasks[:, 1].max()), width):
+        some = tasks[tasks[:, 1] > skipped]
+        some[:, 0] += skipped
+        some[:, 1] = np.minimum(some[:, 1] - skipped, width)
+        narrow.append(some)
+    return np.concatenate(narrow)
 
 
 class Primitives:
@@ -43,26 +55,36 @@ class Primitives:
         arguments = _fields(search) | by_width("values", panel.values)
         arguments |= {"pitch": panel.values.shape[1], "start": panel.start, "spans": spans, "tiles": tiles}
         arguments["parts"] = cupy.empty((b, k, spans, 2, search.batch))
+        pace = self._gpu.pace
+        # Each row has one slot, so a slot's warp gets 1 / k of its span on average, and reads every label.
+        row_seconds = _WARP_CANDIDATES * (3 * pace.float64 + 8 * pace.byte) / k + pace.float32
+        most_blocks = pace.per_launch(WARPS * n / spans * row_seconds)
+        # A try reads a sector of the panel and of the table for each row, and ranks about 2 n / k rows again.
+        tries = pace.steps(b, n * (6 * pace.float64 + 128 * pace.byte))
         for left in range(begin, end, search.batch):
             count = min(search.batch, end - left)
             arguments |= {"begin": left, "count": count}
-            module.bind("add_swap_terms", blocks(b * k * spans * tiles, WARPS), arguments)()
+            module.bind(
+                "add_swap_terms", blocks(b * k * spans * tiles, WARPS), arguments, most_blocks=most_blocks
+            )()
             module.bind("choose_slots", b * blocks(count, 32), arguments)()
-            if swapping:
-                module.bind("make_swaps", b, arguments, _SWAP_THREADS)()
+            if not swapping:
+                continue
+            most_tries = min(k, count)  # each uses up a slot and a candidate
+            for part in pieces(most_tries, tries):
+                own = {"tries": part.stop - part.start, "last": part.stop == most_tries}
+                module.bind("make_swaps", b, arguments | own, _SWAP_THREADS)()
 
     def member_sums(
         self, walker: Any, candidates: Array, members: Array, weights: Array, tasks: np.ndarray, cap: float
     ) -> Array:
         out = cupy.zeros((int(tasks[:, 4].max()) + 1, len(candidates)))
-        queued = upload(tasks)
         arguments = walker.arguments | {"candidates": candidates, "members": members, "weights": weights}
-        arguments |= {"m": len(candidates), "cap": cap, "out": out}
-        largest = int(tasks[:, 1].max()) * int(tasks[:, 3].max()) * walker.cost
-        step = max(_WORK_BETWEEN_WAITS // largest, 3 * self._gpu.processors)
-        for first in range(0, len(tasks), step):
-            if first:
-                cupy.cuda.get_current_stream().synchronize()
-            some = queued[first : first + step]
-            walker.module("medoids/update").bind("member_sums", len(some), arguments | {"tasks": some})()
+        pace = self._gpu.pace
+        candidate_seconds = max(int(tasks[:, 3].max()), 1) * walker.pair_seconds
+        width = min(int(tasks[:, 1].max()), max(_FEWEST_CANDIDATES, pace.per_processor(candidate_seconds)))
+        tasks = _narrowed(tasks, width)
+        arguments |= {"m": len(candidates), "cap": cap, "tasks": upload(tasks), "out": out}
+        most_blocks = pace.per_launch(width * candidate_seconds)
+        walker.module("medoids/update").bind("member_sums", len(tasks), arguments, most_blocks=most_blocks)()
         return out

@@ -63,9 +63,9 @@ KERNEL(THREADS) rank_medoids(Search search) {
 // A warp owns one slot's rows within one span, against a tile of 32 * LANE_CANDIDATES candidates. It finds
 // those rows by ballot, so they need no sorting and the sums stay in registers.
 // parts: (b, k, spans, 2, batch), the gains and then the losses
-KERNEL(THREADS) add_swap_terms(Search search, Batch batch, int spans, int tiles, double* parts) {
-    const i64 part = global_warp() / tiles;
-    const int left = (int)(global_warp() % tiles) * 32 * LANE_CANDIDATES, span = (int)(part % spans);
+KERNEL(THREADS) add_swap_terms(Search search, Batch batch, int spans, int tiles, int first_block, double* parts) {
+    const i64 part = global_warp(first_block) / tiles;
+    const int left = (int)(global_warp(first_block) % tiles) * 32 * LANE_CANDIDATES, span = (int)(part % spans);
     const int slot = (int)(part / spans % search.k), p = (int)(part / spans / search.k);
     if (p >= search.b || left >= batch.count || search.calm[p] >= search.patience) return;
     const i64 base = (i64)p * search.n;
@@ -173,21 +173,22 @@ DEVICE void replace_medoid(const Search& search, const Batch& batch, i64 base, i
 }
 
 // A block owns one problem. A thread always owns the same rows and candidates, so swaps need no barrier between them.
-KERNEL(SWAP_THREADS) make_swaps(Search search, Batch batch) {
+// A launch tries at most `tries` swaps, and the `last` one for a batch closes the visit. Between them, a calm of -1 tells of a swap.
+KERNEL(SWAP_THREADS, 1) make_swaps(Search search, Batch batch, int tries, int last) {
     const int p = blockIdx.x;
     int calm = search.calm[p];
-    if (calm++ >= search.patience) return;
+    if (calm >= search.patience) return;
     double* const merits = search.merits + (i64)p * search.m + batch.begin;
     const int* const slots = search.slots + (i64)p * search.m + batch.begin;
-    for (Leader best; (best = best_candidate(merits, batch.count)).place >= 0;) {
+    for (Leader best; tries-- > 0 && (best = best_candidate(merits, batch.count)).place >= 0;) {
         const int candidate = batch.begin + best.place, slot = slots[best.place];
         if (merit_now(search, batch, (i64)p * search.n, candidate, slot) > 0) {
             replace_medoid(search, batch, (i64)p * search.n, candidate, slot);
             if (threadIdx.x == 0) search.medoids[(i64)p * search.k + slot] = candidate;
-            calm = 0;
+            calm = -1;
         }
         for (int c = threadIdx.x; c < batch.count; c += SWAP_THREADS)
             if (slots[c] == slot) merits[c] = 0;
     }
-    if (threadIdx.x == 0) search.calm[p] = calm, ++search.visits[p];
+    if (threadIdx.x == 0) search.calm[p] = calm + last, search.visits[p] += last;
 }

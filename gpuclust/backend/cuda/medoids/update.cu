@@ -7,10 +7,11 @@ constexpr int TASK_CANDIDATES = 256;
 
 // candidates: (m,); members, weights: (any,); tasks: (blocks, 5); out: (parts, m)
 KERNEL(THREADS, 3)
-member_sums(Pairs pairs, const int* candidates, int m, const int* members, const double* weights, const int* tasks, double cap, double* out) {
+member_sums(Pairs pairs, const int* candidates, int m, const int* members, const double* weights, const int* tasks, double cap,
+            int first_block, double* out) {
     __shared__ PairStage stage;
     __shared__ double sums[WARPS][TASK_CANDIDATES];
-    const int* const task = tasks + (i64)blockIdx.x * 5;
+    const int* const task = tasks + (i64)(first_block + blockIdx.x) * 5;
     const int count = task[1], end = task[2] + task[3];
     for (int c = lane_id(); c < TASK_CANDIDATES; c += 32) sums[warp_id()][c] = 0;
     for (int top = task[2]; top < end; top += TILE_ROWS) {

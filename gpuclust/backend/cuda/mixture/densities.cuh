@@ -135,10 +135,10 @@ struct Tally {
 // Unless `anchored`, every anchor is zero, which spares diagonal components a third of their arithmetic.
 //   table: (groups, steps) Step    offsets: (k,)    likelihoods: (blocks,) weighted sums of log-sum-exp
 KERNEL(THREADS, (sizeof(REAL) == 4 ? 4 : 3) - FULL)
-weigh(Rows rows, const REAL* table, const REAL* offsets, int anchored, REAL least, Weighing out, double* likelihoods) {
+weigh(Rows rows, const REAL* table, const REAL* offsets, int anchored, REAL least, Weighing out, int first_block, double* likelihoods) {
     __shared__ Staged staged;
     __shared__ Tally tallies[WARPS][TILE];
-    const int first = blockIdx.x * TILE, count = min(TILE, rows.n - first), slabs = (rows.d + SLAB - 1) / SLAB;
+    const int first = (first_block + blockIdx.x) * TILE, count = min(TILE, rows.n - first), slabs = (rows.d + SLAB - 1) / SLAB;
     Stager stager{staged, rows.values + (i64)first * rows.d, count, rows.d, -1, nullptr};
     Tally own[OWN];
 #pragma unroll
@@ -182,5 +182,5 @@ weigh(Rows rows, const REAL* table, const REAL* offsets, int anchored, REAL leas
         likelihood = weight_of(rows, row) * ((double)all.top + logarithm(all.total));
     }
     likelihood = block_sum(likelihood);
-    if (threadIdx.x == 0) likelihoods[blockIdx.x] = likelihood;
+    if (threadIdx.x == 0) likelihoods[first_block + blockIdx.x] = likelihood;
 }

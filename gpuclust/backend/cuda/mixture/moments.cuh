@@ -116,10 +116,11 @@ struct Patch {
 // Responsibilities come from the logs, or where there are none from the labels.
 //   about: (k, d)    floors: (k,)    sums: (segments, k, patches, PATCH), added to
 KERNEL(THREADS, FULL && sizeof(REAL) == 8 ? 3 : 4)
-add_moments(Rows rows, Weighing in, const REAL* about, const REAL* floors, int patches, int segment_rows, double* sums) {
+add_moments(Rows rows, Weighing in, const REAL* about, const REAL* floors, int patches, int segment_rows, int first_block,
+            double* sums) {
     __shared__ Entry lists[WARPS][2 * SCAN];
     Entry* list = lists[warp_id()];
-    const i64 task = global_warp(), start = task / patches / in.k * segment_rows;
+    const i64 task = global_warp(first_block), start = task / patches / in.k * segment_rows;
     if (start >= rows.n) return;
     const int c = task / patches % in.k, end = (int)min(start + segment_rows, (i64)rows.n);
     const REAL lowest = floors[c];

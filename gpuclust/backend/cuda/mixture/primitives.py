@@ -22,7 +22,7 @@ _SCAN = 128
 _TILE_BYTES = 512
 # Chunks and segments fix the order of adding, so they depend on the shape and never on the card.
 _MOST_LOGS = 2**25
-_MOST_WORK = 2**36  # multiply-adds in a chunk, and between two chances for the host to see Ctrl-C
+_MOST_WORK = 2**36  # multiply-adds in a chunk
 _WARPS_WANTED = 8192
 _NEAR_THE_ORIGIN = 32  # in standard deviations; whitening rows as they are then loses under five bits
 
@@ -34,7 +34,7 @@ def _padded(array: np.ndarray, dtype: np.dtype, *multiples: int) -> np.ndarray:
 
 
 def _table(components: Components, dtype: np.dtype, anchored: bool) -> np.ndarray:
-    """Each group's `Step`s, in the order in which mixture_densities.cuh takes them."""
+    """Each group's `Step`s, in the order in which densities.cuh takes them."""
     k, d = components.means.shape
     means, roots, _ = components
     anchors, biases = components.anchored(dtype) if anchored else (np.zeros((k, d)), -means * roots)
@@ -53,7 +53,7 @@ def _table(components: Components, dtype: np.dtype, anchored: bool) -> np.ndarra
 
 
 def _unpacked(patches: np.ndarray, d: int, full: bool, likelihood: float) -> Moments:
-    """Moments from the (k, patches, PATCH) sums of mixture_moments.cuh."""
+    """Moments from the (k, patches, PATCH) sums of moments.cuh."""
     k = len(patches)
     mass = patches[:, 0, -1]
     if not full:
@@ -77,17 +77,17 @@ class _Sweep:
         self.dtype = rows.values.dtype
         self.module: Module = gpu.module("mixture/mixture", REAL=c_type(rows.values), FULL=int(full))
         self.tile = _TILE_BYTES // self.dtype.itemsize
-        self._work = k * d * (d // 2 + 1 if full else 1)
-        most = max(1, min(_MOST_LOGS // k, _MOST_WORK // self._work) // self.tile) * self.tile
+        work = k * d * (d // 2 + 1 if full else 1)
+        most = max(1, min(_MOST_LOGS // k, _MOST_WORK // work) // self.tile) * self.tile
+        self._pace = gpu.pace
+        # A full covariance takes one instruction for each multiply-add, which is a third of a term.
+        self._row_seconds = (work / (3 if full else 1) + 16 * k) * gpu.pace.term(c_type(rows.values))
         self.stride = blocks(blocks(self.n, blocks(self.n, most)), self.tile) * self.tile
 
     def chunks(self, **per_row: Array | None) -> Iterator[tuple[slice, dict[str, Any]]]:
         """Each chunk's rows, and the kernels' arguments for them."""
-        between_waits = blocks(_MOST_WORK, self._work * self.stride)
-        for number, start in enumerate(range(0, self.n, self.stride)):
-            if number and number % between_waits == 0:
-                cupy.cuda.get_current_stream().synchronize()
-            part = slice(start, start + self.stride)
+        for number in self._pace.turns(blocks(self.n, self.stride), self.stride * self._row_seconds):
+            part = slice(number * self.stride, (number + 1) * self.stride)
             rows = Rows(*(None if array is None else array[0, part][None] for array in self.rows))
             own = {name: None if array is None else array[part] for name, array in per_row.items()}
             yield part, row_arguments(rows, 1) | own | {"k": self.k, "stride": self.stride}
@@ -110,7 +110,8 @@ class _Sweep:
         }
         for part, arguments in self.chunks(top=self.top, total=self.total, labels=labels):
             arguments |= fixed | {"likelihoods": self.likelihoods[part.start // self.tile :]}
-            self.module.bind("weigh", blocks(arguments["n"], self.tile), arguments)()
+            most_blocks = self._pace.per_launch(self.tile * self._row_seconds)
+            self.module.bind("weigh", blocks(arguments["n"], self.tile), arguments, most_blocks=most_blocks)()
             yield part, arguments
 
 
@@ -140,9 +141,17 @@ class Primitives:
             "segment_rows": segment_rows,
             "sums": sums,
         }
+        pace = self._gpu.pace
+        patch_seconds = size / 2 * pace.term(c_type(rows.values))  # for one row
+        most_blocks = pace.per_launch(WARPS * segment_rows * patch_seconds)
         given = partial(sweep.chunks, labels=owners, logs=None, top=None, total=None)
         for _, arguments in sweep.weighed(owners, True, None) if soft else given():
-            sweep.module.bind("add_moments", blocks(segments * k * patches, WARPS), arguments | fixed)()
+            sweep.module.bind(
+                "add_moments",
+                blocks(segments * k * patches, WARPS),
+                arguments | fixed,
+                most_blocks=most_blocks,
+            )()
         likelihood = sweep.likelihoods.sum(keepdims=True) if soft else cupy.zeros(1)
         found = cupy.concatenate([sums.sum(axis=0).ravel(), likelihood]).get()
         return _unpacked(found[:-1].reshape(k, patches, size), d, full, float(found[-1]))

@@ -1,5 +1,6 @@
 """The primitives of `families.neighbours` on a GPU."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import cupy
@@ -8,18 +9,20 @@ import numpy as np
 from gpuclust.backend.cuda.gpu import Gpu
 from gpuclust.backend.cuda.launch import THREADS, TILE_ROWS, WARPS, blocks, c_type
 from gpuclust.backend.cuda.neighbours.screen import product_walk
+from gpuclust.backend.cuda.pacing import pieces
 from gpuclust.backend.families.neighbours import (
     LEAF,
     MutualReachability,
     Screen,
     Tree,
     TreeTerms,
-    likely_pairs,
 )
 from gpuclust.backend.protocol import Array
 
-_BLOCK_CELL = 1024  # of neighbours_build.cu
-_WORK_BETWEEN_WAITS = 2**38  # pairs times columns; the host must see Ctrl-C now and then
+_BLOCK_CELL = 1024  # of build.cu
+_MARK_WORDS = 128  # of tree.cu
+_TILES_A_PROCESSOR = 256  # in one batch of a tree search; it bounds the memory of their bookmarks
+_RESIDENT_TILES = 32  # that a multiprocessor may hold at once, however few are left
 _BLOCKS_A_PROCESSOR = 6
 _MOST_SPREAD = 64  # so many weights, each below 2**56, still add up in 64 bits
 _LEAST_SPREAD = 16  # that a batch counts on, so that it can be short and still fill the GPU
@@ -62,23 +65,33 @@ class Primitives:
         )
         return tiles, boxes
 
-    def _over_tiles(self, kernel: str, tree: Tree, count: int, m: int, **arguments: Any) -> None:
-        d = tree.tiles.shape[1]
+    def _over_tiles(self, kernel: str, tree: Tree, grid: int, **arguments: Any) -> None:
         module = self._gpu.module("neighbours/tree", FORMULA=tree.formula.name)
-        arguments |= tree._asdict() | {"d": d, "base": len(tree.boxes) // 2, "m": m}
-        step = max(
-            _WORK_BETWEEN_WAITS // (LEAF * (d * likely_pairs(tree, m) + 1024 * m)), 32 * self._gpu.processors
-        )
-        for first in range(0, count, step):
-            if first:
-                cupy.cuda.get_current_stream().synchronize()
-            last = min(count, first + step)
-            module.bind(kernel, blocks(last - first, WARPS), arguments | {"first": first, "last": last})()
+        arguments |= tree._asdict() | {"d": tree.tiles.shape[1], "base": len(tree.boxes) // 2}
+        module.bind(kernel, grid, arguments)()
+
+    def _search(self, kernel: str, tree: Tree, count: int, m: int, **arguments: Any) -> None:
+        """Search for `count` tiles of queries, with as many launches as it takes them all to finish."""
+        pace = self._gpu.pace
+        # Every node is priced as a leaf whose rows all enter a heap of m.
+        node_seconds = LEAF * LEAF * (tree.tiles.shape[1] + m.bit_length()) * pace.float64
+        for batch in pieces(count, _TILES_A_PROCESSOR * pace.processors):
+            tiles = batch.stop - batch.start
+            arguments |= {"first": batch.start, "last": batch.stop, "m": m}
+            arguments["marks"] = cupy.zeros((tiles, _MARK_WORDS), np.int32)
+            searching = tiles
+            while searching:
+                steps = pace.steps(max(searching, _RESIDENT_TILES * pace.processors), node_seconds)
+                unfinished = cupy.zeros(1, np.int32)
+                self._over_tiles(
+                    kernel, tree, blocks(tiles, WARPS), steps=steps, unfinished=unfinished, **arguments
+                )
+                searching = int(unfinished[0])
 
     def tree_count(self, tree: Tree, reach: float, weights: Array | None, totals: Array, need: int) -> Array:
         out = cupy.empty(len(tree.ids), np.int64)
         arguments = {"reach": reach, "weights": weights, "totals": totals, "need": need, "out": out}
-        self._over_tiles("tree_count", tree, len(tree.tiles), 1, **arguments)
+        self._search("tree_count", tree, len(tree.tiles), 1, **arguments)
         return out
 
     def tree_unite(
@@ -91,9 +104,13 @@ class Primitives:
             "components": node_components,
             "parents": parents,
         }
-        self._over_tiles(
-            "unite_across" if high else "unite_within_leaves", tree, len(tree.tiles), 0, **arguments
-        )
+        leaves = len(tree.tiles)
+        if high:
+            self._search("unite_across", tree, leaves, 0, **arguments)
+        else:
+            self._over_tiles(
+                "unite_within_leaves", tree, blocks(leaves, WARPS), first=0, last=leaves, **arguments
+            )
 
     def tree_nearest(
         self,
@@ -107,7 +124,7 @@ class Primitives:
         levels = cupy.empty((len(rows), m))
         arguments = {"queries": queries, "rows": rows, "n": len(rows), "found": found, "levels": levels}
         arguments |= terms[0]._asdict() | terms[1]._asdict() if terms else _NO_TERMS
-        self._over_tiles("tree_nearest", tree, len(queries), m, **arguments)
+        self._search("tree_nearest", tree, len(queries), m, **arguments)
         return found, levels
 
     def _shares(self, n: int, m: int, least: int = TILE_ROWS) -> dict[str, int]:
@@ -118,10 +135,17 @@ class Primitives:
         span = max(blocks(m, wanted), least)
         return {"span": span, "spread": blocks(m, span)}
 
-    def _walk(self, kernel: str, screen: Any, count: int, shares: dict[str, int], **arguments: Any) -> None:
+    def _walk(
+        self, kernel: str, screen: Any, count: int, met: int, shares: dict[str, int], **arguments: Any
+    ) -> None:
+        """Walk `count` rows against `met` others."""
         arguments |= screen.quick.arguments | screen._asdict() | shares
         grid = blocks(count, TILE_ROWS) * shares["spread"]
-        screen.quick.module("neighbours/walk").bind(kernel, grid, arguments)()
+        for stretch in screen.quick.stretches(grid, min(shares["span"], met)):
+            if stretch.start and kernel == "walk_count":  # so that sums of weights stay within 64 bits
+                cupy.minimum(arguments["out"], arguments["need"], out=arguments["out"])
+            arguments |= {"begin": stretch.start, "end": stretch.stop}
+            screen.quick.module("neighbours/walk").bind(kernel, grid, arguments)()
 
     def walk_count(
         self, screen: Screen, rows: Array, others: Array, eps: float, weights: Array | None, need: int
@@ -134,7 +158,15 @@ class Primitives:
         arguments = {"others": others, "m": m, "eps": eps, "weights": weights, "need": need}
         for part, n in _batches(screen, len(rows), m, _LEAST_SPREAD):
             self._walk(
-                "walk_count", screen, n, self._shares(n, m), rows=rows[part], n=n, out=out[part], **arguments
+                "walk_count",
+                screen,
+                n,
+                m,
+                self._shares(n, m),
+                rows=rows[part],
+                n=n,
+                out=out[part],
+                **arguments,
             )
         return out
 
@@ -145,7 +177,7 @@ class Primitives:
         for part, n in _batches(screen, len(rows), len(rows), _LEAST_SPREAD):
             arguments = {"rows": rows, "start": part.start, "stop": part.stop, "eps": eps, "parents": parents}
             # Half the blocks lie beyond the diagonal, and short ones even out the rest.
-            self._walk("walk_unite", screen, n, self._shares(blocks(n, 4), part.stop), **arguments)
+            self._walk("walk_unite", screen, n, part.stop, self._shares(blocks(n, 4), part.stop), **arguments)
 
     def walk_nearest(
         self, screen: Any, rows: Array, others: Array, m: int, terms: MutualReachability | None
@@ -165,8 +197,7 @@ class Primitives:
                 (ids[part], levels[part]) if alone else (cupy.empty(shape, np.int32), cupy.empty(shape))
             )
             arguments |= {"rows": rows[part], "n": n, "places": places, "distances": distances}
-            for met in screen.quick.stretches(n * shares["spread"], min(shares["span"], len(others))):
-                self._walk("walk_nearest", screen, n, shares, start=met.start, stop=met.stop, **arguments)
+            self._walk("walk_nearest", screen, n, len(others), shares, **arguments)
             if not alone:
                 lists = {"parts": places, "part_levels": distances, "ids": ids[part], "levels": levels[part]}
                 self._over_rows("merge_lists", n, m=m, **shares, **lists)
@@ -185,5 +216,5 @@ class Primitives:
         self._over_rows("review_edges", len(ids), targets=targets, costs=costs, **lists, **terms._asdict())
 
 
-def _batches(screen: Any, n: int, m: int, spread: int = 1) -> Any:
+def _batches(screen: Any, n: int, m: int, spread: int = 1) -> Iterator[tuple[slice, int]]:
     return ((part, part.stop - part.start) for part in screen.quick.batches(n, m, spread))

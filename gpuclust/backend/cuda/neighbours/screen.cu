@@ -177,10 +177,10 @@ DEVICE void walk_products(const Pairs& pairs, const Sides& sides, int top, int r
 }
 
 // Adds to out: (n,). weights go with `others`.
-KERNEL(BLOCK_ROWS, 1) screen_count(Pairs pairs, Sides sides, double eps, const i64* weights, i64 need, i64* out) {
+KERNEL(BLOCK_ROWS, 1) screen_count(Pairs pairs, Sides sides, double eps, const i64* weights, i64 need, int first_block, i64* out) {
     const auto is_short = [&](int at) { return *(volatile i64*)(out + at) < need; };
     walk_products(
-        pairs, sides, blockIdx.x * BLOCK_ROWS, sides.right, [&](int at) { return is_short(at) ? eps : -1; },
+        pairs, sides, (first_block + blockIdx.x) * BLOCK_ROWS, sides.right, [&](int at) { return is_short(at) ? eps : -1; },
         [&](int at, int) { return is_short(at); },
         [&](bool real, int at, int place, double distance) {
             if (real && distance <= eps) atomicAdd((u64*)out + at, weights ? (u64)weights[place] : (u64)1);
@@ -189,8 +189,8 @@ KERNEL(BLOCK_ROWS, 1) screen_count(Pairs pairs, Sides sides, double eps, const i
 }
 
 // Both sides are the same rows, and a row meets those before it. So blocks start at `left`.
-KERNEL(BLOCK_ROWS, 1) screen_unite(Pairs pairs, Sides sides, double eps, int* parents) {
-    const int top = sides.left + blockIdx.x * BLOCK_ROWS;
+KERNEL(BLOCK_ROWS, 1) screen_unite(Pairs pairs, Sides sides, double eps, int first_block, int* parents) {
+    const int top = sides.left + (first_block + blockIdx.x) * BLOCK_ROWS;
     walk_products(
         pairs, sides, top, min(sides.right, top + BLOCK_ROWS), [&](int) { return eps; },
         [&](int at, int place) { return place < at && parents[at] != parents[place] && find(parents, at) != find(parents, place); },
@@ -201,8 +201,9 @@ KERNEL(BLOCK_ROWS, 1) screen_unite(Pairs pairs, Sides sides, double eps, int* pa
 }
 
 // A thread keeps one row's heap from launch to launch, and sorts it at the last of the m others. ids, levels: (n, wanted)
-KERNEL(BLOCK_ROWS, 1) screen_nearest(Pairs pairs, Sides sides, int m, int wanted, MutualReachability terms, int* ids, double* levels) {
-    const int top = blockIdx.x * BLOCK_ROWS, own = top + threadIdx.x;
+KERNEL(BLOCK_ROWS, 1)
+screen_nearest(Pairs pairs, Sides sides, int m, int wanted, MutualReachability terms, int first_block, int* ids, double* levels) {
+    const int top = (first_block + blockIdx.x) * BLOCK_ROWS, own = top + threadIdx.x;
     const Heap heap = {ids + (i64)own * wanted, levels + (i64)own * wanted, wanted};
     if (own < sides.n && sides.left == 0) heap.open();
     const auto core_of = [&](int row) { return terms.cores ? terms.cores[row] : 0; };

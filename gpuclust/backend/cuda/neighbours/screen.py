@@ -20,8 +20,8 @@ SPAN_BYTES = 2**24  # of the other rows in one launch, which all blocks then fin
 WASTED_SHARE = 1 / 32
 WASTED_A_ROW = 512
 _COLUMNS = range(16, 2**14)
-_WORK_BETWEEN_WAITS = 2**43
-# Of neighbours_screen.cu.
+_WORK_BETWEEN_REVIEWS = 2**43  # multiply-adds after which the host looks at what was wasted
+# Of screen.cu.
 _BLOCK_ROWS = 256
 _PANEL_COLUMNS = 32
 _SHARED_BYTES = 4 * 3 * 8192 + 8 * 64 * 4
@@ -61,16 +61,21 @@ class ProductWalk:
         self.wasted = cupy.zeros(1, np.uint64)  # the pairs that were let through in vain
         arguments["wasted"] = self.wasted
         width = self._chunks * _PANEL_COLUMNS
-        span = min(SPAN_BYTES // 2, _WORK_BETWEEN_WAITS // len(rows)) // width
+        # Launches are priced as if the screen let every pair through.
+        pace = self._walker.gpu.pace
+        other_seconds = _BLOCK_ROWS * (width * pace.tensor + self._walker.reference_seconds)
+        span = min(SPAN_BYTES // 2, _WORK_BETWEEN_REVIEWS // len(rows)) // width
         span = blocks(span + 1, _BLOCK_ROWS) * _BLOCK_ROWS
-        between_waits = blocks(_WORK_BETWEEN_WAITS, span * width * len(rows))
+        span = min(span, pace.per_processor(_BLOCK_ROWS * other_seconds) * _BLOCK_ROWS)
+        most_blocks = pace.per_launch(min(span, met["n"]) * other_seconds)
+        between_waits = blocks(_WORK_BETWEEN_REVIEWS, span * width * len(rows))
         for turn, left in enumerate(range(0, met["n"], span), 1):
             grid = blocks(len(rows) - (left if others is None else 0), _BLOCK_ROWS)
             # It holds until the next wait, so a warp that gives up is always found out.
             waited = min(met["n"], blocks(turn, between_waits) * between_waits * span)
             allowance = int(len(rows) * (WASTED_A_ROW + WASTED_SHARE * waited))
             arguments |= {"left": left, "right": min(met["n"], left + span), "allowance": allowance}
-            self._module.bind(kernel, grid, arguments, _BLOCK_ROWS, _SHARED_BYTES)()
+            self._module.bind(kernel, grid, arguments, _BLOCK_ROWS, _SHARED_BYTES, most_blocks=most_blocks)()
             if arguments["right"] == waited and int(self.wasted[0]) > allowance:
                 return False
         return True

@@ -1,5 +1,6 @@
 // Searches of a tree of boxes. A warp owns a tile of LEAF queries, one in each lane, and goes down the tree as one:
 // so it never diverges, and reads each box and each leaf once for all of them. A launch takes tiles `first` to `last`.
+// How well the tree prunes is not known beforehand, so a warp stops after so many nodes, and the next launch goes on.
 // Instances: FORMULA=SQUARES|ABSOLUTE|MAXIMUM
 #include "neighbours/neighbours.cuh"
 
@@ -22,6 +23,27 @@ struct TreeTerms {
     const int* node_components;
     const double* node_cores;
 };
+
+struct Bookmarks {
+    int* marks;       // (last - first, MARK_WORDS), zeros at first
+    int* unfinished;  // (1,) counts the tiles that have stopped early
+    int steps;        // the nodes that a warp may visit in this launch
+};
+
+// Where a tile's search stands. Word 0 is its next node, and the kernel chooses what the others hold.
+constexpr int MARK_WORDS = 128, UNBEGUN = 0, FINISHED = -1;
+static_assert(4 + 2 * STACK <= MARK_WORDS, "tree_nearest keeps its stack in the mark");
+
+DEVICE int* mark_of(const Bookmarks& bookmarks) { return bookmarks.marks + global_warp() * MARK_WORDS; }
+
+// The whole warp calls, with the same values.
+DEVICE void leave_mark(const Bookmarks& bookmarks, int node, int word1 = 0, int word2 = 0) {
+    __syncwarp();  // every lane has read the last mark
+    if (lane_id() != 0) return;
+    int* const mark = mark_of(bookmarks);
+    mark[0] = node, mark[1] = word1, mark[2] = word2;
+    if (node != FINISHED) atomicAdd(bookmarks.unfinished, 1);
+}
 
 struct alignas(16) Two {
     double first, second;
@@ -80,14 +102,24 @@ DEVICE int past(int node, int top) {
 }
 
 // A tile takes its own leaf, then the sibling of each ancestor. weights, out: by slot; totals: by node
-KERNEL(THREADS) tree_count(Tree tree, int first, int last, double reach, const i64* weights, const i64* totals, i64 need, i64* out) {
+KERNEL(THREADS)
+tree_count(Tree tree, int first, int last, Bookmarks bookmarks, double reach, const i64* weights, const i64* totals, i64 need, i64* out) {
     const i64 tile = first + global_warp(), slot = tile * LEAF + lane_id();
     if (tile >= last) return;
     const double* const query = query_of(tree.tiles, tree.d, tile);
-    i64 weight = tree.ids[slot] == NOBODY ? need : 0;
-    for (int ancestor = tree.base + tile, top = ancestor; top && any_lane(weight < need); top = ancestor ^ 1, ancestor >>= 1) {
-        int taken = 0;  // the last node that this lane took whole
-        for (int node = top; node;) {
+    int* const mark = mark_of(bookmarks);
+    if (mark[0] == FINISHED) return;
+    const bool begun = mark[0] != UNBEGUN;
+    const int own_leaf = tree.base + (int)tile;
+    int node = begun ? mark[0] : own_leaf, ancestor = begun ? mark[1] : own_leaf, top = begun ? mark[2] : own_leaf;
+    int taken = mark[32 + lane_id()];  // the last node under `top` that this lane took whole
+    i64 weight = begun ? out[slot] : tree.ids[slot] == NOBODY ? need : 0;
+    for (int steps = bookmarks.steps; top && any_lane(weight < need); node = top = ancestor ^ 1, ancestor >>= 1, taken = 0) {
+        while (node) {
+            if (steps-- == 0) {
+                out[slot] = weight, mark[32 + lane_id()] = taken;
+                return leave_mark(bookmarks, node, ancestor, top);
+            }
             const int below = taken ? __clz(taken) - __clz(node) : -1;
             bool wanted = weight < need && !(below >= 0 && node >> below == taken) && to_box(tree, query, node) <= reach;
             if (wanted && to_box<true>(tree, query, node) <= reach) weight += totals[node], taken = node, wanted = false;
@@ -102,6 +134,7 @@ KERNEL(THREADS) tree_count(Tree tree, int first, int last, double reach, const i
         }
     }
     out[slot] = weight;
+    leave_mark(bookmarks, FINISHED);
 }
 
 // Warshall's closure of the leaf's own graph, with one row of bits in each lane.
@@ -118,15 +151,20 @@ KERNEL(THREADS) unite_within_leaves(Tree tree, int first, int last, double reach
 }
 
 // A tile takes the siblings to the right of its ancestors, so that each pair comes up once. components: by node
-KERNEL(THREADS, 4) unite_across(Tree tree, int first, int last, double reach, int low, int high, const int* components, int* parents) {
+KERNEL(THREADS, 4)
+unite_across(Tree tree, int first, int last, Bookmarks bookmarks, double reach, int low, int high, const int* components, int* parents) {
     const i64 tile = first + global_warp(), slot = tile * LEAF + lane_id();
     if (tile >= last) return;
     const double* const query = query_of(tree.tiles, tree.d, tile);
     const bool member = tree.ids[slot] != NOBODY, own_whole = components[tree.base + tile] != MIXED;
-    int root = parents[slot];
-    for (int height = low; height < high; ++height) {
+    const int* const mark = mark_of(bookmarks);
+    int root = parents[slot], node = mark[0], steps = bookmarks.steps;
+    if (node == FINISHED) return;
+    for (int height = node == UNBEGUN ? low : mark[1]; height < high; ++height) {
         const int top = ((tree.base + (int)tile) >> height) + 1;
-        for (int node = top & 1 ? top : 0; node;) {
+        if (!node && top & 1) node = top;
+        while (node) {
+            if (steps-- == 0) return leave_mark(bookmarks, node, height);
             bool wanted = member && to_box(tree, query, node) <= reach;
             const int other = components[node];
             if (wanted && other != MIXED) wanted = (root = find(parents, root)) != find(parents, other);
@@ -146,11 +184,12 @@ KERNEL(THREADS, 4) unite_across(Tree tree, int first, int last, double reach, in
             }
         }
     }
+    leave_mark(bookmarks, FINISHED);
 }
 
 // queries: (tiles, d, LEAF); rows: (n,); found, levels: (n, m)
-KERNEL(THREADS) tree_nearest(Tree tree, int first, int last, const double* queries, const int* rows, int n, int m, MutualReachability terms,
-                             TreeTerms laid_out, int* found, double* levels) {
+KERNEL(THREADS) tree_nearest(Tree tree, int first, int last, Bookmarks bookmarks, const double* queries, const int* rows, int n, int m,
+                             MutualReachability terms, TreeTerms laid_out, int* found, double* levels) {
     const i64 tile = first + global_warp(), place = tile * LEAF + lane_id();
     if (tile >= last) return;
     const double* const query = query_of(queries, tree.d, tile);
@@ -158,16 +197,31 @@ KERNEL(THREADS) tree_nearest(Tree tree, int first, int last, const double* queri
     const int own = edges && asked ? terms.components[rows[place]] : 0;
     const double core = edges && asked ? terms.cores[rows[place]] : 0;
     const Heap heap = {found + place * m, levels + place * m, m};
-    if (asked) heap.open();
+    int* const mark = mark_of(bookmarks);
+    if (mark[0] == FINISHED) return;
+    const bool begun = mark[0] != UNBEGUN;
+    if (asked && !begun) heap.open();
     Neighbour limit = {INFINITE, NOBODY};
+    if (asked && begun) limit = heap.at(0);
     const auto floor_of = [&](int node) {
         if (edges && laid_out.node_components[node] == own) return Neighbour{INFINITE, NOBODY};
         const double level = to_box(tree, query, node);
         return Neighbour{edges ? fmax(fmax(level, core), laid_out.node_cores[node]) : level, tree.least_ids[node]};
     };
 
-    int stack[STACK], depth = 0, node = 1;  // all lanes hold the same nodes, negated where a lane sits out
-    for (bool wanted = asked;;) {
+    // All lanes hold the same nodes, negated where a lane sits out. The mark holds each with the lanes that want it.
+    int stack[STACK], depth = mark[1], node = begun ? mark[0] : 1, steps = bookmarks.steps;
+    for (int i = 0; i < depth; ++i) stack[i] = mark[5 + 2 * i] >> lane_id() & 1 ? mark[4 + 2 * i] : -mark[4 + 2 * i];
+    for (bool wanted = begun ? mark[2] >> lane_id() & 1 : asked;;) {
+        if (steps-- == 0) {
+            if (asked) heap.put(0, limit);
+            leave_mark(bookmarks, node, depth, __ballot_sync(WHOLE_WARP, wanted));
+            for (int i = 0; i < depth; ++i) {
+                const unsigned wanting = __ballot_sync(WHOLE_WARP, stack[i] > 0);
+                if (lane_id() == 0) mark[4 + 2 * i] = max(stack[i], -stack[i]), mark[5 + 2 * i] = wanting;
+            }
+            return;
+        }
         if (edges && asked) {
             const Neighbour shared = {*(volatile double*)(terms.bounds + own), NOBODY};
             if (shared < limit) limit = shared;
@@ -201,4 +255,5 @@ KERNEL(THREADS) tree_nearest(Tree tree, int first, int last, const double* queri
         node = next < 0 ? -next : next, wanted = next > 0 && floor_of(node) < limit;
     }
     if (asked) heap.put(0, limit), heap.sort();
+    leave_mark(bookmarks, FINISHED);
 }

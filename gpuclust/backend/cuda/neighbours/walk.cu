@@ -29,12 +29,14 @@ DEVICE unsigned within(const Pairs& pairs, Slack slack, const WORK (&found)[STRI
     return hits;
 }
 
-// `spread` blocks share a tile of rows, each taking `span` of the others. weights: (m,); out: (n,)
+// `spread` blocks share a tile of rows, each taking `span` of the others. A launch meets places `begin` to `end`
+// of each span. weights: (m,); out: (n,)
 KERNEL(THREADS, 3) walk_count(Pairs pairs, Slack slack, const int* rows, int n, const int* others, int m, int span, int spread,
-                              double eps, const i64* weights, i64 need, i64* out) {
+                              int begin, int end, double eps, const i64* weights, i64 need, i64* out) {
     __shared__ PairStage stage;
     const int top = blockIdx.x / spread * TILE_ROWS, own_count = min(TILE_ROWS, n - top);
-    const int left = blockIdx.x % spread * span, other_count = min(span, m - left);
+    const int left = blockIdx.x % spread * span + begin, other_count = min(end - begin, m - left);
+    if (other_count <= 0) return;
     i64 weight[OWNED] = {};
     walk_pairs(stage, pairs, rows + top, own_count, others + left, other_count, [&](int first, const WORK (&found)[OWNED][STRIP]) {
 #pragma unroll
@@ -51,10 +53,11 @@ KERNEL(THREADS, 3) walk_count(Pairs pairs, Slack slack, const int* rows, int n, 
 }
 
 // Places `start` to `stop` of `rows` meet those up to their own tile's end, shared out as above.
-KERNEL(THREADS, 3) walk_unite(Pairs pairs, Slack slack, const int* rows, int start, int stop, int span, int spread, double eps, int* parents) {
+KERNEL(THREADS, 3) walk_unite(Pairs pairs, Slack slack, const int* rows, int start, int stop, int span, int spread,
+                              int begin, int end, double eps, int* parents) {
     __shared__ PairStage stage;
     const int top = start + blockIdx.x / spread * TILE_ROWS, own_count = min(TILE_ROWS, stop - top);
-    const int left = blockIdx.x % spread * span, other_count = min(span, top + own_count - left);
+    const int left = blockIdx.x % spread * span + begin, other_count = min(end - begin, top + own_count - left);
     if (other_count <= 0) return;
     int roots[OWNED];
 #pragma unroll
@@ -73,13 +76,13 @@ KERNEL(THREADS, 3) walk_unite(Pairs pairs, Slack slack, const int* rows, int sta
 }
 
 // Each of the `spread` blocks of a tile makes its own lists, to be merged. places, distances: (n, spread, wanted)
-// A launch meets places `start` to `stop` of each span. They come up in order, so only a strictly nearer one
+// A launch meets places `begin` to `end` of each span. They come up in order, so only a strictly nearer one
 // replaces a neighbour.
 KERNEL(THREADS, 3) walk_nearest(Pairs pairs, Slack slack, const int* rows, int n, const int* others, int m, int span, int spread,
-                                int start, int stop, int wanted, MutualReachability terms, int* places, double* distances) {
+                                int begin, int end, int wanted, MutualReachability terms, int* places, double* distances) {
     __shared__ PairStage stage;
     const int top = blockIdx.x / spread * TILE_ROWS, own_count = min(TILE_ROWS, n - top);
-    const int left = blockIdx.x % spread * span + start, other_count = min(stop - start, m - left);
+    const int left = blockIdx.x % spread * span + begin, other_count = min(end - begin, m - left);
     if (other_count <= 0) return;
     const auto heap_of = [&](int r) {
         const i64 at = ((i64)(top + slot_of(r)) * spread + blockIdx.x % spread) * wanted;
@@ -92,7 +95,7 @@ KERNEL(THREADS, 3) walk_nearest(Pairs pairs, Slack slack, const int* rows, int n
     WORK limits[OWNED];
 #pragma unroll
     for (int r = 0; r < OWNED; ++r) {
-        if (slot_of(r) < own_count && start == 0) heap_of(r).open();
+        if (slot_of(r) < own_count && begin == 0) heap_of(r).open();
         limits[r] = slot_of(r) < own_count ? limit_for(heap_of(r).levels[0], core_of(rows[top + slot_of(r)])) : -1;
     }
     walk_pairs(stage, pairs, rows + top, own_count, others + left, other_count, [&](int first, const WORK (&found)[OWNED][STRIP]) {
@@ -111,5 +114,5 @@ KERNEL(THREADS, 3) walk_nearest(Pairs pairs, Slack slack, const int* rows, int n
     });
 #pragma unroll
     for (int r = 0; r < OWNED; ++r)
-        if (slot_of(r) < own_count && (stop == span || left + other_count == m)) heap_of(r).sort();
+        if (slot_of(r) < own_count && (end == span || left + other_count == m)) heap_of(r).sort();
 }

@@ -7,13 +7,13 @@
 DEVICE float narrowed(float value) { return value; }
 DEVICE float narrowed(double value) { return value > 0 && value < 0x1p-126 ? __int_as_float((int)(value * 0x1p149 + 0.5)) : (float)value; }
 
-// A block owns one square tile of the (n, m) result, counted from `first_tile`; one of the two outputs is null.
+// A block owns one square tile of the (n, m) result, counted from `first_block`; one of the two outputs is null.
 // With `mirror`, a tile above the diagonal also writes its mirror image.
 KERNEL(THREADS, 3)
-pair_matrix(Pairs pairs, const int* rows, int n, const int* others, int m, int first_tile, int mirror, float* out32, double* out64) {
+pair_matrix(Pairs pairs, const int* rows, int n, const int* others, int m, int first_block, int mirror, float* out32, double* out64) {
     __shared__ PairStage stage;
     __shared__ WORK turned[WARPS][32][STRIP + 1];  // a warp's values pass through, to be written along their rows
-    const int across = (m + TILE_ROWS - 1) / TILE_ROWS, tile = first_tile + blockIdx.x;
+    const int across = (m + TILE_ROWS - 1) / TILE_ROWS, tile = first_block + blockIdx.x;
     const int top = tile / across * TILE_ROWS, left = tile % across * TILE_ROWS;
     if (mirror && left < top) return;
     const int own_count = min(TILE_ROWS, n - top), other_count = min(TILE_ROWS, m - left);
@@ -74,10 +74,10 @@ pair_nearest(Pairs pairs, const int* rows, int n, const int* others, int left, i
 // writes its part: the part of run j in span s goes to parts[row, j + s]. parts: (n, k + spread - 1)
 KERNEL(THREADS, 3)
 pair_label_sums(Pairs pairs, const int* rows, int n, const int* others, int m, const int* ends, int k, const double* weights,
-                int span, int spread, double* parts) {
+                int span, int spread, int first_block, double* parts) {
     __shared__ PairStage stage;
-    const int top = blockIdx.x / spread * TILE_ROWS, own_count = min(TILE_ROWS, n - top);
-    const int part = blockIdx.x % spread, left = part * span, other_count = min(span, m - left);
+    const int block = first_block + blockIdx.x, top = block / spread * TILE_ROWS, own_count = min(TILE_ROWS, n - top);
+    const int part = block % spread, left = part * span, other_count = min(span, m - left);
     int label = 0;
     for (int high = k - 1; label < high;) {  // the run that holds `left`
         const int middle = label + (high - label) / 2;
@@ -126,10 +126,11 @@ KERNEL(THREADS) join_label_sums(const double* parts, int n, const int* ends, int
 }
 
 // A block owns one meeting of two tiles (see `meetings`), and adds to the rows of both. tiles: (count, 3); out: (n, k)
-KERNEL(THREADS, 3) pair_mutual_sums(Pairs pairs, const int* rows, const int* tiles, int count, int turn, int k, double* out) {
+KERNEL(THREADS, 3)
+pair_mutual_sums(Pairs pairs, const int* rows, const int* tiles, int count, int turn, int k, int first_block, double* out) {
     __shared__ PairStage stage;
     __shared__ WORK columns[WARPS][TILE_ROWS];
-    const int meeting = blockIdx.x;
+    const int meeting = first_block + blockIdx.x;
     const int* const own = tiles + ((turn + 1) / 2 + meeting) % count * 3;
     const int* const met = tiles + (turn / 2 - meeting + count) % count * 3;
     const int own_count = own[1], other_count = met[1];

@@ -8,12 +8,22 @@ import numpy as np
 
 from gpuclust.backend.cuda.gpu import Gpu
 from gpuclust.backend.cuda.launch import THREADS, TILE_ROWS, Module, blocks
+from gpuclust.backend.cuda.pacing import pieces, waited_for
 from gpuclust.backend.cuda.transfer import upload
 from gpuclust.backend.families.pairs import Finish, Measure, PairFormula, Tolerance, meetings
 from gpuclust.backend.protocol import Array
 
-_WORK_BETWEEN_WAITS = 2**37  # pairs times columns; the host must see Ctrl-C now and then
-_ENOUGH_BLOCKS = 1024  # fixed, not read from the card: it sets the order of some sums
+# Fixed, not read from the card: they set the order of some sums.
+_ENOUGH_BLOCKS = 1024
+_SPAN_TERMS = 2**19  # for one row in one block
+# What a column costs, in plain terms, where it needs a power, logarithms or branches.
+_COLUMN_TERMS = {
+    PairFormula.POWER: 32,
+    PairFormula.JENSEN: 32,
+    PairFormula.KL: 16,
+    PairFormula.GOWER: 3,
+    PairFormula.GOWER_FARTHEST: 3,
+}
 _MOST_FLOAT_COLUMNS = 1400  # beyond, float32 sums may miss by more than 1e-4
 
 
@@ -23,14 +33,6 @@ def by_width(name: str, array: Array | None) -> dict[str, Array | None]:
         f"{name}{bits}": array if array is not None and array.dtype.itemsize * 8 == bits else None
         for bits in (32, 64)
     }
-
-
-def _waited_for(count: int, step: int) -> Iterator[slice]:
-    """Slices that cover `count`. The host waits for the work on each before it takes the next."""
-    for start in range(0, count, step):
-        if start:
-            cupy.cuda.get_current_stream().synchronize()
-        yield slice(start, min(count, start + step))
 
 
 class CudaWalker:
@@ -52,7 +54,9 @@ class CudaWalker:
         )
         scale = leeway.float_scale if leeway and leeway.single and suits else 0.0
         self.work = "float" if scale else "double"
-        self.cost = 16 if stored else d + 16
+        self.terms = 16 if stored else d * _COLUMN_TERMS.get(measure.formula, 1) + 16  # of one pair
+        self.pair_seconds = self.terms * gpu.pace.term(self.work)
+        self.reference_seconds = self.terms * gpu.pace.float64
         self.arguments: dict[str, Any] = {
             **by_width("left", left),
             **by_width("right", None if stored else left if right is None else right),
@@ -68,20 +72,25 @@ class CudaWalker:
         """A file that includes pairs.cuh, compiled for this metric."""
         return self.gpu.module(name, WORK=self.work, FORMULA=self.measure.formula.name)
 
-    def _launch(self, kernel: str, grid: int, **arguments: Any) -> None:
-        self.module("pairs/pairs").bind(kernel, grid, self.arguments | arguments)()
+    def _launch(self, kernel: str, grid: int, block_pairs: int = 0, **arguments: Any) -> None:
+        """With `block_pairs`, the pairs that one block meets, a long grid runs in pieces."""
+        most_blocks = self.gpu.pace.per_launch(block_pairs * self.pair_seconds) if block_pairs else None
+        self.module("pairs/pairs").bind(kernel, grid, self.arguments | arguments, most_blocks=most_blocks)()
 
-    def batches(self, n: int, m: int, spread: int = 1) -> Any:
+    def batches(self, n: int, m: int, spread: int = 1) -> Iterator[slice]:
         """Slices of n rows, each short enough against m others to be waited for.
 
-        Each keeps the GPU busy if `spread` blocks work on a tile of rows.
+        Each keeps the GPU busy if `spread` blocks work on a tile of rows, and so may still need `stretches`.
         """
-        tiles = blocks(_WORK_BETWEEN_WAITS // (m * self.cost) + 1, TILE_ROWS)
-        return _waited_for(n, max(tiles, blocks(4 * self.gpu.processors, spread)) * TILE_ROWS)
+        tiles = self.gpu.pace.per_launch(m * self.reference_seconds) // TILE_ROWS
+        return waited_for(pieces(n, max(tiles, blocks(4 * self.gpu.processors, spread)) * TILE_ROWS))
 
-    def stretches(self, n: int, m: int) -> Iterator[slice]:
-        """Slices of m others to be waited for, as the least batch that fills the GPU may still be long."""
-        return _waited_for(m, blocks(m, max(1, n * m * self.cost // _WORK_BETWEEN_WAITS)))
+    def stretches(self, grid: int, m: int) -> Iterator[slice]:
+        """Slices, to be waited for, of the m others that each of `grid` blocks meets.
+
+        They are priced as if every pair needed the float64 reference.
+        """
+        return waited_for(pieces(m, self.gpu.pace.steps(grid, TILE_ROWS * self.reference_seconds)))
 
     def matrix(self, rows: Array, others: Array, dtype: np.dtype) -> Array:
         n = len(rows)
@@ -89,9 +98,7 @@ class CudaWalker:
         out = cupy.empty((n, m), dtype)
         mirror = rows is others and self.right is None and self.measure.symmetric
         fixed = {"rows": rows, "n": n, "others": others, "m": m, "mirror": mirror, **by_width("out", out)}
-        step = max(_WORK_BETWEEN_WAITS // (TILE_ROWS**2 * self.cost), 4 * self.gpu.processors)
-        for tiles in _waited_for(blocks(n, TILE_ROWS) * blocks(m, TILE_ROWS), step):
-            self._launch("pair_matrix", tiles.stop - tiles.start, first_tile=tiles.start, **fixed)
+        self._launch("pair_matrix", blocks(n, TILE_ROWS) * blocks(m, TILE_ROWS), TILE_ROWS**2, **fixed)
         return out
 
     def nearest(self, rows: Array, others: Array, m: int) -> tuple[Array, Array]:
@@ -101,7 +108,7 @@ class CudaWalker:
             n = part.stop - part.start
             fixed = {"rows": rows[part], "n": n, "others": others, "wanted": m}
             fixed |= {"places": places[part], "distances": distances[part]}
-            for met in self.stretches(n, len(others)):
+            for met in self.stretches(blocks(n, TILE_ROWS), len(others)):
                 self._launch("pair_nearest", blocks(n, TILE_ROWS), left=met.start, right=met.stop, **fixed)
         return places, distances
 
@@ -110,7 +117,7 @@ class CudaWalker:
         k = len(ends)
         # The others are shared out too, if few rows would leave the GPU idle or a block would run for long.
         shared = blocks(m, blocks(_ENOUGH_BLOCKS, blocks(len(rows), TILE_ROWS)))
-        brief = blocks(_WORK_BETWEEN_WAITS, _ENOUGH_BLOCKS * TILE_ROWS * self.cost)
+        brief = blocks(_SPAN_TERMS, self.terms)
         span = blocks(min(shared, brief), TILE_ROWS) * TILE_ROWS
         spread = blocks(m, span)
         out = cupy.empty((len(rows), k))
@@ -127,7 +134,13 @@ class CudaWalker:
             n = part.stop - part.start
             parts = out[part] if spread == 1 else cupy.empty((n, k + spread - 1))
             self._launch(
-                "pair_label_sums", blocks(n, TILE_ROWS) * spread, rows=rows[part], n=n, parts=parts, **runs
+                "pair_label_sums",
+                blocks(n, TILE_ROWS) * spread,
+                TILE_ROWS * span,
+                rows=rows[part],
+                n=n,
+                parts=parts,
+                **runs,
             )
             if spread > 1:
                 self._launch(
@@ -138,11 +151,11 @@ class CudaWalker:
     def mutual_label_sums(self, rows: Array, tiles: Array, k: int) -> Array:
         out = cupy.zeros((len(rows), k))
         count = len(tiles)
-        between_waits = blocks(_WORK_BETWEEN_WAITS, len(rows) * TILE_ROWS * self.cost)
-        for turn in range(count):
+        for turn in self.gpu.pace.turns(count, count / 2 * TILE_ROWS**2 * self.pair_seconds):
             self._launch(
                 "pair_mutual_sums",
                 meetings(count, turn),
+                TILE_ROWS**2,
                 rows=rows,
                 tiles=tiles,
                 count=count,
@@ -150,8 +163,6 @@ class CudaWalker:
                 k=k,
                 out=out,
             )
-            if (turn + 1) % between_waits == 0:
-                cupy.cuda.get_current_stream().synchronize()
         return out
 
 

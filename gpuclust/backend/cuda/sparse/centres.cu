@@ -189,8 +189,8 @@ struct Standing {
 //   squares: (n)    table: (b, d, stride)    margins, labels, seconds (or null): (b, n)
 KERNEL(THREADS, 4)
 nearest(Csr rows, const double* squares, Centres all, const float* table, int stride, const int* stage, double* margins,
-        int* labels, int* seconds) {
-    const i64 item = global_warp(), p = item / rows.n;
+        int* labels, int* seconds, int first_block) {
+    const i64 item = global_warp(first_block), p = item / rows.n;
     const int row = item % rows.n;
     if (p >= all.b || stage[p] >= DONE || margins[item] > 0 || factor_of(rows, row) == 0) return;
     const double square = squares[row], length = sqrt(square);
@@ -239,8 +239,8 @@ KERNEL(THREADS) own_distances(Csr rows, Centres all, const int* labels, double* 
 // A warp owns a row, and a lane some of the centres.    table: (d, stride)    out: (n, k)
 KERNEL(THREADS, 4)
 centre_distances(Csr rows, const double* squares, Centres all, const double* table, int stride, int root, double gain,
-                 REAL* out) {
-    const i64 row = global_warp();
+                 int first_block, REAL* out) {
+    const i64 row = global_warp(first_block);
     if (row >= rows.n) return;
     const double square = squares[row], length = sqrt(square);
     for (int top = 0; top < all.k; top += 32 * OWNED) {

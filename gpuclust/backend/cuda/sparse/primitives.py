@@ -6,15 +6,16 @@ import cupy
 
 from gpuclust.backend.cuda.gpu import Gpu
 from gpuclust.backend.cuda.launch import THREADS, WARPS, blocks, c_type
+from gpuclust.backend.cuda.pacing import pieces, waited_for
 from gpuclust.backend.families.kmeans import FixedPointFormat
 from gpuclust.backend.families.pairs import Finish
 from gpuclust.backend.families.sparse import Centres, Csr, Postings
 from gpuclust.backend.protocol import Array, Rows
 
-_TILE = 4096  # of sparse_pairs.cu
+_TILE = 4096  # of pairs.cu
 _STRETCH = 128  # the columns that one block transposes
 _COLUMNS_PER_WARP = 512  # in describing a centre
-_WORK_BETWEEN_WAITS = 2**35  # in pairs and postings; the host must see Ctrl-C now and then
+_FINISH_TERMS = 16  # what a distance costs once its product is known
 
 
 def _row_arguments(rows: Rows) -> dict[str, Any]:
@@ -37,9 +38,30 @@ class Primitives:
         module = self._gpu.module("sparse/rows", REAL=c_type(rows.values))
         module.bind(kernel, grid, _row_arguments(rows) | arguments)()
 
-    def _against(self, kernel: str, grid: int, rows: Rows, centres: Centres, **arguments: Any) -> None:
+    def _against(
+        self,
+        kernel: str,
+        grid: int,
+        rows: Rows,
+        centres: Centres,
+        most_blocks: int | None = None,
+        **arguments: Any,
+    ) -> None:
         module = self._gpu.module("sparse/centres", REAL=c_type(rows.values))
-        module.bind(kernel, grid, _row_arguments(rows) | _centre_arguments(centres) | arguments)()
+        module.bind(
+            kernel,
+            grid,
+            _row_arguments(rows) | _centre_arguments(centres) | arguments,
+            most_blocks=most_blocks,
+        )()
+
+    def _most_blocks(self, rows: Rows, centres: Centres) -> int:
+        """For a kernel whose warps each take a row of average length, and a closer look at every centre."""
+        pace = self._gpu.pace
+        stored = len(rows.values.data) / rows.values.shape[1]
+        k = max(centres.centres.shape[1], 32)
+        pair_seconds = stored * (4 * pace.float64 + 8 * pace.byte) + 2 * _FINISH_TERMS * pace.float64
+        return pace.per_launch(WARPS * k * pair_seconds)
 
     def squares(self, rows: Rows) -> Array:
         out = cupy.empty(rows.values.shape[1])
@@ -92,6 +114,7 @@ class Primitives:
             blocks(labels.size, WARPS),
             rows,
             centres,
+            self._most_blocks(rows, centres),
             squares=squares,
             table=table,
             stride=table.shape[2],
@@ -133,6 +156,7 @@ class Primitives:
             blocks(len(out), WARPS),
             rows,
             centres,
+            self._most_blocks(rows, centres),
             squares=squares,
             table=table,
             stride=table.shape[2],
@@ -172,9 +196,9 @@ class Primitives:
         }
         if ends is not None:
             out[...] = 0
-        step = max(8 * self._gpu.processors, _WORK_BETWEEN_WAITS // (m + _TILE + len(right.terms) // 8))
-        for start in range(0, len(chosen), step):
-            if start:
-                cupy.cuda.get_current_stream().synchronize()
-            part = {"chosen": chosen[start : start + step], "out": out[start : start + step]}
+        pace = self._gpu.pace
+        postings = len(right.terms) / 8  # a high guess at those that share a column with one row
+        row_seconds = ((m + _TILE) * _FINISH_TERMS + postings) * pace.float64 + 12 * postings * pace.byte
+        for batch in waited_for(pieces(len(chosen), pace.per_launch(row_seconds))):
+            part = {"chosen": chosen[batch], "out": out[batch]}
             module.bind("pair_distances", len(part["out"]) * blocks(m, span), arguments | part)()

@@ -25,7 +25,8 @@ KERNEL(THREADS) points(Csr rows, int unit, double* out) {
         out[at] = largest > 0 ? point(rows, at, factor) / largest / sqrt(total) : point(rows, at, factor);
 }
 
-// Exact sums by label (protocol.FixedPointFormat). A warp owns a row of one problem, and a lane some of its values.
+// Exact sums by label (FixedPointFormat of families/kmeans.py).
+// A warp owns a row of one problem, and a lane some of its values.
 //   weights (or null): (n)    labels, summed: (b, n)    sums: (b, limbs, k, d + 1)
 KERNEL(THREADS)
 move_rows(Csr rows, const double* weights, const double* scales, double radix, int limbs, int b, int k, const int* labels,
