@@ -24,7 +24,7 @@ TOPICS = {
     "[Saving](saving.md)": "save load",
     "[Plots](reports.md)": " ".join(f"plot.{name}" for name in gpuclust.plot.__all__),
 }
-_INTERNAL = {"from_state", "state", "load", "take", "tiles"}
+_INTERNAL = {"load", "take", "tiles"}
 
 
 def _call(name: str, thing: Any) -> str:

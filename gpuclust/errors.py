@@ -138,7 +138,7 @@ class CellError(ValueError):
 
 @contextmanager
 def rows_numbered(numbers: Sequence[int] | np.ndarray) -> Iterator[None]:
-    """For work on some rows of X: a `CellError` about row i of them is about row `numbers[i]` of the whole."""
+    """For work on some rows of X: a `CellError` about their row i is about row `numbers[i]` of X."""
     try:
         yield
     except CellError as error:

@@ -1,6 +1,7 @@
 """What estimators that find k centres share: loading rows, publishing a fit, and using it."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -20,7 +21,21 @@ from gpuclust.data.estimator import HostPickleMixin, match_features
 from gpuclust.data.inputs import Input, Placement, is_dask, on_rows, open_input
 from gpuclust.data.sources.base import RowSource, Shard, T
 from gpuclust.data.sources.scans import ArrayScan
+from gpuclust.data.state import FittedState, attribute
 from gpuclust.data.tiling import tiled
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CentresState(FittedState):
+    """A user may edit `cluster_centers_`, or set it on an estimator that has none of the rest."""
+
+    centres: Array = attribute("cluster_centers_")
+    exact_centres: np.ndarray | None = attribute("_centres")  # float64; used while `centres` round from them
+    geometry: Geometry | None = attribute("_geometry")
+    labels: Array | None = attribute("labels_", of_fit=True)
+    inertia: float | None = attribute("inertia_")
+    n_iter: int | None = attribute("n_iter_")
+    device: str | None = attribute("device_")
 
 
 class CentresModel(
@@ -28,7 +43,7 @@ class CentresModel(
 ):
     metric: str
     random_state: Any
-    _about_fitted_rows = ("labels_",)
+    _record = CentresState
 
     def _fit(
         self,

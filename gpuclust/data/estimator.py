@@ -1,7 +1,6 @@
 """Bookkeeping that every estimator shares."""
 
-import inspect
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.utils.validation import validate_data
@@ -9,12 +8,13 @@ from sklearn.utils.validation import validate_data
 from gpuclust.backend.protocol import on_host
 from gpuclust.data.arrays import as_array, column_names, holding_gpu
 from gpuclust.data.inputs import Input, is_dask
+from gpuclust.data.state import FittedState
 
 
 class HostPickleMixin:
     """Pickles hold only NumPy, so that they load without a GPU or Dask. It goes left of BaseEstimator."""
 
-    _about_fitted_rows: tuple[str, ...] = ()  # attributes that new rows have no use for
+    _record: ClassVar[type[FittedState]]
 
     def _takes_plain_rows(self) -> bool:
         """Whether a frame's or an array's values mean the same to the model as floats."""
@@ -26,12 +26,6 @@ class HostPickleMixin:
             name: on_host(as_array(value)) if is_dask(value) or holding_gpu(value) is not None else value
             for name, value in state.items()
         }
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # A parameter that is newer than the pickle keeps its default.
-        parameters = inspect.signature(type(self)).parameters.values()
-        defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
-        super().__setstate__(defaults | state)  # type: ignore[misc]
 
 
 def set_features(estimator: Any, count: int, names: list[str] | None) -> None:

@@ -43,8 +43,8 @@ class Placement(NamedTuple):
 
     @classmethod
     def of(cls, estimator: Any) -> "Placement":
-        limit = getattr(estimator, "memory_limit", None)  # a subclass's pickle may have none
-        return cls(estimator.device, estimator.n_jobs, parameters.byte_count("memory_limit", limit))
+        limit = parameters.byte_count("memory_limit", estimator.memory_limit)
+        return cls(device=estimator.device, n_jobs=estimator.n_jobs, memory_limit=limit)
 
     def budget(self, backend: Backend) -> int:
         """The bytes that work may take. Some of what is free is left for others and for the pool's waste."""

@@ -20,6 +20,7 @@ from gpuclust.data.inputs import Input, Placement, as_scan, is_dask, open_input
 from gpuclust.data.sources.base import WORKING_BYTES_PER_ROW
 from gpuclust.data.sources.scans import ArrayScan, Scan
 from gpuclust.data.sources.streamed import copied_bytes, halved, tile_rows
+from gpuclust.data.state import for_new_rows
 
 Method = Callable[[Any, Any], Array]
 _ROW_OF_X = re.compile(r"\b([Rr]ow) (\d+)\b(?! of (?!X))")
@@ -92,11 +93,9 @@ def check_new_rows(model: Any, given: Input) -> None:
 
 def _light(model: Any, given: Input) -> Any:
     """The model for tiles of `given`, which have no column names, without what only describes its fit."""
-    spare = model._about_fitted_rows
+    light = for_new_rows(model)
     if given.columns is not None:
-        spare = (*spare, "feature_names_in_")
-    light = object.__new__(type(model))
-    vars(light).update((name, value) for name, value in vars(model).items() if name not in spare)
+        vars(light).pop("feature_names_in_", None)
     return light
 
 

@@ -1,5 +1,6 @@
 """The DBSCAN estimator."""
 
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,19 +11,40 @@ from gpuclust import parameters
 from gpuclust.backend.devices import select_backend
 from gpuclust.backend.fallback import method_falls_back
 from gpuclust.backend.protocol import Array, on_host
-from gpuclust.data.arrays import as_weights, deliver
+from gpuclust.data.arrays import as_array, as_weights, deliver
+from gpuclust.data.state import attribute
 from gpuclust.data.tiling import tiled
 from gpuclust.density import graphs
 from gpuclust.density.core_points import Clustering, attach, dbscan
 from gpuclust.density.estimator import GraphMixin
 from gpuclust.density.fitting import NOISE, accept_switches, positive
-from gpuclust.distance.estimator import CELL_BYTES
+from gpuclust.distance.estimator import CELL_BYTES, MetricState
 from gpuclust.distance.index_search import search_for
 from gpuclust.distance.metrics import resolve
 from gpuclust.graph.symmetry import require_symmetric
 from gpuclust.warning import warn
 
 _KINDS = np.array(["noise", "border", "core"])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DbscanState(MetricState):
+    eps: float = attribute("_eps")
+    labels: Array = attribute("labels_")
+    core_indices: Array = attribute("core_sample_indices_")
+    core_rows: Array = attribute("components_")
+    # The core rows as the metric's formula takes them, unless that is as they were given.
+    encoded_core_rows: np.ndarray | None = attribute("_encoded", keeps_none=True)
+    outlier_scores: Array | None = attribute("outlier_scores_", of_fit=True)
+    n_clusters: int | None = attribute("n_clusters_")
+
+    def for_new_rows(self) -> Self:
+        """As if only the core rows had been fitted, unless new rows hold a distance to every fitted row."""
+        state = super().for_new_rows()
+        if self.metric.precomputed:
+            return state
+        labels = on_host(as_array(self.labels))[on_host(as_array(self.core_indices))]
+        return replace(state, labels=labels, core_indices=np.arange(len(labels)))
 
 
 class DBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
@@ -59,6 +81,7 @@ class DBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
     n_clusters_, device_, n_features_in_, feature_names_in_
     """
 
+    _record = DbscanState
     _encoded: np.ndarray | None
 
     def __init__(

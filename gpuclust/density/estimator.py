@@ -24,7 +24,7 @@ class GraphMixin(MetricMixin):
         return read_graph(X)
 
     def _remember_graph(self, graph: Graph) -> None:
-        self._metric = Metric("precomputed", {}, graph.n)
+        self._metric = Metric("precomputed", None, graph.n)
         self.device_ = "cpu"
         set_features(self, graph.n, None)
 

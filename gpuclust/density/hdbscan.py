@@ -1,5 +1,6 @@
 """The HDBSCAN estimator."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -10,11 +11,12 @@ from gpuclust import parameters
 from gpuclust.backend.fallback import method_falls_back
 from gpuclust.backend.protocol import Array, on_host
 from gpuclust.data.arrays import deliver, holding_gpu
+from gpuclust.data.state import attribute
 from gpuclust.data.tiling import tiled
 from gpuclust.density import condensing, graphs, summaries
 from gpuclust.density.estimator import GraphMixin
 from gpuclust.density.fitting import NOISE, accept_switches, numbered, positive
-from gpuclust.distance.estimator import CELL_BYTES
+from gpuclust.distance.estimator import CELL_BYTES, MetricState
 from gpuclust.distance.index_search import nearest_in_parts, search_for
 from gpuclust.distance.space import Metric
 from gpuclust.graph.merges import contract, linkage_from_edges
@@ -29,6 +31,25 @@ _CUT_PARAMETERS = (
     "max_cluster_size",
     "allow_single_cluster",
 )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HdbscanState(MetricState):
+    min_samples: int = attribute("_min_samples")
+    alpha: float = attribute("_alpha")
+    rows: np.ndarray = attribute("_rows")  # as the metric's formula takes them
+    cells: np.ndarray | None = attribute("_cells", keeps_none=True)  # as given, if centres need them so
+    core_distances: np.ndarray = attribute("core_distances_")
+    labels: Array = attribute("labels_")
+    outlier_scores: Array = attribute("outlier_scores_")
+    ceilings: np.ndarray = attribute("_ceilings")  # of each row, as in `condensing.Cut`
+    floors: np.ndarray = attribute("_floors")
+    linkage_matrix: np.ndarray | None = attribute("linkage_matrix_", of_fit=True)
+    probabilities: Array | None = attribute("probabilities_", of_fit=True)
+    n_clusters: int | None = attribute("n_clusters_")
+    stored_centres: list[str] = attribute("_centres")  # which of the next two a cut computes
+    centroids: Array | None = attribute("centroids_")
+    medoids: Array | None = attribute("medoids_")
 
 
 class HDBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
@@ -78,6 +99,8 @@ class HDBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
         Weighted by `probabilities_`.
     n_clusters_, device_, n_features_in_, feature_names_in_
     """
+
+    _record = HdbscanState
 
     def __init__(
         self,
@@ -148,7 +171,7 @@ class HDBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
             raise ValueError(f"min_samples{source} is {min_samples}, and X has only {n} rows.")
 
     def _span_graph(self, graph: Graph, min_samples: int, alpha: float) -> Edges:
-        centres = summaries.wanted(self.store_centers, Metric("precomputed", {}, graph.n))
+        centres = summaries.wanted(self.store_centers, Metric("precomputed", None, graph.n))
         self._check_size(graph.n, min_samples)
         edges, self.core_distances_ = graphs.reachability_tree(graph, min_samples, alpha)
         self._rows = np.empty((0, 0))

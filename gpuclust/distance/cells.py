@@ -4,7 +4,7 @@ Sums over a row go through the pair walk, so that equal rows get equal bits wher
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,9 +12,6 @@ from gpuclust.backend.families.pairs import PAIRS, Measure, PairFormula
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.data.arrays import SMALLEST_SCALE
 from gpuclust.frames.columns import Table
-
-State: TypeAlias = dict[str, Any]
-"""What a metric has learnt: numbers, text and NumPy arrays."""
 
 _CHUNK_CELLS = 1 << 22
 

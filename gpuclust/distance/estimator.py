@@ -1,16 +1,26 @@
 """What estimators that take any metric share."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.data.estimator import HostPickleMixin, set_features
+from gpuclust.data.state import FittedState, attribute
 from gpuclust.distance.gower import Gower
 from gpuclust.distance.metrics import RECIPES, resolve
 from gpuclust.distance.space import Metric, Space, load, load_new
 
 CELL_BYTES = 16
 """What a metric may take for each cell of its input: a transformed copy, and one on the way to that."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MetricState(FittedState):
+    """What a fit under any metric records."""
+
+    metric: Metric = attribute("_metric")
+    device: str = attribute("device_")
 
 
 class MetricMixin(HostPickleMixin):

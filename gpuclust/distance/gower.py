@@ -1,7 +1,7 @@
 """Gower's distance for tables that mix kinds of columns and have missing values."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 from gpuclust import parameters
 from gpuclust.backend.families.pairs import Measure, PairFormula
 from gpuclust.backend.protocol import Array, Backend
-from gpuclust.distance.cells import Cells, State
+from gpuclust.distance.cells import Cells
 from gpuclust.frames.columns import Column, Kind, position
 from gpuclust.warning import warn
 
@@ -52,6 +52,15 @@ class Gower(BaseEstimator):
         self.missing = missing
 
 
+class GowerState(NamedTuple):
+    """What Gower's distance learns from a table."""
+
+    # (4, d): each column's weight, 1 over its range, the value that a pair must exceed to count, and minimum.
+    columns: np.ndarray
+    asymmetric: list[int]  # positions
+    missing: str
+
+
 def listed(columns: Any) -> list[Any]:
     """One column or several, as a list."""
     if isinstance(columns, str | int | np.integer):
@@ -66,12 +75,12 @@ def learn(
     asymmetric: Any = None,
     missing: str = "skip",
     **read: Any,
-) -> State:
+) -> GowerState:
     """Each column's weight and range. `categorical` and `ordinal` have been used in reading the table."""
     parameters.one_of("missing", missing, ("skip", "farthest"))
     typed = [cells.table.typed for cells in tables if cells.table is not None]
     names = [column.name for column in typed[0]]
-    state = {"asymmetric": sorted({position(names, key) for key in listed(asymmetric)}), "missing": missing}
+    yes_or_no = sorted({position(names, key) for key in listed(asymmetric)})
     columns = np.empty((4, len(names)))
     for at, (weight, parts) in enumerate(
         zip(_weights(names, weights), zip(*typed, strict=True), strict=True)
@@ -79,12 +88,12 @@ def learn(
         # Unequal codes are at least 1 apart, and nothing is near a missing one.
         scale = 1.0
         low = -_HUGE
-        if parts[0].kind in (Kind.NUMERIC, Kind.DATE, Kind.ORDINAL) and at not in state["asymmetric"]:
+        if parts[0].kind in (Kind.NUMERIC, Kind.DATE, Kind.ORDINAL) and at not in yes_or_no:
             values = np.concatenate([part.values[~part.missing] for part in parts])
             low, width = (values.min(), np.ptp(values)) if len(values) else (0.0, 0.0)
             scale = 1 / max(width, 1 / _HUGE)
-        columns[:, at] = weight, scale, 0.0 if at in state["asymmetric"] else -np.inf, low
-    return state | {"columns": columns}
+        columns[:, at] = weight, scale, 0.0 if at in yes_or_no else -np.inf, low
+    return GowerState(columns=columns, asymmetric=yes_or_no, missing=missing)
 
 
 def _weights(names: list[str], weights: Any) -> np.ndarray:
@@ -100,14 +109,14 @@ def _weights(names: list[str], weights: Any) -> np.ndarray:
     return np.ldexp(result, 1 - np.frexp(result.max())[1])  # exact, and their sum cannot overflow
 
 
-def measure(state: State) -> Measure:
-    formula = PairFormula.GOWER if state["missing"] == "skip" else PairFormula.GOWER_FARTHEST
-    return Measure(formula, columns=np.ascontiguousarray(state["columns"], np.float64))
+def measure(state: GowerState) -> Measure:
+    formula = PairFormula.GOWER if state.missing == "skip" else PairFormula.GOWER_FARTHEST
+    return Measure(formula, columns=np.ascontiguousarray(state.columns, np.float64))
 
 
-def encode(backend: Backend, cells: Cells, state: State) -> Array:
+def encode(backend: Backend, cells: Cells, state: GowerState) -> Array:
     assert cells.table is not None
-    for at in state["asymmetric"]:  # the cells are a copy of the table's
+    for at in state.asymmetric:  # the cells are a copy of the table's
         cells.values[:, at] = backend.to_device(_yes_or_no(cells.table.typed[at]))
     return cells.values
 
@@ -127,10 +136,10 @@ def _yes_or_no(column: Column) -> np.ndarray:
     return values
 
 
-def warn_of_strangers(backend: Backend, state: State, left: Array, right: Array | None) -> None:
+def warn_of_strangers(backend: Backend, state: GowerState, left: Array, right: Array | None) -> None:
     """Warn if some two rows have no column that counts for both."""
-    weight, _, floor, _ = state["columns"]
-    skip = state["missing"] == "skip"
+    weight, _, floor, _ = state.columns
+    skip = state.missing == "skip"
     xp = backend.xp
     if not skip and (weight[floor < 0] > 0).any():
         return

@@ -2,24 +2,27 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from gpuclust.backend.families.pairs import Finish, Measure, PairFormula
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.distance import gower, scaling, sphere, transforms, whitening
-from gpuclust.distance.cells import Cells, State
+from gpuclust.distance.cells import Cells
 
 _EUCLIDEAN = Measure(PairFormula.SQUARES, Finish.ROOT)
 _COSINE = Measure(PairFormula.SQUARES, Finish.HALF)
 
+State: TypeAlias = gower.GowerState | scaling.Scaling | sphere.Sphere | whitening.Whitening | None
+"""What a metric has learnt. A recipe's functions take the kind that its `learn` gives."""
+
 
 class Recipe(NamedTuple):
-    measure: Measure | Callable[[State], Measure]
-    encode: Callable[[Backend, Cells, State], Array] | None = None  # checked cells to the formula's rows
+    measure: Measure | Callable[[Any], Measure]
+    encode: Callable[[Backend, Cells, Any], Array] | None = None  # checked cells to the formula's rows
     learn: Callable[..., State] | None = None  # (backend, [cells], **parameters) to what `encode` needs
     parameters: tuple[str, ...] = ()
     # Takes from the cells those pairs of a matrix whose relative accuracy the encoding has spoilt.
-    polish: Callable[[Backend, Array, Array, Array, State], None] | None = None
+    polish: Callable[[Backend, Array, Array, Array, Any], None] | None = None
 
 
 def _scaled(learn: Callable[..., State], *parameters: str) -> Recipe:
@@ -30,7 +33,7 @@ def _great_circle(radius: float, half_turn: float) -> Recipe:
     return Recipe(
         Measure(PairFormula.SQUARES, Finish.ARC, radius),
         sphere.unit_vectors,
-        lambda backend, tables: {"radius": radius, "half_turn": half_turn},
+        lambda backend, tables: sphere.Sphere(radius=radius, half_turn=half_turn),
         polish=sphere.polish,
     )
 

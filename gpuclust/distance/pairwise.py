@@ -55,7 +55,7 @@ def pairwise_distances(
         if name == "precomputed":
             return deliver(left.values.copy(), left.gpu)
         dtype = _dtype_if_it_fits(left, right)
-        if name == "gower" and right is not left:
+        if isinstance(left.metric.state, gower.GowerState) and right is not left:
             gower.warn_of_strangers(backend, left.metric.state, left.values, right.values)
         # A tile holds many rows of the left side, so a few rows go on the right.
         turned = left.n < _FEW_ROWS < right.n and left.metric.measure.symmetric

@@ -1,7 +1,7 @@
 """Minkowski and standardised Euclidean distances, which give each column a factor."""
 
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from gpuclust.backend.protocol import Array, Backend, on_host
 from gpuclust.data.arrays import as_floats, check_scale, checked_magnitudes
 from gpuclust.distance.cells import (
     Cells,
-    State,
     refuse_slight_columns,
     replace_where,
     row_totals,
@@ -20,13 +19,19 @@ from gpuclust.distance.cells import (
 _MOST_DIGITS = 130  # of a root; times any value that is taken, it leaves room for weighted sums of distances
 
 
-def learn_power(backend: Backend, tables: list[Cells], p: Any = 2, w: Any = None) -> State:
+class Scaling(NamedTuple):
+    p: float
+    centre: np.ndarray | None  # the columns' medians; None, like `factors`, if rows are taken as they are
+    factors: np.ndarray | None
+
+
+def learn_power(backend: Backend, tables: list[Cells], p: Any = 2, w: Any = None) -> Scaling:
     if not isinstance(p, Real) or not float(p) > 0:
         raise ValueError(f"p must be a positive number, not {p!r}.")
     weights = np.ones(tables[0].values.shape[1]) if w is None else _by_column("w", w, tables)
     _check_roots(float(p), weights)
     if w is None:
-        return {"p": float(p)}
+        return Scaling(p=float(p), centre=None, factors=None)
     factors = np.where(weights > 0, weights ** (1 / float(p)), 0)
     return _scaling(_sorted_columns(backend, tables), float(p), factors)
 
@@ -40,7 +45,7 @@ def _check_roots(p: float, weights: np.ndarray) -> None:
         raise ValueError(f"p={p:g} takes distances out of float64's range. For {what}, use p >= {least:g}.")
 
 
-def learn_variances(backend: Backend, tables: list[Cells], V: Any = None) -> State:
+def learn_variances(backend: Backend, tables: list[Cells], V: Any = None) -> Scaling:
     """A column of variance 0 does not count, as under the pseudo-inverse of a covariance."""
     columns = _sorted_columns(backend, tables)
     if V is not None:
@@ -72,43 +77,43 @@ def _sorted_columns(backend: Backend, tables: list[Cells]) -> Array:
     return xp.sort(xp.ascontiguousarray(rows.T), axis=1)
 
 
-def _scaling(columns: Array, p: float, factors: np.ndarray) -> State:
-    return {"p": p, "centre": on_host(columns[:, columns.shape[1] // 2].copy()), "factors": factors}
+def _scaling(columns: Array, p: float, factors: np.ndarray) -> Scaling:
+    return Scaling(p=p, centre=on_host(columns[:, columns.shape[1] // 2].copy()), factors=factors)
 
 
-def power_measure(state: State) -> Measure:
+def power_measure(state: Scaling) -> Measure:
     folded = {
         1: Measure(PairFormula.ABSOLUTE),
         2: Measure(PairFormula.SQUARES, Finish.ROOT),
         np.inf: Measure(PairFormula.MAXIMUM),
     }
-    return folded.get(state["p"], Measure(PairFormula.POWER, parameter=state["p"]))
+    return folded.get(state.p, Measure(PairFormula.POWER, parameter=state.p))
 
 
-def scaled(backend: Backend, cells: Cells, state: State) -> Array:
+def scaled(backend: Backend, cells: Cells, state: Scaling) -> Array:
     """The rows, less their median and times a factor for each column if the metric has those."""
     rows = cells.values
     name = cells.name
-    if "factors" in state:
+    if state.factors is not None:
         with np.errstate(over="ignore", invalid="ignore"):
-            rows = (rows - backend.to_device(state["centre"])) * backend.to_device(state["factors"])
+            rows = (rows - backend.to_device(state.centre)) * backend.to_device(state.factors)
         name = f"{name} (once scaled)"
     largest = checked_magnitudes(backend, rows[None], name, cells.columns)[0, 0]
-    if state["p"] == 2:
+    if state.p == 2:
         check_scale(largest, name)
     return rows
 
 
-def polish_scaled(backend: Backend, matrix: Array, left: Array, right: Array, state: State) -> None:
+def polish_scaled(backend: Backend, matrix: Array, left: Array, right: Array, state: Scaling) -> None:
     """Scaling's rounding grows with the distance from the centre, so close pairs are scaled as gaps."""
-    if "factors" not in state:
+    if state.factors is None:
         return
 
     def exact(x: Array, y: Array) -> Array:
-        gaps = (x.astype(np.float64) - y) * backend.to_device(state["factors"])
+        gaps = (x.astype(np.float64) - y) * backend.to_device(state.factors)
         return row_totals(backend, power_measure(state), gaps)[:, 0]
 
-    sizes = exact(left, backend.to_device(state["centre"]))
+    sizes = exact(left, backend.to_device(state.centre))
     # A power below 1 magnifies a single small gap, however far apart the rows are.
-    limits = 3e-6 * sizes if state["p"] >= 1 else sizes + np.inf
+    limits = 3e-6 * sizes if state.p >= 1 else sizes + np.inf
     replace_where(backend.xp, matrix, left, right, lambda part, rows: part < limits[rows, None], exact)

@@ -22,8 +22,8 @@ from gpuclust.data.arrays import (
 from gpuclust.data.sources import statistics
 from gpuclust.data.sources.base import ResidentRows
 from gpuclust.distance import gower
-from gpuclust.distance.cells import Cells, State, Upload, widened
-from gpuclust.distance.metrics import RECIPES, resolve
+from gpuclust.distance.cells import Cells, Upload, widened
+from gpuclust.distance.metrics import RECIPES, State, resolve
 from gpuclust.frames.columns import Schema, Table, check_finite, conform, names_of, position, read_columns
 
 
@@ -124,7 +124,7 @@ def load(
     with space.backend.active():
         if space.metric.precomputed:
             _check_square(space)
-        elif space.metric.name == "gower":
+        elif isinstance(space.metric.state, gower.GowerState):
             gower.warn_of_strangers(space.backend, space.metric.state, space.values, None)
     return space
 
@@ -170,7 +170,7 @@ def load_together(
         cells = [_cells(backend, X, label) for label, X in zip(inputs, tables, strict=True)]
         rough = for_matrix and all(each.values.dtype == np.float32 for each in cells)
         cells = [each._replace(rough=rough) for each in cells]
-        unlearnt = Metric(name, {}, cells[0].values.shape[1], cells[0].columns, schema)
+        unlearnt = Metric(name, None, cells[0].values.shape[1], cells[0].columns, schema)
         for each in cells[1:]:
             check_columns(each.name, each.values.shape[1], each.columns, unlearnt, "the metric")
         learnt = replace(unlearnt, state=learn(backend, cells, **parameters)) if learn else unlearnt

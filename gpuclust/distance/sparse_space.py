@@ -176,4 +176,4 @@ def _space(backend: Backend, metric: str, X: Any, name: str, gpu: int | None) ->
     what = f"Indexing the {len(rows.data):,} stored values of {name}"
     require(backend, _BYTES_PER_VALUE * len(rows.data), what, "Use fewer rows, or another device.")
     values = replace(rows, data=sparse.family.points(Rows(rows), metric == "cosine"))
-    return SparseSpace(sparse, Metric(metric, {}, rows.d), values, rows, gpu)
+    return SparseSpace(sparse, Metric(metric, None, rows.d), values, rows, gpu)

@@ -1,20 +1,26 @@
 """Great-circle distances, as chords between unit vectors."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuclust.backend.protocol import Array, Backend
-from gpuclust.distance.cells import Cells, State, replace_where
+from gpuclust.distance.cells import Cells, replace_where
 
 EARTH_RADIUS = 6_371_008.8  # metres: the mean radius
 _POOR_WITHIN = 1e-5  # radians of 0 or of half a turn, where a chord has under 10 digits of the angle
 _ROUNDED = 1 + 1e-6  # pi in float32 is more than pi
 
 
-def unit_vectors(backend: Backend, cells: Cells, state: State) -> Array:
+class Sphere(NamedTuple):
+    radius: float
+    half_turn: float  # 180 for degrees, and pi for radians
+
+
+def unit_vectors(backend: Backend, cells: Cells, state: Sphere) -> Array:
     xp = backend.xp
-    half_turn = state["half_turn"]
+    half_turn = state.half_turn
     if cells.values.shape[1] != 2:
         raise ValueError(
             f"{cells.name} must have two columns, latitude then longitude, not {cells.values.shape[1]}."
@@ -43,11 +49,11 @@ def _cosine(xp: Array, latitude: Array, half_turn: float) -> Array:
     return xp.maximum(xp.sin((half_turn / 2 - abs(latitude)) * (math.pi / half_turn)), 0)
 
 
-def polish(backend: Backend, matrix: Array, left: Array, right: Array, state: State) -> None:
+def polish(backend: Backend, matrix: Array, left: Array, right: Array, state: Sphere) -> None:
     """Nearly equal and nearly opposite places, by the haversine formula on the stored angles."""
     xp = backend.xp
-    radius = state["radius"]
-    half_turn = state["half_turn"]
+    radius = state.radius
+    half_turn = state.half_turn
 
     def exact(x: Array, y: Array) -> Array:
         lat_x, lon_x = x.astype(np.float64).T

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuclust.backend.families.pairs import PairFormula
 from gpuclust.backend.protocol import Array, Backend
-from gpuclust.distance.cells import Cells, State, row_totals
+from gpuclust.distance.cells import Cells, row_totals
 
 
 def _unit_length(backend: Backend, rows: Array, rough: bool = False) -> Array:
@@ -18,22 +18,22 @@ def _unit_length(backend: Backend, rows: Array, rough: bool = False) -> Array:
     return rows * (1 / lengths).astype(np.float32) if rough else rows / xp.where(lengths > 0, lengths, np.nan)
 
 
-def directions(backend: Backend, cells: Cells, state: State) -> Array:
+def directions(backend: Backend, cells: Cells, state: None) -> Array:
     return _unit_length(backend, cells.values, cells.rough)
 
 
-def centred_directions(backend: Backend, cells: Cells, state: State) -> Array:
+def centred_directions(backend: Backend, cells: Cells, state: None) -> Array:
     # Taking off the first value is exact far from the origin, and leaves a constant row exactly zero.
     rows = cells.values - cells.values[:, :1].astype(np.float64)
     rows -= row_totals(backend, PairFormula.PRODUCT, rows) / rows.shape[1]
     return _unit_length(backend, rows)
 
 
-def presence(backend: Backend, cells: Cells, state: State) -> Array:
+def presence(backend: Backend, cells: Cells, state: None) -> Array:
     return (cells.values != 0).astype(np.float32)
 
 
-def distributions(backend: Backend, cells: Cells, state: State) -> Array:
+def distributions(backend: Backend, cells: Cells, state: None) -> Array:
     why = "Divergences compare rows of counts or probabilities. Shift the values, or use 'cosine'."
     cells.refuse(backend.xp, cells.values < 0, why)
     totals = row_totals(backend, PairFormula.ABSOLUTE, cells.values)
@@ -44,7 +44,7 @@ def distributions(backend: Backend, cells: Cells, state: State) -> Array:
     return cells.values / totals
 
 
-def stored(backend: Backend, cells: Cells, state: State) -> Array:
+def stored(backend: Backend, cells: Cells, state: None) -> Array:
     if float(cells.values.min()) < 0:
         why = "Negative values in data: a precomputed distance cannot be negative."
         cells.refuse(backend.xp, cells.values < 0, why)

@@ -1,17 +1,22 @@
 """Mahalanobis distances, as Euclidean ones between whitened rows."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuclust.backend.families.pairs import PairFormula
 from gpuclust.backend.protocol import Array, Backend, on_host
 from gpuclust.data.arrays import as_floats
-from gpuclust.distance.cells import Cells, State, against, refuse_slight_columns, replace_where, row_totals
+from gpuclust.distance.cells import Cells, against, refuse_slight_columns, replace_where, row_totals
 
 
-def learn_whitening(backend: Backend, tables: list[Cells], V: Any = None, VI: Any = None) -> State:
-    """A centre, and the rows W for which |W (x - y)| is the Mahalanobis distance."""
+class Whitening(NamedTuple):
+    centre: np.ndarray
+    whitening: np.ndarray  # the rows W for which |W (x - y)| is the Mahalanobis distance
+
+
+def learn_whitening(backend: Backend, tables: list[Cells], V: Any = None, VI: Any = None) -> Whitening:
+    """From the covariance V, or its inverse VI, or else the rows' own covariance."""
     xp = backend.xp
     d = tables[0].values.shape[1]
     rows = xp.concatenate([cells.values for cells in tables]) if len(tables) > 1 else tables[0].values
@@ -41,25 +46,23 @@ def learn_whitening(backend: Backend, tables: list[Cells], V: Any = None, VI: An
     kept = strengths > strengths[-1] * d * 1e-14
     power = -1 if VI is None else 1
     whitening = axes[:, kept].T * np.sqrt(strengths[kept, None]) ** power * spread**power
-    return {
-        "centre": on_host(first + mean),
-        "whitening": np.ascontiguousarray(whitening) if kept.any() else np.zeros((1, d)),
-    }
-
-
-def whitened(backend: Backend, cells: Cells, state: State) -> Array:
-    return against(
-        backend, PairFormula.PRODUCT, cells.values - backend.to_device(state["centre"]), state["whitening"]
+    return Whitening(
+        centre=on_host(first + mean),
+        whitening=np.ascontiguousarray(whitening) if kept.any() else np.zeros((1, d)),
     )
 
 
-def polish_whitened(backend: Backend, matrix: Array, left: Array, right: Array, state: State) -> None:
+def whitened(backend: Backend, cells: Cells, state: Whitening) -> Array:
+    return against(
+        backend, PairFormula.PRODUCT, cells.values - backend.to_device(state.centre), state.whitening
+    )
+
+
+def polish_whitened(backend: Backend, matrix: Array, left: Array, right: Array, state: Whitening) -> None:
     """Whitening's rounding grows with the distance from the centre, so close pairs are whitened as gaps."""
     xp = backend.xp
-    whitening = state["whitening"]
-    sizes = abs(left - backend.to_device(state["centre"])) @ backend.to_device(
-        np.linalg.norm(whitening, axis=0)
-    )
+    whitening = state.whitening
+    sizes = abs(left - backend.to_device(state.centre)) @ backend.to_device(np.linalg.norm(whitening, axis=0))
 
     def exact(x: Array, y: Array) -> Array:
         gaps = against(backend, PairFormula.PRODUCT, x.astype(np.float64) - y, whitening)

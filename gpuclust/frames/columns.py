@@ -38,19 +38,10 @@ class ColumnType(NamedTuple):
 
 
 class Schema(NamedTuple):
-    """What was learnt from a table. It holds only text, so it can be saved as JSON."""
+    """What was learnt from a table."""
 
     types: tuple[ColumnType, ...]
     named: bool
-
-    def state(self) -> dict[str, Any]:
-        types = [[name, str(kind), list(levels)] for name, kind, levels in self.types]
-        return {"types": types, "named": self.named}
-
-    @classmethod
-    def from_state(cls, state: Mapping[str, Any]) -> "Schema":
-        types = tuple(ColumnType(name, Kind(kind), tuple(levels)) for name, kind, levels in state["types"])
-        return cls(types, state["named"])
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """Mixed tables as numbers, for the algorithms that take means."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuclust import parameters
 from gpuclust.backend.devices import thread_count
+from gpuclust.data.state import FittedState, attribute
 from gpuclust.frames.columns import (
     Column,
     Kind,
@@ -28,7 +29,7 @@ MOST_ONE_HOT_CELLS = 2**30
 _BLOCK_ROWS = 8192  # so that the output is still in the cache when its next column is written
 
 
-class _Scaled(NamedTuple):
+class ScaledColumn(NamedTuple):
     """A column that stays one column: numbers, dates, booleans and ranks."""
 
     fill: float
@@ -45,7 +46,9 @@ class _Scaled(NamedTuple):
         out[:, 0] = (values - self.centre) / self.spread * self.weight
 
 
-class _OneHot(NamedTuple):
+class OneHotColumn(NamedTuple):
+    """A category, which becomes a column for each level."""
+
     shares: np.ndarray
     weight: float
 
@@ -56,6 +59,14 @@ class _OneHot(NamedTuple):
         (known,) = np.nonzero(column.values < len(self.shares))
         out[known, column.values[known].astype(np.intp)] = self.weight
         out[column.missing] = self.shares * self.weight
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class EncoderState(FittedState):
+    schema: Schema = attribute("schema_")
+    codecs: list[OneHotColumn | ScaledColumn] = attribute("_codecs")  # one for each column of the schema
+    n_missing: dict[str, int] | None = attribute("n_missing_")
+    fill_values: dict[str, float] | None = attribute("fill_values_")
 
 
 class TableEncoder(TransformerMixin, BaseEstimator):
@@ -88,6 +99,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         As in scikit-learn.
     """
 
+    _record = EncoderState
+
     def __init__(self, scale: str | None = "standard", weights: Mapping[Any, float] | None = None) -> None:
         self.scale = scale
         self.weights = weights
@@ -116,35 +129,16 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         table = read_columns(X)
         return self.fit(table).transform(table)
 
-    def state(self) -> dict[str, Any]:
-        """The fitted encoder as JSON-like values and arrays."""
-        check_is_fitted(self)
-        return {
-            "scale": self.scale,
-            "weights": self.weights and [[key, weight] for key, weight in self.weights.items()],
-            "schema": self.schema_.state(),
-            "codecs": [codec._asdict() for codec in self._codecs],
-            "n_missing": self.n_missing_,
-        }
-
-    @classmethod
-    def from_state(cls, state: Mapping[str, Any]) -> Self:
-        """The encoder that gave `state`."""
-        codecs: list[_OneHot | _Scaled] = [
-            _OneHot(np.asarray(codec["shares"]), codec["weight"]) if "shares" in codec else _Scaled(**codec)
-            for codec in state["codecs"]
-        ]
-        encoder = cls(state["scale"], dict(state["weights"]) if state["weights"] else None)
-        return encoder._keep(Schema.from_state(state["schema"]), codecs, state["n_missing"])
-
-    def _keep(self, schema: Schema, codecs: list[_OneHot | _Scaled], n_missing: dict[str, int]) -> Self:
+    def _keep(
+        self, schema: Schema, codecs: list[OneHotColumn | ScaledColumn], n_missing: dict[str, int]
+    ) -> Self:
         self.schema_ = schema
         self._codecs = codecs
         self.n_missing_ = n_missing
         self.n_features_in_ = len(codecs)
         names = [learnt.name for learnt in schema.types]
         pairs = zip(names, codecs, strict=True)
-        self.fill_values_ = {name: codec.fill for name, codec in pairs if isinstance(codec, _Scaled)}
+        self.fill_values_ = {name: codec.fill for name, codec in pairs if isinstance(codec, ScaledColumn)}
         if schema.named:
             self.feature_names_in_ = np.array(names, dtype=object)
         elif hasattr(self, "feature_names_in_"):
@@ -191,10 +185,10 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return tags
 
 
-def _scaled(column: Column, scale: str | None) -> _Scaled:
+def _scaled(column: Column, scale: str | None) -> ScaledColumn:
     values = column.observed.astype(np.float64)  # a copy, which is reordered and then reused
     if not len(values):
-        return _Scaled(0.0, 0.0, 1.0)
+        return ScaledColumn(0.0, 0.0, 1.0)
     half = len(values) // 2
     values.partition(half)  # np.median selects twice, and more slowly
     lower = values[: len(values) - half]
@@ -203,26 +197,26 @@ def _scaled(column: Column, scale: str | None) -> _Scaled:
     low = float(lower.min())
     span = float(upper.max()) - low
     if scale is None:
-        return _Scaled(median, 0.0, 1.0)
+        return ScaledColumn(median, 0.0, 1.0)
     if span == 0 or scale == "minmax":  # a constant is known by its range: its computed variance is not 0
-        return _Scaled(median, low, span or 1.0)
+        return ScaledColumn(median, low, span or 1.0)
     # A mostly constant column has no interquartile range, and must not keep its units for that.
     if scale == "robust" and (between := np.ptp(np.percentile(values, (25, 75)))):
-        return _Scaled(median, median, float(between))
+        return ScaledColumn(median, median, float(between))
     # In the rows' own order, as that of a partition depends on the processor. Squares stay in range.
     unit = np.subtract(column.observed, low, out=values, dtype=np.float64)
     unit /= span
     mean = float(unit.mean())
     unit -= mean
     spread = span * float(np.square(unit, out=unit).mean()) ** 0.5
-    return _Scaled(median, low + span * mean if scale == "standard" else median, spread)
+    return ScaledColumn(median, low + span * mean if scale == "standard" else median, spread)
 
 
-def _one_hot(column: Column, scale: str | None) -> _OneHot:
+def _one_hot(column: Column, scale: str | None) -> OneHotColumn:
     counts = np.bincount(column.values[~column.missing].astype(np.intp), minlength=len(column.levels))
     shares = counts / max(counts.sum(), 1)
     variance = 1 - shares @ shares
-    return _OneHot(
+    return OneHotColumn(
         shares, float(variance if scale in ("standard", "robust") and variance > 0 else 2.0) ** -0.5
     )
 

@@ -1,5 +1,6 @@
 """The estimators that build a whole tree, and cut it."""
 
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,13 +12,50 @@ from gpuclust import parameters
 from gpuclust.backend.fallback import method_falls_back
 from gpuclust.backend.protocol import Array
 from gpuclust.data.arrays import deliver, holding_gpu
+from gpuclust.data.state import attribute
 from gpuclust.data.tiling import tiled
-from gpuclust.distance.estimator import CELL_BYTES, MetricMixin
+from gpuclust.distance.estimator import CELL_BYTES, MetricMixin, MetricState
 from gpuclust.distance.space import Space
 from gpuclust.graph.linkage_tree import Tree
 from gpuclust.hierarchy import agglomerative, constrained, divisive, routing
 from gpuclust.hierarchy.cutting import scikit_learn_labels
 from gpuclust.warning import warn
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TreeState(MetricState):
+    """What a fit of either hierarchy records."""
+
+    tree: np.ndarray | None = attribute("_matrix", of_fit=True)  # for `recut`; users may edit the next
+    linkage_matrix: Array | None = attribute("linkage_matrix_", of_fit=True)
+    children: Array | None = attribute("children_", of_fit=True)
+    distances: Array | None = attribute("distances_", of_fit=True)
+    labels: Array | None = attribute("labels_", of_fit=True)
+    n_clusters: int | None = attribute("n_clusters_")
+    n_leaves: int | None = attribute("n_leaves_")
+    n_connected_components: int | None = attribute("n_connected_components_")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AgglomerativeState(TreeState):
+    rows: np.ndarray = attribute("_rows")  # as the metric's formula takes them
+    row_labels: np.ndarray = attribute("_labels")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DivisiveState(TreeState):
+    """New rows go down `forks` to the nearer of the `means`, or else to the nearest of the `rows`."""
+
+    by_means: bool = attribute("_by_means")
+    forks: np.ndarray | None = attribute("_forks")
+    means: np.ndarray | None = attribute("_means")
+    rows: np.ndarray | None = attribute("_rows")
+    row_labels: np.ndarray | None = attribute("_labels")
+    divisive_coefficient: float | None = attribute("divisive_coefficient_")
+
+    def for_new_rows(self) -> Self:
+        state = super().for_new_rows()
+        return replace(state, rows=None, row_labels=None) if self.by_means else state
 
 
 class _Hierarchy(ClusterMixin, MetricMixin, BaseEstimator):
@@ -142,6 +180,8 @@ class AgglomerativeClustering(_Hierarchy):
     device_ : str
     """
 
+    _record = AgglomerativeState
+
     def __init__(
         self,
         n_clusters: int | None = 2,
@@ -230,6 +270,8 @@ class DivisiveClustering(_Hierarchy):
         As in scikit-learn's AgglomerativeClustering.
     device_ : str
     """
+
+    _record = DivisiveState
 
     def __init__(
         self,

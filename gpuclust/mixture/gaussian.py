@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -21,12 +22,36 @@ from gpuclust.data.estimator import HostPickleMixin, match_features
 from gpuclust.data.inputs import Input, Placement, is_dask, on_rows, open_input
 from gpuclust.data.sources.base import RowSource, T
 from gpuclust.data.sources.checkpoint import Checkpoint
+from gpuclust.data.state import FittedState, attribute
 from gpuclust.data.tiling import tiled
 from gpuclust.mixture import fitting, forms
 from gpuclust.mixture.maximisation import Rules
 from gpuclust.mixture.model import Mixture
 from gpuclust.mixture.observations import Observations
 from gpuclust.mixture.starts import METHODS, Plan
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MixtureState(FittedState):
+    """A user may edit the first three, or set them on an estimator that has none of the rest."""
+
+    weights: Array = attribute("weights_")
+    means: Array = attribute("means_")
+    precisions_cholesky: Array = attribute("precisions_cholesky_")
+    covariances: Array | None = attribute("covariances_")
+    precisions: Array | None = attribute("precisions_")
+    covariance_type: str | None = attribute("_kind")
+    # In float64. Each is used while its public attribute rounds from it.
+    exact_weights: np.ndarray | None = attribute("_weights")
+    exact_means: np.ndarray | None = attribute("_means")
+    exact_covariances: np.ndarray | None = attribute("_covariances")
+    exact_precisions_cholesky: np.ndarray | None = attribute("_roots")
+    labels: Array | None = attribute("labels_", of_fit=True)
+    converged: bool | None = attribute("converged_")
+    n_iter: int | None = attribute("n_iter_")
+    lower_bound: float | None = attribute("lower_bound_")
+    lower_bounds: list[float] | None = attribute("lower_bounds_")
+    device: str | None = attribute("device_")
 
 
 class GaussianMixture(HostPickleMixin, DensityMixin, BaseEstimator):
@@ -89,7 +114,7 @@ class GaussianMixture(HostPickleMixin, DensityMixin, BaseEstimator):
     covariances_: Array
     precisions_cholesky_: Array
     lower_bound_: float
-    _about_fitted_rows = ("labels_",)
+    _record = MixtureState
 
     def __init__(
         self,

@@ -10,16 +10,22 @@ import numpy as np
 
 import gpuclust
 from gpuclust.outputs import atomic_write
+from gpuclust.persist import format_1, records
 from gpuclust.persist.values import decode, encode
 
-FORMAT = 1
+FORMAT = 2
+_BUILDERS = {1: format_1.migrated, FORMAT: records.record_from}
 _INDEX = "model.json"
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
-    """Write one of gpuclust's estimators, or a command-line model, whole or not at all. No pickle is used."""
+    """Write an estimator, a scikit-learn `Pipeline` of them or a command-line model, whole or not at all."""
     arrays: list[np.ndarray] = []
-    state = encode(model, arrays)
+    try:
+        state = encode(model, arrays)
+        decode(state, arrays)  # a file that would not load is not written
+    except records.FieldError as error:
+        raise TypeError(f"This model cannot be saved: {error}.") from None
     if not _is_model(state):
         raise TypeError(
             f"save takes a gpuclust model first, then the path; it was given a {type(model).__name__}."
@@ -46,24 +52,28 @@ def load(path: str | os.PathLike[str]) -> Any:
                 if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
                     raise ValueError("it has been compressed")
                 index = json.loads(archive.read(_INDEX))
-                if index["gpuclust_format"] == FORMAT:
+                if build := _BUILDERS.get(index["gpuclust_format"]):
                     if not _is_model(index["model"]):
                         raise ValueError("it holds no model")
-                    return decode(
-                        index["model"], [_array(archive, number) for number in range(index["arrays"])]
-                    )
+                    arrays = [_array(archive, number) for number in range(index["arrays"])]
+                    return decode(index["model"], arrays, build)
+        except records.FieldError as error:
+            raise ValueError(
+                f"{path} is damaged, or needs a newer gpuclust: {error}. It is from gpuclust "
+                f"{index.get('written_by')}, and this is {gpuclust.__version__}."
+            ) from None
         except Exception as error:  # damage shows as almost any error, from zipfile, json or NumPy
             raise ValueError(
                 f"{path} is not a gpuclust model, or is damaged ({type(error).__name__}: {error})."
             ) from None
     raise ValueError(
         f"{path} is in format {index['gpuclust_format']}, from gpuclust {index.get('written_by')}. "
-        f"This is gpuclust {gpuclust.__version__}, which reads format {FORMAT}: upgrade it."
+        f"This is gpuclust {gpuclust.__version__}, which reads formats up to {FORMAT}: upgrade it."
     )
 
 
 def _is_model(state: Any) -> bool:
-    return isinstance(state, dict) and "object" in state
+    return isinstance(state, dict) and ("object" in state or "estimator" in state)
 
 
 def _array(archive: zipfile.ZipFile, number: int) -> np.ndarray:

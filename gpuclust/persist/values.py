@@ -3,13 +3,11 @@
 JSON's own values stand for themselves. Anything else is an object of one key, which names its kind.
 """
 
-import dataclasses
 import datetime
 import math
 import os
+from collections.abc import Callable
 from enum import Enum
-from functools import cache
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -18,41 +16,13 @@ from sklearn.base import BaseEstimator
 
 from gpuclust.backend.protocol import on_host
 from gpuclust.data.arrays import as_array, holding_gpu
+from gpuclust.persist import records
 
-# The only classes that a file can name. The keys and each class's fields are part of the format.
-CLASSES = {
-    "AgglomerativeClustering": "hierarchy.estimators:AgglomerativeClustering",
-    "DBSCAN": "density.dbscan:DBSCAN",
-    "DivisiveClustering": "hierarchy.estimators:DivisiveClustering",
-    "GaussianMixture": "mixture.gaussian:GaussianMixture",
-    "Gower": "distance.gower:Gower",
-    "HDBSCAN": "density.hdbscan:HDBSCAN",
-    "KMeans": "centroid.kmeans:KMeans",
-    "KMedoids": "centroid.medoids.estimator:KMedoids",
-    "MiniBatchKMeans": "centroid.minibatch.estimator:MiniBatchKMeans",
-    "Pipeline": "workflow.pipeline:Pipeline",
-    "TableEncoder": "frames.encoding:TableEncoder",
-    "ColumnType": "frames.columns:ColumnType",
-    "Formula": "backend.protocol:Formula",
-    "Geometry": "centroid.dataset:Geometry",
-    "Kind": "frames.columns:Kind",
-    "Metric": "distance.space:Metric",
-    "Schema": "frames.columns:Schema",
-    "ScaledColumn": "frames.encoding:_Scaled",
-    "OneHotColumn": "frames.encoding:_OneHot",
-}
-_NAMES = {f"gpuclust.{place}": name for name, place in CLASSES.items()}
 _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _GENERATORS = {
     kind.__name__: kind
     for kind in (np.random.PCG64, np.random.PCG64DXSM, np.random.MT19937, np.random.Philox, np.random.SFC64)
 }
-
-
-@cache
-def _class(name: str) -> Any:
-    module, _, attribute = CLASSES[name].partition(":")
-    return getattr(import_module(f"gpuclust.{module}"), attribute)
 
 
 def encode(value: Any, arrays: list[np.ndarray], where: str = "model") -> Any:
@@ -61,15 +31,16 @@ def encode(value: Any, arrays: list[np.ndarray], where: str = "model") -> Any:
     def each(values: Any) -> list[Any]:
         return [encode(item, arrays, where) for item in values]
 
-    if name := _NAMES.get(f"{type(value).__module__}:{type(value).__qualname__}"):
+    def by_name(fields: records.Fields | None) -> Any:
+        return fields and {key: encode(item, arrays, f"{where}.{key}") for key, item in fields.items()}
+
+    if name := records.name_of(value):
         if isinstance(value, Enum):
             return {"member": [name, value.name]}
-        state = value._asdict() if hasattr(value, "_asdict") else vars(value)
-        if dataclasses.is_dataclass(value):
-            state = {field.name: state[field.name] for field in dataclasses.fields(value)}
-        return {
-            "object": [name, {key: encode(item, arrays, f"{where}.{key}") for key, item in state.items()}]
-        }
+        if isinstance(value, BaseEstimator):
+            parts = records.parts_of(value)._asdict()
+            return {"estimator": [name, {part: by_name(fields) for part, fields in parts.items()}]}
+        return {"object": [name, by_name(records.fields_of(value))]}
     if isinstance(value, np.generic) and value.dtype.kind in "biufUMm":
         return {
             "scalar": [
@@ -111,16 +82,28 @@ def encode(value: Any, arrays: list[np.ndarray], where: str = "model") -> Any:
     raise TypeError(f"{where} is a {type(value).__name__}, which cannot be saved.{advice}")
 
 
-def decode(value: Any, arrays: list[np.ndarray]) -> Any:
-    """The reverse of `encode`. It runs no code but the constructors of plain records."""
+def decode(
+    value: Any, arrays: list[np.ndarray], build: Callable[[str, records.Fields], Any] = records.record_from
+) -> Any:
+    """The value that `encode` gave this JSON for. `build` makes a record from its name and fields.
+
+    It runs no code but the constructors of the classes that a file can name.
+    """
+
+    def by_name(fields: records.Fields | None) -> Any:
+        return fields and {key: decode(item, arrays, build) for key, item in fields.items()}
+
     if isinstance(value, list):
-        return [decode(item, arrays) for item in value]
+        return [decode(item, arrays, build) for item in value]
     if not isinstance(value, dict):
         return value
     ((kind, content),) = value.items()
     if kind == "object":
-        return _rebuilt(_class(content[0]), {key: decode(item, arrays) for key, item in content[1].items()})
-    content = decode(content, arrays)
+        return build(content[0], by_name(content[1]))
+    if kind == "estimator":
+        parts = records.EstimatorParts(**{part: by_name(fields) for part, fields in content[1].items()})
+        return records.estimator_from(content[0], parts)
+    content = decode(content, arrays, build)
     match kind:
         case "array":
             return arrays[content]
@@ -129,7 +112,7 @@ def decode(value: Any, arrays: list[np.ndarray]) -> Any:
         case "sparse":
             return scipy.sparse.coo_array((content[0], (content[1], content[2])), content[3]).tocsr()
         case "member":
-            return _class(content[0])[content[1]]
+            return records.class_named(content[0])[content[1]]
         case "scalar":
             return np.array(content[1], content[0])[()]
         case "float":
@@ -147,13 +130,3 @@ def decode(value: Any, arrays: list[np.ndarray]) -> Any:
             bits.state = content
             return np.random.Generator(bits)
     return _COLLECTIONS[kind](content)
-
-
-def _rebuilt(kind: Any, state: dict[str, Any]) -> Any:
-    if not issubclass(kind, BaseEstimator):
-        return kind(**state)
-    estimator = kind()  # a parameter that is newer than the file keeps its default
-    vars(estimator).update(state)
-    if str(state.get("device")).startswith("cuda"):  # this machine may lack that GPU
-        estimator.device = "auto"
-    return estimator

@@ -1,6 +1,6 @@
 """From a file's rows to what an algorithm is given, in a form that next month's file can follow."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -27,7 +27,10 @@ Form = Literal["matrix", "gower", "either", "raw"]
 
 @dataclass(frozen=True)
 class Preparation:
-    """The fitted steps from a file to features. `state` holds only JSON-like values and arrays."""
+    """The fitted steps from a file to features.
+
+    A model file holds these fields, so a new one needs a default.
+    """
 
     options: ReadOptions  # for the next file
     columns: list[str]  # those of the file that are used
@@ -91,26 +94,6 @@ class Preparation:
             typed.append(column)
         table = conform(Table(tuple(typed)), self.schema)
         return Features(self, *_observed(source, names, table, self.raw), {}, unseen)
-
-    def state(self) -> dict[str, Any]:
-        state = {
-            **vars(self),
-            "options": self.options._asdict(),
-            "schema": self.schema.state(),
-            "encoder": self.encoder and self.encoder.state(),
-        }
-        del state["vocabulary"]  # so that a version without it reads the models of tables
-        return state | ({"vocabulary": self.vocabulary._asdict()} if self.vocabulary else {})
-
-    @classmethod
-    def from_state(cls, state: Mapping[str, Any]) -> Self:
-        rebuilt = {
-            "options": ReadOptions(**state["options"]),
-            "schema": Schema.from_state(state["schema"]),
-            "encoder": state["encoder"] and TableEncoder.from_state(state["encoder"]),
-            "vocabulary": state.get("vocabulary") and documents.Vocabulary(**state["vocabulary"]),
-        }
-        return cls(**{**state, **rebuilt})
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The preparation of a file that is not held: made from a sample, and then corrected by all rows."""
 
+import copy
 import threading
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -185,15 +186,16 @@ def _corrected(file: ChunkedFile, sample: Features) -> tuple[TableEncoder, list[
     steps = sample.preparation
     counts = []
     assert steps.encoder is not None
-    state = steps.encoder.state()
-    sums = [_Sums(codec) for codec in state["codecs"]]
+    encoder = copy.copy(steps.encoder)
+    sums = [_Sums(codec._asdict()) for codec in encoder._codecs]
     for features in each_stretch(file, steps):
         counts.append(len(features.table))
         for one, column in zip(sums, features.logged.typed, strict=True):
             one.add(column)
     table = sample.logged
-    state["codecs"] = [
-        one.corrected(state["scale"], c.observed) for one, c in zip(sums, table.typed, strict=True)
+    codecs = [
+        codec._replace(**one.corrected(encoder.scale, column.observed))
+        for codec, one, column in zip(encoder._codecs, sums, table.typed, strict=True)
     ]
-    state["n_missing"] = {name: one.missing for name, one in zip(table.columns, sums, strict=True)}
-    return TableEncoder.from_state(state), counts
+    n_missing = {name: one.missing for name, one in zip(table.columns, sums, strict=True)}
+    return encoder._keep(encoder.schema_, codecs, n_missing), counts

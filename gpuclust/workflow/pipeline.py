@@ -1,14 +1,13 @@
 """A whole run of the command line as one model: how the file was read, the steps and the estimator."""
 
-import copy
 import os
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from gpuclust.data.state import for_new_rows
 from gpuclust.io.reading import memory_source
 from gpuclust.preprocess.features import Features, Preparation
 from gpuclust.workflow.algorithms import Fit
@@ -19,34 +18,22 @@ _BLANKS: dict[str, dict[str, Any]] = {  # float32, which widens to whatever the 
     "gmm": dict.fromkeys(("probability", "anomaly_score"), np.float32("nan")),
     **{name: {"kind": "", "anomaly_score": np.float32("nan")} for name in ("dbscan", "hdbscan")},
 }
-_OF_TREES = ("labels_", "linkage_matrix_", "children_", "distances_", "_matrix")
-# What an estimator knows of the fitted rows and does not need for new ones.
-_SPARE = {
-    "kmeans": ("labels_",),
-    "gmm": ("labels_",),
-    "kmedoids": ("labels_", "medoid_indices_"),
-    "dbscan": ("outlier_scores_",),
-    "hdbscan": ("linkage_matrix_", "probabilities_"),
-    "agglomerative": _OF_TREES,
-    "divisive": _OF_TREES,
-}
 
 
 @dataclass(frozen=True, eq=False)
 class Pipeline:
-    """What `gpuclust cluster --save-model` writes, and `gpuclust.load` gives back."""
+    """What `gpuclust cluster --save-model` writes, and `gpuclust.load` gives back.
+
+    A model file holds these fields, so a new one needs a default.
+    """
 
     algorithm: str
-    steps: dict[str, Any]  # the state of the preparation
+    preparation: Preparation
     model: Any  # the estimator, with only what it needs to predict
     numbers: np.ndarray  # numbers[label] is the cluster of the estimator's label
 
     def __repr__(self) -> str:
         return f"Pipeline({self.algorithm}, {len(self.numbers) - 1} clusters, columns={self.columns})"
-
-    @cached_property
-    def preparation(self) -> Preparation:
-        return Preparation.from_state(self.steps)
 
     @property
     def columns(self) -> list[str]:
@@ -87,14 +74,12 @@ class Pipeline:
 
 
 def pipeline_of(fit: Fit, features: Features) -> Pipeline:
-    algorithm = fit.settings.algorithm
-    model = copy.copy(fit.model)
-    for name in (*_SPARE[algorithm], *(("_rows", "_labels") if fit.settings.method == "bisecting" else ())):
-        delattr(model, name)
-    if algorithm == "dbscan" and fit.settings.metric != "precomputed":  # as if only core rows were fitted
-        model.labels_ = model.labels_[model.core_sample_indices_]
-        model.core_sample_indices_ = np.arange(len(model.labels_))
-    return Pipeline(algorithm, features.preparation.state(), model, fit.numbers)
+    return Pipeline(
+        algorithm=fit.settings.algorithm,
+        preparation=features.preparation,
+        model=for_new_rows(fit.model),
+        numbers=fit.numbers,
+    )
 
 
 def added_columns(

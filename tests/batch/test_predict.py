@@ -1,7 +1,5 @@
 """Every estimator labels rows that are streamed or lazy as it labels them in memory."""
 
-import pickle
-
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -59,13 +57,3 @@ def test_frames_and_parquet_files_are_matched_by_name(name, tmp_path):
     for given in (frame[list("cba")], tmp_path / "other.parquet"):
         with pytest.raises(ValueError, match=r"expecting|feature names"):
             model.predict(given)
-
-
-@every_model
-def test_a_pickle_from_before_a_parameter_existed_takes_its_default(name):
-    model = fitted(name)
-    expected = model.predict(X)
-    del model.memory_limit
-    copy = pickle.loads(pickle.dumps(model))
-    assert copy.get_params()["memory_limit"] is None
-    assert_array_equal(copy.predict(X), expected)

@@ -76,17 +76,17 @@ def test_a_table_is_screened_and_scaled_by_all_its_rows(run, scale, out):
     arguments = ["cluster", write("t.parquet", customers()), "-k", 3, "--scale", scale]
     arguments += ["--weight", "rare=0.001", "--save-model", "m"]
     whole = summary(run, *arguments, "-o", f"whole.{out}")
-    exact = gpuclust.load("m").steps["encoder"]
+    exact = gpuclust.load("m").preparation.encoder
     parts = summary(run, *arguments, "-o", f"parts.{out}", *LIMIT)
-    learnt = gpuclust.load("m").steps["encoder"]
+    learnt = gpuclust.load("m").preparation.encoder
     assert whole["left_out"] == {"serial": "identifier", "name": "identifier", "same": "constant"}
     assert {key: parts[key] for key in SAME} == {key: whole[key] for key in SAME}
     assert [c["missing"] for c in parts["file_columns"]] == [c["missing"] for c in whole["file_columns"]]
     assert {name: gap["count"] for name, gap in parts["imputed"].items()} == {"b": 1, "plan": 1}
-    assert (learnt["schema"], learnt["n_missing"]) == (exact["schema"], exact["n_missing"])
-    for ours, theirs in zip(learnt["codecs"], exact["codecs"], strict=True):
-        for name in theirs.keys() - {"fill"}:
-            np.testing.assert_allclose(ours[name], theirs[name], rtol=1e-11)
+    assert (learnt.schema_, learnt.n_missing_) == (exact.schema_, exact.n_missing_)
+    for ours, theirs in zip(learnt._codecs, exact._codecs, strict=True):
+        for name in set(theirs._fields) - {"fill"}:
+            np.testing.assert_allclose(getattr(ours, name), getattr(theirs, name), rtol=1e-11)
     assert "medians and other quantiles" in parts["streamed"]["from_sample"]
     assert [note for note in parts["notes"] if "apostrophe" in note] == whole["notes"]
     serials = customers()["serial"]

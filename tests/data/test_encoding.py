@@ -5,7 +5,7 @@ from scipy.spatial.distance import pdist
 from sklearn import preprocessing
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from gpuclust import TableEncoder
+from gpuclust import TableEncoder, load, save
 
 pd = pytest.importorskip("pandas")
 pl = pytest.importorskip("polars")
@@ -69,9 +69,10 @@ def test_refusals_name_the_cause():
         TableEncoder("z").fit([[1.0]])
 
 
-def test_a_weight_counts_as_copies_and_survives_in_the_state():
+def test_a_weight_counts_as_copies_and_survives_saving(tmp_path):
     frame = pd.DataFrame({"x": [0.0, 1, 5], "plan": list("aab")})
-    encoder = TableEncoder.from_state(TableEncoder(weights={"x": 2, 1: 3}).fit(frame).state())
+    save(TableEncoder(weights={"x": 2, 1: 3}).fit(frame), tmp_path / "m")
+    encoder = load(tmp_path / "m")
     copies = TableEncoder().fit_transform(frame.assign(x2=frame.x, plan2=frame.plan, plan3=frame.plan))
     assert_allclose(pdist(encoder.transform(frame)), pdist(copies))
 

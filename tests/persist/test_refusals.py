@@ -56,8 +56,8 @@ def test_foreign_files_are_refused(tmp_path):
 
 
 def test_a_newer_file_asks_for_an_upgrade(tmp_path):
-    path = edited(tmp_path / "m", lambda index: index.update(gpuclust_format=2, written_by="9.0"))
-    with pytest.raises(ValueError, match=r"format 2, from gpuclust 9\.0.*upgrade"):
+    path = edited(tmp_path / "m", lambda index: index.update(gpuclust_format=3, written_by="9.0"))
+    with pytest.raises(ValueError, match=r"format 3, from gpuclust 9\.0.*upgrade"):
         gpuclust.load(path)
 
 

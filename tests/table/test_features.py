@@ -1,15 +1,15 @@
-import json
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+
+import gpuclust
 
 pytest.importorskip("duckdb")
 
 from gpuclust import pairwise_distances
 from gpuclust.io.options import ReadOptions, Selection
 from gpuclust.io.reading import read_source
-from gpuclust.preprocess.features import Preparation, prepare
+from gpuclust.preprocess.features import prepare
 from gpuclust.workflow.algorithms import numbers_by_size
 
 
@@ -83,8 +83,8 @@ def test_saved_steps_apply_to_another_file_by_name(tmp_path, form):
     )
     source = source_of(tmp_path / "a.csv", text, na=["x=999"])
     features = prepare(source, Selection(log=["x"], weights={"zip": 2}), form)
-    state = json.loads(json.dumps(features.preparation.state(), default=np.ndarray.tolist))
-    steps = Preparation.from_state(state)
+    gpuclust.save(features.preparation, tmp_path / "m")
+    steps = gpuclust.load(tmp_path / "m")
     (tmp_path / "b.csv").write_text(
         "Region;more;N;PAID;zip;x\neu;NA;3;TRUE;94110;999\nNA;1;;;;\nAsia;1;;;;\n;1;;;;\n"
     )

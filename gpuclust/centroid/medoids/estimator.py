@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
@@ -22,10 +23,23 @@ from gpuclust.data.arrays import deliver
 from gpuclust.data.estimator import set_features
 from gpuclust.data.inputs import Input, Placement, is_dask, on_rows
 from gpuclust.data.sources.scans import ArrayScan
+from gpuclust.data.state import attribute
 from gpuclust.data.tiling import check_new_rows, tiled, too_large
-from gpuclust.distance.estimator import CELL_BYTES, MetricMixin
+from gpuclust.distance.estimator import CELL_BYTES, MetricMixin, MetricState
 from gpuclust.distance.space import Space
 from gpuclust.warning import warn
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MedoidsState(MetricState):
+    medoid_rows: np.ndarray = attribute("_values")  # as the metric's formula takes them
+    medoid_places: np.ndarray = attribute("_medoids")  # under "precomputed", their columns in new rows
+    medoid_indices: Array | None = attribute("medoid_indices_", of_fit=True)
+    centres: Array | None = attribute("cluster_centers_", keeps_none=True)
+    labels: Array | None = attribute("labels_", of_fit=True)
+    inertia: float | None = attribute("inertia_")
+    method: str | None = attribute("method_")
+    n_iter: int | None = attribute("n_iter_")
 
 
 class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, MetricMixin, BaseEstimator):
@@ -78,7 +92,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
     """
 
     medoid_indices_: Array
-    _about_fitted_rows = ("labels_",)
+    _record = MedoidsState
 
     def __init__(
         self,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
@@ -17,15 +18,26 @@ from gpuclust.centroid.assignment import Assigner, with_blanks_first
 from gpuclust.centroid.dataset import Dataset
 from gpuclust.centroid.minibatch import fitting
 from gpuclust.centroid.minibatch.averages import Averages
-from gpuclust.centroid.model import CentresModel
+from gpuclust.centroid.model import CentresModel, CentresState
 from gpuclust.centroid.seeding import rough_mass
 from gpuclust.data.arrays import check_scale, deliver, holding_gpu
 from gpuclust.data.inputs import is_dask
 from gpuclust.data.sources.base import Shard
+from gpuclust.data.state import attribute
 from gpuclust.warning import warn
 
 _RANDOM_RESTARTS = 3
 _METRICS = "euclidean", "l2", "cosine"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MiniBatchState(CentresState):
+    """With the running `Averages`, from which `partial_fit` goes on."""
+
+    mass: Array | None = attribute("_mass")
+    trust: Array | None = attribute("_trust")
+    lengths: Array | None = attribute("_lengths", keeps_none=True)  # of the means, under cosine
+    n_steps: int | None = attribute("n_steps_")
 
 
 class MiniBatchKMeans(CentresModel):
@@ -79,6 +91,8 @@ class MiniBatchKMeans(CentresModel):
     n_features_in_, feature_names_in_
         As in scikit-learn.
     """
+
+    _record = MiniBatchState
 
     def __init__(
         self,
