@@ -5,9 +5,10 @@ import re
 import sys
 from pathlib import Path
 
+from gpuclust.host import cgroups
+
 _SYSTEM = Path("/proc/meminfo")
-_PROCESS = Path("/proc/self/status")
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_PROCESS = Path("/proc/self")
 _TRIM = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 
 
@@ -18,16 +19,15 @@ def return_freed() -> None:
 
 
 def available_bytes() -> int:
-    """Available memory, within the container's limit, which the system's own figure ignores."""
+    """Available memory, within the limits of control groups, which the system's own figure ignores."""
     if not _SYSTEM.exists():
         import psutil
 
         return int(psutil.virtual_memory().available)
     available = _figure(_SYSTEM, "MemAvailable") or _figure(_SYSTEM, "MemFree")
-    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else "max"
-    if limit.isdigit():
-        available = min(available, int(limit) - (_figure(_PROCESS, "RssAnon") or _figure(_PROCESS, "VmRSS")))
-    return max(available, 0)
+    status = _PROCESS / "status"
+    own = _figure(status, "RssAnon") or _figure(status, "VmRSS")
+    return max(0, min([available, *cgroups.room_left(_PROCESS, own)]))
 
 
 def _figure(file: Path, name: str) -> int:
