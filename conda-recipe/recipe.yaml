@@ -39,8 +39,8 @@ requirements:
     - matplotlib-base >=3.8.4
     - jinja2 >=3.1
   run_constraints:
-    - cupy >=14.2
-    - cupy-core >=14.2
+    - cupy >=14.0.1
+    - cupy-core >=14.0.1
     - dask-core >=2025.4.1
     - distributed >=2025.4.1
     # Only xlsx files need it, and the recipe has not been solved against a conda build as new as this.

@@ -20,3 +20,9 @@ class KernelError(DeviceError):
 def one_line(error: BaseException, most_characters: int = 300) -> str:
     """An error's kind and the start of its message."""
     return f"{type(error).__name__}: {' '.join(str(error).split())[:most_characters]}".rstrip(".: ")
+
+
+def lacks_memory(error: BaseException) -> bool:
+    """Whether an allocation failed. Only CuPy's pool turns the driver's refusal into a `MemoryError`."""
+    refusals = "cudaErrorMemoryAllocation", "CUDA_ERROR_OUT_OF_MEMORY"
+    return isinstance(error, MemoryError) or any(name in str(error) for name in refusals)

@@ -43,8 +43,10 @@ def _on_gpu(backend: Any, wanted: list[Instance]) -> Iterator[Finding]:
             continue
         try:
             found = judge.verdict(instance) or judge.check(instance)
-        except (KernelError, MemoryError) as error:
-            fault = f"{error.kernel} {error.cause}" if isinstance(error, KernelError) else one_line(error)
+        except KernelError as error:
+            fault = f"{error.kernel} {error.cause}"
+        except (MemoryError, RuntimeError) as error:  # the card is full, or a kernel has killed the context
+            fault = f"could not be checked ({one_line(error)})"
         else:
             if found is None:  # this card has no use for it
                 continue

@@ -1,5 +1,6 @@
 """Under `device="auto"`, a call that the GPU cannot serve starts again on the CPU, with a warning."""
 
+import traceback
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
@@ -78,9 +79,22 @@ def _gpu_fault(error: Exception) -> tuple[str, str] | None:
         return error.kernel, str(error)
     if isinstance(error, NoRoomError):
         return None if error.device == "cpu" else (error.shortage, error.shortage)
-    if type(error).__module__.startswith("cupy"):  # a failed allocation, or an error of the driver or NVRTC
+    if _comes_from_the_gpu(error):
         return type(error).__name__, f"The GPU failed with {one_line(error)}."
     return None
+
+
+def _comes_from_the_gpu(error: Exception) -> bool:
+    """Whether an allocation, the driver, NVRTC or a CUDA library failed.
+
+    RMM, Thrust and CuPy's loader of libraries raise Python's own kinds, so those are known by their origin.
+    """
+    modules = [type(error).__module__]
+    if isinstance(error, MemoryError | RuntimeError | ImportError | OSError):
+        modules += [
+            frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)
+        ]
+    return any(module.partition(".")[0] in ("cupy", "cupy_backends", "cupyx", "rmm") for module in modules)
 
 
 def _rewinder(random_state: Any) -> Callable[[], None]:

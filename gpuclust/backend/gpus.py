@@ -1,11 +1,16 @@
 """What the NVIDIA driver reports, and what mends a CuPy that does not work with it."""
 
 import os
+import sys
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from gpuclust.backend.cupy_import import OLDEST_CUPY, OldCupyError
+from gpuclust.backend.errors import one_line
 
 try:
     import pynvml
@@ -24,28 +29,53 @@ class Gpu(NamedTuple):
 
 
 class Driver(NamedTuple):
-    version: str
-    cuda_major: int
-    gpus: list[Gpu]
+    version: str = "unknown"
+    cuda_major: int | None = None
+    gpus: Sequence[Gpu] = ()  # those that answer
+    faults: Sequence[str] = ()  # a sentence for each thing that is wrong with the driver or a GPU
 
 
 @cache
 def driver() -> Driver | None:
-    """The NVIDIA driver and its physical GPUs, or None where there is no driver."""
+    """The NVIDIA driver and its physical GPUs, or None where NVML finds no driver."""
     if pynvml is None:
         return None
     try:
         pynvml.nvmlInit()
-    except pynvml.NVMLError:
-        return None
-    try:
-        handles = [pynvml.nvmlDeviceGetHandleByIndex(i) for i in range(pynvml.nvmlDeviceGetCount())]
-        major = pynvml.nvmlSystemGetCudaDriverVersion() // 1000
-        return Driver(pynvml.nvmlSystemGetDriverVersion(), major, [_describe(handle) for handle in handles])
-    except pynvml.NVMLError:
-        return None
-    finally:
-        pynvml.nvmlShutdown()
+        try:
+            return _survey()
+        finally:
+            with suppress(pynvml.NVMLError):
+                pynvml.nvmlShutdown()
+    except pynvml.NVMLError as error:
+        if error.value in (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED):
+            return None
+        return Driver(faults=[_fault("the NVIDIA driver", error)])
+
+
+def _survey() -> Driver:
+    gpus = []
+    faults = []
+    for index in range(pynvml.nvmlDeviceGetCount()):
+        try:
+            gpus.append(_describe(pynvml.nvmlDeviceGetHandleByIndex(index)))
+        except pynvml.NVMLError as error:
+            if error.value != pynvml.NVML_ERROR_NO_PERMISSION:  # which a scheduler has given to another job
+                faults.append(_fault(f"GPU {index} of nvidia-smi", error))
+    return Driver(
+        version=pynvml.nvmlSystemGetDriverVersion(),
+        cuda_major=pynvml.nvmlSystemGetCudaDriverVersion() // 1000,
+        gpus=gpus,
+        faults=faults,
+    )
+
+
+def _fault(subject: str, error: Any) -> str:
+    if error.value == pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH:
+        return "the loaded NVIDIA driver and its libraries differ in version, as after an update. Reboot."
+    if error.value == pynvml.NVML_ERROR_GPU_IS_LOST:
+        return f"{subject} is lost. Reboot, or hide it with CUDA_VISIBLE_DEVICES."
+    return f"{subject} does not answer ({one_line(error)})."
 
 
 def _describe(handle: object) -> Gpu:
@@ -53,9 +83,15 @@ def _describe(handle: object) -> Gpu:
         memory = pynvml.nvmlDeviceGetMemoryInfo(handle).total
     except pynvml.NVMLError:
         memory = None
-    capability = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
+    try:
+        name = pynvml.nvmlDeviceGetName(handle)
+    except UnicodeDecodeError:  # driver 555 under WSL 2
+        name = "NVIDIA GPU"
     return Gpu(
-        pynvml.nvmlDeviceGetName(handle), pynvml.nvmlDeviceGetPciInfo(handle).busId, capability, memory
+        name=name,
+        bus_id=pynvml.nvmlDeviceGetPciInfo(handle).busId,
+        capability=pynvml.nvmlDeviceGetCudaComputeCapability(handle),
+        memory_bytes=memory,
     )
 
 
@@ -102,9 +138,25 @@ def _handle(index: int) -> object:
 
 
 def visible() -> bool:
-    """Whether a GPU is present and not hidden on purpose."""
+    """Whether a GPU is present, working or not, and is not hidden on purpose."""
+    return not _all_hidden() and _present()
+
+
+def _all_hidden() -> bool:
+    return os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+
+
+def _present() -> bool:
     found = driver()
-    return bool(found and found.gpus) and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
+    return bool(found and (found.gpus or found.faults)) or _cuda_sees_a_gpu()
+
+
+def _cuda_sees_a_gpu() -> bool:
+    """Some containers and boards have CUDA without NVML."""
+    try:
+        return bool(sys.modules["cupy"].cuda.runtime.getDeviceCount())
+    except Exception:  # CuPy is absent or broken, or finds no driver
+        return False
 
 
 def cupy_versions() -> dict[str, str]:
@@ -115,33 +167,43 @@ def cupy_versions() -> dict[str, str]:
 
 def explain(error: Exception) -> str:
     """Why CuPy failed with `error`, and the command that mends it."""
-    found = driver()
-    installed = cupy_versions()
-    cause = f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"
-    if found is None and pynvml is None:
-        return f"{cause}. For advice, run: pip install nvidia-ml-py"
-    if found is None or not found.gpus:
+    cause = one_line(error, 400)
+    if not _present():
+        if pynvml is None:
+            return f"{cause}. For advice, run: pip install nvidia-ml-py"
         return "no NVIDIA driver or GPU was found."
-    if not visible():
+    if _all_hidden():
         return "CUDA_VISIBLE_DEVICES hides every GPU."
-    if found.cuda_major < 12:
+    found = driver() or Driver()
+    if found.cuda_major and found.cuda_major < 12:
         return (
             f"driver {found.version} supports CUDA {found.cuda_major}, and 12 is needed. Update the driver."
         )
+    advice = _advise_on_cupy(error, cause, found)
+    return " Also, ".join([*found.faults, advice])
+
+
+def _advise_on_cupy(error: Exception, cause: str, found: Driver) -> str:
+    installed = cupy_versions()
     # CUDA 13 dropped the cards below compute capability 7.5.
-    major = 13 if found.cuda_major >= 13 and min(gpu.capability for gpu in found.gpus) >= (7, 5) else 12
-    install = f'pip install "cupy-cuda{major}x[ctk]>=14.2"'
-    if not installed:
-        return f"CuPy is not installed. Run: {install}"
-    if len(installed) > 1 or {"cupy-cuda11x", "cupy-cuda13x"} & (set(installed) - {f"cupy-cuda{major}x"}):
+    takes_13 = (found.cuda_major or 0) >= 13 and all(gpu.capability >= (7, 5) for gpu in found.gpus)
+    fitting = "cupy-cuda13x" if takes_13 else "cupy-cuda12x"
+    unfit = {"cupy-cuda11x", "cupy-cuda13x"} - {fitting} if found.cuda_major else {"cupy-cuda11x"}
+    if len(installed) > 1 or unfit & set(installed):
         names = " ".join(installed)
-        return f"the wrong CuPy is installed ({names}; {cause}). Run: pip uninstall -y {names} && {install}"
-    if isinstance(error, PermissionError):
-        return f"{cause}. Set CUPY_CACHE_DIR to a folder that can be written."
-    if isinstance(error, LookupError) or "cudaError" in cause:
+        mend = f"pip uninstall -y {names} && {_install(fitting)}"
+        return f"the wrong CuPy is installed ({names}; {cause}). Run: {mend}"
+    mend = _install(next(iter(installed), fitting))
+    if isinstance(error, OldCupyError):
+        return f"{error}. Run: {mend}"
+    if "cudaErrorInitializationError" in cause:
+        return f"{cause}. CUDA does not survive a fork, so start GPU workers with spawn."
+    if isinstance(error, LookupError | MemoryError) or "cudaError" in cause:
         return f"{cause}."
-    (name,) = installed
-    mend = (
-        "conda install -c conda-forge 'cupy>=14.2'" if name == "cupy" else f'pip install "{name}[ctk]>=14.2"'
-    )
-    return f"{cause}. Run: {mend}"
+    return f"{cause}. Run: {mend}" if installed else f"CuPy is not installed. Run: {mend}"
+
+
+def _install(package: str) -> str:
+    if package == "cupy":
+        return f'conda install -c conda-forge "cupy>={OLDEST_CUPY}"'
+    return f'pip install "{package}[ctk]>={OLDEST_CUPY}"'

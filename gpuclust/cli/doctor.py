@@ -29,9 +29,11 @@ def examine(device: str) -> bool:
 def _show_gpus() -> None:
     driver = gpus.driver()
     if driver is None:
-        say("NVIDIA driver: none")
+        say("NVIDIA driver: none that NVML finds")
         return
-    say(f"NVIDIA driver: {driver.version}, for CUDA {driver.cuda_major}")
+    say(f"NVIDIA driver: {driver.version}" + (f", for CUDA {driver.cuda_major}" if driver.cuda_major else ""))
+    for fault in driver.faults:
+        say(f"  Fault: {fault}")
     for gpu in driver.gpus:
         memory = f"{gpu.memory_bytes / 2**30:.1f} GiB" if gpu.memory_bytes else "shared memory"
         say(f"  {gpu.name}: compute capability {'.'.join(map(str, gpu.capability))}, {memory}, {gpu.bus_id}")

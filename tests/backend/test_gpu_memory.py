@@ -106,13 +106,16 @@ def test_only_what_the_pool_can_give_back_is_free(card, idle, split, limit, expe
 
 @pytest.mark.emulator
 @pytest.mark.parametrize("pooled", [0, 3000, 15000])
-def test_the_free_part_of_another_librarys_pool_counts_and_the_pool_never_grows(card, pooled):
+@pytest.mark.parametrize(
+    "refusal", [MemoryError("std::bad_alloc: out_of_memory"), RuntimeError("cudaErrorMemoryAllocation")]
+)
+def test_the_free_part_of_another_librarys_pool_counts_and_the_pool_never_grows(card, pooled, refusal):
     driver_free = 500 * MIB
 
     def allocate(size):
         assert size > driver_free
         if size > pooled * MIB:
-            raise MemoryError("std::bad_alloc: out_of_memory")
+            raise refusal
 
     truth = max(driver_free, pooled * MIB)
     assert truth - 512 * MIB <= card(driver_free, allocate) <= truth + 1

@@ -5,7 +5,9 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
+from types import FunctionType
 
 import numpy as np
 import pytest
@@ -17,6 +19,7 @@ from gpuclust import DeviceError, DeviceWarning
 from gpuclust.backend import devices, examination
 from gpuclust.backend.cuda import source
 from tests.density import plain
+from tests.gates import tour
 from tests.gates.mutants import mutate
 
 pytestmark = pytest.mark.emulator
@@ -291,17 +294,55 @@ def test_a_failure_is_kept_until_doctor_finds_it_gone(new_card, restart, checked
     assert_array_equal(distances("cuda"), distances("cpu"))
 
 
-def test_a_lack_of_memory_in_a_check_is_no_verdict(new_card, restart, cupy, monkeypatch):
-    error = type("OutOfMemoryError", (MemoryError,), {"__module__": "cupy.cuda.memory"})
-
-    def full(*given, **named):
-        raise error("Out of memory allocating 512 bytes")
-
+@pytest.mark.parametrize(
+    ("module", "error"),
+    [
+        ("cupy.cuda.memory", MemoryError("Out of memory allocating 512 bytes")),
+        ("cupy_backends.cuda.api.runtime", RuntimeError("cudaErrorMemoryAllocation: out of memory")),
+        ("rmm.allocators.cupy", MemoryError("std::bad_alloc: out_of_memory")),
+        ("cupy.cuda.compiler", OSError("No space left on device")),
+    ],
+)
+def test_a_lack_of_memory_or_disk_in_a_check_is_no_verdict(
+    new_card, restart, cupy, monkeypatch, module, error
+):
     with monkeypatch.context() as patch:
-        patch.setattr(cupy.module, "empty", full)
-        with pytest.warns(DeviceWarning, match="Out of memory"):
+        patch.setattr(cupy.module, "empty", raising_in(module, error))
+        with pytest.warns(DeviceWarning, match=str(error)):
             assert_array_equal(distances(), distances("cpu"))
+    restart()
     assert_array_equal(distances("cuda"), distances("cpu"))
+
+
+def raising_in(module, error):
+    """A function that raises `error` as if it stood in `module`."""
+
+    def fail(*given, **named):
+        raise error
+
+    return FunctionType(fail.__code__, {"__name__": module}, closure=fail.__closure__)
+
+
+def test_a_context_that_was_dead_already_condemns_no_kernel(new_card, restart, cupy, monkeypatch):
+    dead = raising_in("cupy_backends.cuda.api.runtime", RuntimeError("cudaErrorIllegalAddress"))
+    monkeypatch.setattr(source, "names", lambda: ["pairs/pairs"])
+    with monkeypatch.context() as patch:
+        patch.setattr(cupy.Stream, "synchronize", dead)
+        with pytest.warns(DeviceWarning, match="cudaErrorIllegalAddress"):
+            assert_array_equal(distances(), distances("cpu"))
+        (finding,) = examination.examine(devices.select_backend("cuda"))
+        assert finding.fault.startswith("could not be checked")
+    restart()
+    assert_array_equal(distances("cuda"), distances("cpu"))
+
+
+def test_the_users_floating_point_settings_fail_no_check(new_card, monkeypatch):
+    from gpuclust.backend.checks import statistics
+
+    check = statistics.check_statistics
+    monkeypatch.setattr(statistics, "check_statistics", lambda *given: np.exp(-1e4) or check(*given))
+    with np.errstate(under="raise"):
+        assert_array_equal(distances("cuda"), distances("cpu"))
 
 
 def test_it_works_with_no_folder_to_write_to(restart, checked, monkeypatch, tmp_path):
@@ -391,3 +432,47 @@ def test_device_input_still_gives_device_output_from_the_cpu(no_kernel_compiles,
     with pytest.warns(DeviceWarning):
         labels = gpuclust.KMeans(3, random_state=0).fit_predict(cupy.asarray(X))
     assert_array_equal(labels.get(), gpuclust.KMeans(3, random_state=0, device="cpu").fit_predict(X))
+
+
+@pytest.mark.parametrize("name", tour.ESTIMATORS)
+def test_a_default_fit_takes_the_gpu_without_a_warning_and_agrees_with_the_cpu(restart, name):
+    device, answers = tour.fit(name, "auto")
+    assert device == "cuda:0"
+    tour.assert_same(answers, tour.fit(name, "cpu")[1])
+
+
+@pytest.fixture
+def main_job(restart, tmp_path):
+    """Clusters a table, and gives the messages and the labelled file."""
+    from typer.testing import CliRunner
+
+    from gpuclust.cli.commands import app
+
+    def run(*options):
+        file = tour.write_customers(tmp_path / "customers.csv")
+        with tempfile.TemporaryDirectory() as folder:
+            output = Path(folder, "out.csv")
+            arguments = ["cluster", file, "-k", 4, "-o", output, *options]
+            result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+            assert result.exit_code == 0, result.output
+            return " ".join(result.output.split()), output.read_text()
+
+    return run
+
+
+def test_the_main_job_runs_on_the_gpu_without_a_warning(main_job, cupy, tmp_path):
+    cupy.counts.launches.clear()
+    said, labelled = main_job("--report", tmp_path / "report.html")
+    assert "cuda:0" in said and "CPU" not in said and "slower" not in said
+    assert "assign_direct" in cupy.counts.launches
+    assert "cuda:0" in (tmp_path / "report.html").read_text()
+    assert labelled == main_job("--device", "cpu")[1]
+
+
+def test_the_main_job_warns_once_of_a_broken_kernel_and_gives_the_cpus_file(
+    new_card, main_job, cupy, monkeypatch
+):
+    idle(monkeypatch, cupy, "assign_direct")
+    said, labelled = main_job()
+    assert said.count("Running on the CPU") == said.count("kmeans/assign.cu failed its check") == 1
+    assert labelled == main_job("--device", "cpu")[1]

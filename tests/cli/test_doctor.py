@@ -29,6 +29,7 @@ def gpu_without_cupy(monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(gpus, "driver", gpus.driver.__wrapped__)
     monkeypatch.setattr(gpus, "cupy_versions", dict)
+    monkeypatch.setattr(gpus, "_cuda_sees_a_gpu", lambda: False)
     monkeypatch.setattr(devices, "probe", lambda _: gpus.explain(ImportError("cupy")))
     monkeypatch.setattr(examination, "examine", lambda backend: [Finding(f"sums on {backend.name}", None)])
 

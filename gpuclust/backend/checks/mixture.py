@@ -29,7 +29,8 @@ def compare(backend: Backend, n: int, d: int, k: int, full: bool, dtype: type, p
     top, total, labels = map(on_host, primitives.posterior(rows, components, shares))
     assert_allclose(top + np.log(total), logsumexp(logs, axis=1), rtol=tolerance, atol=tolerance)
     assert_allclose(on_host(shares), softmax(logs, axis=1), atol=tolerance)
-    assert_array_equal(labels, logs.argmax(axis=1))
+    # Rounding may settle a near tie either way.
+    assert_allclose(logs[np.arange(n), labels], logs.max(axis=1), rtol=tolerance / 10, atol=tolerance / 10)
 
     request = Request(means[::-1].astype(dtype), np.full(k, -30.0), full)
     gaps = X.astype(float) - request.about[:, None]

@@ -13,6 +13,7 @@ from gpuclust.backend.cuda import source
 from gpuclust.backend.cuda.pacing import pieces, waited_for
 from gpuclust.backend.cuda.source import Instance, Parameter
 from gpuclust.backend.protocol import Array, Rows
+from gpuclust.host.forks import no_fork
 from gpuclust.host.notices import announce_compiling
 
 THREADS = 128
@@ -99,7 +100,8 @@ class Module:
                 packed["first_block"] = np.int32(piece.start)
             grids.append((piece.stop - piece.start, tuple(packed.values())))
         if shared > _DEFAULT_SHARED_BYTES:
-            function.max_dynamic_shared_size_bytes = shared
+            with no_fork:  # a grant only rises, as launches that are bound already rely on it
+                function.max_dynamic_shared_size_bytes = max(shared, function.max_dynamic_shared_size_bytes)
 
         def launch(keep_alive: object = arguments) -> None:  # structs hold only addresses
             for count, values in waited_for(grids):

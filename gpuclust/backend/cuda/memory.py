@@ -1,9 +1,12 @@
 """How much memory new arrays may take on the current GPU, under whichever allocator CuPy has."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import cupy
+
+from gpuclust.backend.errors import lacks_memory
 
 _USABLE_SHARE = 0.95  # the rest is for rounding in the pool, and for the driver's own needs
 _NEGLIGIBLE_SHARE = 1 / 16  # of the free memory; a pool that caches less is not emptied for the sake of it
@@ -12,7 +15,7 @@ _PROBES = 5
 
 def free_bytes() -> int:
     """The size of the largest array that can be made now, less a margin."""
-    allocate = cupy.cuda.get_allocator()
+    allocate = inspect.unwrap(cupy.cuda.get_allocator())  # a check wraps it
     pool = getattr(allocate, "__self__", None)
     free = _free_with_pool(pool) if hasattr(pool, "free_all_blocks") else _free_by_trial(allocate)
     return max(0, int(free * _USABLE_SHARE))
@@ -44,7 +47,9 @@ def _free_by_trial(allocate: Callable[[int], Any]) -> int:
         size = (fits + too_large) // 2
         try:
             allocate(size)
-        except MemoryError:
+        except (MemoryError, RuntimeError) as error:
+            if not lacks_memory(error):
+                raise
             too_large = size
         else:
             fits = size

@@ -4,10 +4,11 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, wraps
 from typing import Any
 
 import cupy
+import numpy as np
 
 from gpuclust.backend import checks
 from gpuclust.backend.cuda.backend import CudaBackend
@@ -15,7 +16,7 @@ from gpuclust.backend.cuda.gpu import Gpu
 from gpuclust.backend.cuda.launch import Module
 from gpuclust.backend.cuda.source import Instance
 from gpuclust.backend.cuda.verdicts import Verdict, Verdicts
-from gpuclust.backend.errors import KernelError, one_line
+from gpuclust.backend.errors import KernelError, lacks_memory, one_line
 
 # No check comes near this. It ends a loop that waits for a kernel which does nothing.
 MOST_LAUNCHES = 500
@@ -66,9 +67,9 @@ class Examiner:
         if instance not in self._compiled:
             try:
                 self._compiled[instance] = Module(instance, self.index)
-            except MemoryError:
-                raise
             except Exception as error:  # of NVRTC, or of the driver as it loads the code
+                if lacks_memory(error):
+                    raise
                 verdict = Verdict(f"{instance.name}.cu", f"does not compile ({one_line(error)})")
                 self._known[instance] = verdict
                 raise KernelError(verdict.kernel, verdict.cause) from error
@@ -77,18 +78,23 @@ class Examiner:
     def check(self, instance: Instance) -> Verdict | None:
         """Run the check now, and keep its outcome. None means that this GPU has no use for the instance.
 
-        A lack of memory, or a fault in another instance that the check needs, is raised and not kept.
+        What says nothing of the instance is raised and not kept: a lack of memory, a context that was dead
+        already, or a fault in another instance that the check needs.
         """
         with self._lock:
             gpu = TrialGpu(self, instance)
+            with gpu.active():
+                cupy.cuda.get_current_stream().synchronize()  # earlier work reports its errors here
+            lasting = True
             self.under_check.append(instance)
             try:
-                with gpu.active(), _zeroed_memory():
+                with gpu.active(), _zeroed_memory(), np.errstate(all="ignore"):
                     checks.run(CudaBackend(gpu), instance.name, dict(instance.macros))
                     cupy.cuda.get_current_stream().synchronize()
-            except (KernelError, MemoryError):
-                raise
             except Exception as error:
+                if isinstance(error, KernelError) or lacks_memory(error):
+                    raise
+                lasting = not _lies_in_the_install(error)
                 verdict = Verdict(gpu.suspects(), f"failed its check against float64 ({one_line(error)})")
             else:
                 if not gpu.launched:
@@ -97,7 +103,8 @@ class Examiner:
             finally:
                 self.under_check.pop()
             self._known[instance] = verdict
-            self.verdicts.write(instance, verdict)
+            if lasting:
+                self.verdicts.write(instance, verdict)
             return verdict
 
 
@@ -128,9 +135,14 @@ class TrialGpu(Gpu):
     def _count(self, instance: Instance, kernel: str) -> None:
         self._launches += 1
         if self._launches > MOST_LAUNCHES:
-            raise TimeoutError(f"{kernel} made no progress")
+            raise RuntimeError(f"{kernel} made no progress")
         if instance == self._instance:
             self.launched.add(kernel)
+
+
+def _lies_in_the_install(error: Exception) -> bool:
+    """Whether a file, a library or one of CuPy's own kernels failed, which the next process may not meet."""
+    return isinstance(error, OSError | ImportError) or type(error).__name__ == "CompileException"
 
 
 @contextmanager
@@ -142,6 +154,7 @@ def _zeroed_memory() -> Iterator[None]:
     """
     allocate: Callable[[int], Any] = cupy.cuda.get_allocator()
 
+    @wraps(allocate)
     def allocate_zeros(size: int) -> Any:
         pointer = allocate(size)
         pointer.memset_async(0, size)
