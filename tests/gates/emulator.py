@@ -150,4 +150,5 @@ class Library:
             ):
                 raise KernelFault(f"{name}: {fault.decode()}")
 
+        launch.declared = declared
         return launch
