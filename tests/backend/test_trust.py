@@ -17,6 +17,7 @@ from numpy.testing import assert_array_equal
 import gpuclust
 from gpuclust import DeviceError, DeviceWarning
 from gpuclust.backend import devices, examination
+from gpuclust.backend.checks import TENSOR_CORE_FILES
 from gpuclust.backend.cuda import source
 from tests.density import plain
 from tests.gates import tour
@@ -194,6 +195,22 @@ def test_a_check_notices_each_idle_kernel_and_ends(new_card, cupy, monkeypatch, 
         with monkeypatch.context() as patch:
             idle(patch, cupy, kernel)
             assert examiner(0).check(instance).cause, f"{kernel} is not missed"
+
+
+@pytest.mark.parametrize(
+    ("capability", "processors", "shared_kib"), [((8, 9), 128, 99), ((7, 5), 40, 64)], ids=["RTX 4090", "T4"]
+)
+def test_the_checks_pass_with_the_grids_of_real_cards(
+    new_card, cupy, monkeypatch, capability, processors, shared_kib
+):
+    """The emulator's own card has one multiprocessor, and so splits no work among them."""
+    monkeypatch.setattr(cupy.card, "capability", capability)
+    monkeypatch.setattr(cupy.card, "processors", processors)
+    monkeypatch.setattr(cupy.card, "shared_bytes", shared_kib * 1024)
+    findings = list(examination.examine(devices.select_backend("cuda")))
+    assert [finding for finding in findings if finding.fault] == []
+    unchecked = set(source.names()) - {finding.name.partition(".cu")[0] for finding in findings}
+    assert unchecked == (TENSOR_CORE_FILES if capability < (8, 0) else set())
 
 
 def test_a_loop_that_waits_on_a_kernel_is_ended(new_card, monkeypatch):
