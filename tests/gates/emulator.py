@@ -104,7 +104,8 @@ def guarded(shape, dtype):
     """A poisoned array between guard zones, which are checked after every launch."""
     size = int(np.prod(shape, dtype=np.int64)) * np.dtype(dtype).itemsize
     if _last_blocks and size >= _LEAST_LAZY_BYTES:
-        return np.ndarray(shape, dtype, mmap.mmap(-1, size, mmap.MAP_PRIVATE | _MAP_NORESERVE))
+        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE | _MAP_NORESERVE)
+        return np.ndarray(shape, dtype, (ctypes.c_char * size).from_buffer(pages))
     address = _scheduler().allocate(size)
     memory = (ctypes.c_char * size).from_address(address)
     weakref.finalize(memory, _scheduler().release, address).atexit = False

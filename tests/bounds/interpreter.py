@@ -1,0 +1,84 @@
+"""Runs CPU kernels as plain Python, with NumPy arrays for lanes, so that a changed kernel needs no compiling."""
+
+import ctypes
+import sys
+from types import FunctionType, SimpleNamespace
+
+import numpy as np
+from numba.extending import is_jitted
+
+from gpuclust.backend.cpu.lanes import BLOCK, TILE_BYTES
+
+
+def _read(array, offset, count):
+    """Kernels may read lanes past an array's end, and ignore them."""
+    cells = array.reshape(-1)[int(offset) : int(offset) + count]
+    return np.concatenate([cells, np.zeros(count - len(cells), array.dtype)])
+
+
+def _store(array, offset, lanes):
+    array.reshape(-1)[int(offset) : int(offset) + len(lanes)] = lanes
+
+
+def _store_transposed(array, offset, stride, block):
+    for i, column in enumerate(np.transpose(block)):
+        _store(array, offset + i * stride, column)
+
+
+def _fma(a, b, c):
+    b, c = (np.asarray(each, a.dtype) for each in (b, c))
+    return (a.astype(np.longdouble) * b + c).astype(a.dtype)
+
+
+def _carray(address, shape, dtype):
+    """NumPy takes no null address, which a kernel gives to an array that it will not read."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    return np.ndarray(shape, dtype, (ctypes.c_char * size).from_address(address or 8))
+
+
+def _callback(function, variant, integers):
+    _callbacks.append(function)
+    return SimpleNamespace(address=len(_callbacks) - 1)
+
+
+_callbacks = []
+_INTRINSICS = {
+    "load": lambda array, offset: _read(array, offset, TILE_BYTES // array.itemsize),
+    "load_block": lambda array, offset: _read(array, offset, BLOCK).astype(np.float64),
+    "store": _store,
+    "store_transposed": _store_transposed,
+    "prefetch": lambda array, offset: None,
+    "splat": lambda value, like: np.full(len(like), value, np.int32 if isinstance(value, int) else like.dtype),
+    "where": lambda mask, yes, no: np.where(mask, yes, no).astype(no.dtype),
+    "widened": lambda lanes: lanes.astype(np.float64),
+    "smaller": lambda a, b: np.where(a < b, a, b).astype(a.dtype),
+    "larger": lambda a, b: np.where(a > b, a, b).astype(a.dtype),
+    "fma": _fma,
+    "sqrt": np.sqrt,
+    "any_lane": np.any,
+    "every_lane": np.all,
+    "numba": SimpleNamespace(carray=_carray),
+    "callback": _callback,
+    "_call": lambda address, arguments: _callbacks[address](*arguments),
+    "_address": lambda array: array.ctypes.data,
+    "_pointer": int,
+    "_lane_bits": lambda mask: np.packbits(np.pad(mask, (0, 64 - len(mask))), bitorder="little").view("i8")[0],
+    "_lowest_bit": lambda bits: (int(bits) & -int(bits)).bit_length() - 1,
+}
+
+
+def interpret(monkeypatch, package):
+    """Put plain functions in place of the kernels of one package of the CPU backend.
+
+    They are copies, so that no change to them can reach Numba's cache.
+    """
+    for name, module in list(sys.modules.items()):
+        if not name.startswith((f"{package}.", "gpuclust.backend.cpu.tiles")):
+            continue
+        for key, value in list(vars(module).items()):
+            if is_jitted(value):
+                monkeypatch.setattr(module, key, FunctionType(value.py_func.__code__, value.py_func.__globals__))
+            elif key in _INTRINSICS:
+                monkeypatch.setattr(module, key, _INTRINSICS[key])
+            elif hasattr(value, "cache_clear"):  # it would give compiled code, or keep interpreted code
+                monkeypatch.setattr(module, key, value.__wrapped__)

@@ -1,0 +1,71 @@
+"""Each test that sends a pair back to the reference is needed for the stated tolerance of 1e-4 or 1e-9."""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from gpuclust import pairwise_distances
+from gpuclust.backend.families.pairs import PAIRS, Finish, Measure, PairFormula, Tolerance
+from gpuclust.backend.protocol import Normalization, on_host
+from tests.bounds.kmeans_inputs import led_by
+from tests.bounds.terms import QUARTERED, REMOVED, Term, U, assert_needed, each_gpu_witness, each_term
+
+
+def quick_pair(row, other, formula=PairFormula.SQUARES):
+    """A witness that an inexact walker misses one float32 pair by at most 1e-4."""
+    pair = np.array([row, other], np.float32)
+    gaps = abs(np.subtract(*pair.astype(np.float64)))
+    expected = (gaps**2 if formula == PairFormula.SQUARES else gaps).sum()
+
+    def witness(backend):
+        xp = backend.xp
+        tolerance = Tolerance(True, Normalization(xp.zeros((1, len(row))), xp.ones(1)), float_scale=1.0)
+        measure = Measure(formula, Finish.NONE)
+        walker = backend.primitives(PAIRS).walker(measure, backend.to_device(pair), None, tolerance)
+        both = xp.arange(2, dtype=np.int32)
+        found = on_host(walker.matrix(both[:1], both[1:], np.dtype(np.float64)))[0, 0]
+        return abs(found - expected) <= 1e-4 * expected
+
+    return witness
+
+
+def close_pair(metric, rows, expected, **parameters):
+    """A witness for the first two of some float64 rows, which are far closer to each other than to the rest."""
+
+    def witness(backend):
+        found = pairwise_distances(rows, metric=metric, device=backend.name, **parameters)[0, 1]
+        return abs(found - expected) <= 1e-9 * expected
+
+    return witness
+
+
+FILL = "backend.cpu.pairs.fill"
+FAINT = (0.99 * U) ** 0.5  # its square is lost beside 1
+GAP = 2.0**-40
+FAR_PAIR = np.array([[0.9, 0.7], [0.9 + GAP, 0.7], [-1, 0], [-2, 1], [-3, -1]])
+SPARSE_PAIR = csr_array([[0.7, 0.9, 0], [0.7, 0.90001, 0]])
+SPARSE_SPECKS = csr_array([[3e-161, 0], [3.5e-161, 0], [0, 1]])
+SPECK_GAP = np.sqrt((3.5e-161 - 3e-161) ** 2)
+
+TERMS = [
+    Term("cancellation", FILL, "cut = $error$ /", QUARTERED, quick_pair(led_by(1, FAINT, 64), led_by(1.2, FAINT, 64))),
+    Term("underflow", FILL, "$2.0**-90$", REMOVED, quick_pair([1.1 * 2.0**-74] * 64, [0] * 64)),
+    Term("float32 columns", "backend.cuda.pairs.primitives", "<= $_MOST_FLOAT_COLUMNS$", 4, quick_pair(led_by(1, 0.99 * U, 5600), [0] * 5600, PairFormula.ABSOLUTE), cuda=True),
+    Term("cancellation", "backend.cpu.sparse.pairs", "$(stored + 8) * EPSILON64 * both$", REMOVED, close_pair("euclidean", SPARSE_PAIR, 0.90001 - 0.9)),
+    Term("underflow", "backend.cpu.sparse.pairs", "$SHORTEST * SHORTEST$", REMOVED, close_pair("euclidean", SPARSE_SPECKS, SPECK_GAP)),
+    Term("cancellation", "sparse/pairs", "$terms * EPSILON64 * both$", REMOVED, close_pair("euclidean", SPARSE_PAIR, 0.90001 - 0.9)),
+    Term("underflow", "sparse/pairs", "$SHORTEST * SHORTEST$", REMOVED, close_pair("euclidean", SPARSE_SPECKS, SPECK_GAP)),
+    Term("close pairs", "distance.scaling", "$3e-6$ * sizes", REMOVED, close_pair("seuclidean", FAR_PAIR, GAP / 3**0.5, V=[3, 5])),
+    Term("close pairs", "distance.whitening", "$3e-6$ * sizes", REMOVED, close_pair("mahalanobis", FAR_PAIR, GAP * 3**0.5, VI=[[3, 1], [1, 5]])),
+    Term("close places", "distance.sphere", "radius * $_POOR_WITHIN$", REMOVED, close_pair("haversine", FAR_PAIR[:2], GAP)),
+    Term("opposite places", "distance.sphere", "pi - $_POOR_WITHIN$", REMOVED, close_pair("haversine", np.array([[0, 0], [1e-8, np.pi]]), np.pi - 1e-8)),
+]
+
+
+@each_term(TERMS)
+def test_the_term_is_needed(term):
+    assert_needed(term, TERMS)
+
+
+@each_gpu_witness(TERMS)
+def test_the_worst_case_is_right(backend, witness):
+    assert witness(backend)
