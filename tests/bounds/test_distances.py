@@ -29,13 +29,24 @@ def quick_pair(row, other, formula=PairFormula.SQUARES):
 
 
 def close_pair(metric, rows, expected, **parameters):
-    """A witness for the first two of some float64 rows, which are far closer to each other than to the rest."""
+    """A witness for the distance between the first two rows."""
 
     def witness(backend):
         found = pairwise_distances(rows, metric=metric, device=backend.name, **parameters)[0, 1]
-        return abs(found - expected) <= 1e-9 * expected
+        return abs(found - expected) <= (1e-4 if rows.dtype == np.float32 else 1e-9) * expected
 
     return witness
+
+
+def whitened_apart():
+    """One row's small terms are all lost in whitening, and the other's all round up."""
+    d = 128
+    rows = np.zeros((4, d))
+    rows[:2] = led_by(0.72, 0.99 * 2.0**-53.5, d), led_by(0.72 + 5e-6, 1.01 * 2.0**-53.5, d)
+    rows[2:] = -rows[:2]
+    precision = np.full((d, d), 1 / d) + 1e-10 * np.eye(d)
+    gap = rows[1] - rows[0]
+    return close_pair("mahalanobis", rows, np.sqrt(gap @ precision @ gap), VI=precision)
 
 
 FILL = "backend.cpu.pairs.fill"
@@ -56,6 +67,9 @@ TERMS = [
     Term("underflow", "sparse/pairs", "$SHORTEST * SHORTEST$", REMOVED, close_pair("euclidean", SPARSE_SPECKS, SPECK_GAP)),
     Term("close pairs", "distance.scaling", "$3e-6$ * sizes", REMOVED, close_pair("seuclidean", FAR_PAIR, GAP / 3**0.5, V=[3, 5])),
     Term("close pairs", "distance.whitening", "$3e-6$ * sizes", REMOVED, close_pair("mahalanobis", FAR_PAIR, GAP * 3**0.5, VI=[[3, 1], [1, 5]])),
+    Term("long sums", "distance.whitening", "$3e-6$ * sizes", 1, whitened_apart()),
+    Term("float32 overflow", "distance.space", "min($50$ - int", 4, close_pair("euclidean", np.float32([[1e3], [0]]), 1e3), cuda=True),
+    Term("float32 underflow", "distance.space", "$2.0**-39$", REMOVED, close_pair("euclidean", np.float32([[1e-30], [0], [1e10]]), 1e-30), cuda=True),
     Term("close places", "distance.sphere", "radius * $_POOR_WITHIN$", REMOVED, close_pair("haversine", FAR_PAIR[:2], GAP)),
     Term("opposite places", "distance.sphere", "pi - $_POOR_WITHIN$", REMOVED, close_pair("haversine", np.array([[0, 0], [1e-8, np.pi]]), np.pi - 1e-8)),
 ]
