@@ -68,4 +68,6 @@ def polish_whitened(backend: Backend, matrix: Array, left: Array, right: Array, 
         gaps = against(backend, PairFormula.PRODUCT, x.astype(np.float64) - y, whitening)
         return xp.sqrt(row_totals(backend, PairFormula.SQUARES, gaps))[:, 0]
 
-    replace_where(xp, matrix, left, right, lambda part, rows: part < 3e-6 * sizes[rows, None], exact)
+    # Each of two whitened rows may miss by d + 1 roundoffs of its size, and that must stay under 1e-9.
+    limits = 2.5e-7 * (left.shape[1] + 12) * sizes
+    replace_where(xp, matrix, left, right, lambda part, rows: part < limits[rows, None], exact)

@@ -1,4 +1,4 @@
-"""Runs CPU kernels as plain Python, with NumPy arrays for lanes, so that a changed kernel needs no compiling."""
+"""Runs CPU kernels as plain Python, with NumPy arrays for lanes, so that a change needs no compiling."""
 
 import ctypes
 import sys
@@ -48,7 +48,9 @@ _INTRINSICS = {
     "store": _store,
     "store_transposed": _store_transposed,
     "prefetch": lambda array, offset: None,
-    "splat": lambda value, like: np.full(len(like), value, np.int32 if isinstance(value, int) else like.dtype),
+    "splat": lambda value, like: np.full(
+        len(like), value, np.int32 if isinstance(value, int) else like.dtype
+    ),
     "where": lambda mask, yes, no: np.where(mask, yes, no).astype(no.dtype),
     "widened": lambda lanes: lanes.astype(np.float64),
     "smaller": lambda a, b: np.where(a < b, a, b).astype(a.dtype),
@@ -62,7 +64,9 @@ _INTRINSICS = {
     "_call": lambda address, arguments: _callbacks[address](*arguments),
     "_address": lambda array: array.ctypes.data,
     "_pointer": int,
-    "_lane_bits": lambda mask: np.packbits(np.pad(mask, (0, 64 - len(mask))), bitorder="little").view("i8")[0],
+    "_lane_bits": lambda mask: np.packbits(np.pad(mask, (0, 64 - len(mask))), bitorder="little").view("i8")[
+        0
+    ],
     "_lowest_bit": lambda bits: (int(bits) & -int(bits)).bit_length() - 1,
 }
 
@@ -77,7 +81,9 @@ def interpret(monkeypatch, package):
             continue
         for key, value in list(vars(module).items()):
             if is_jitted(value):
-                monkeypatch.setattr(module, key, FunctionType(value.py_func.__code__, value.py_func.__globals__))
+                monkeypatch.setattr(
+                    module, key, FunctionType(value.py_func.__code__, value.py_func.__globals__)
+                )
             elif key in _INTRINSICS:
                 monkeypatch.setattr(module, key, _INTRINSICS[key])
             elif hasattr(value, "cache_clear"):  # it would give compiled code, or keep interpreted code

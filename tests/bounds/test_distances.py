@@ -42,7 +42,7 @@ def whitened_apart():
     """One row's small terms are all lost in whitening, and the other's all round up."""
     d = 128
     rows = np.zeros((4, d))
-    rows[:2] = led_by(0.72, 0.99 * 2.0**-53.5, d), led_by(0.72 + 5e-6, 1.01 * 2.0**-53.5, d)
+    rows[:2] = led_by(0.72, 0.99 * 2.0**-53.5, d), led_by(0.72 + 8e-6, 1.01 * 2.0**-53.5, d)
     rows[2:] = -rows[:2]
     precision = np.full((d, d), 1 / d) + 1e-10 * np.eye(d)
     gap = rows[1] - rows[0]
@@ -58,20 +58,95 @@ SPARSE_SPECKS = csr_array([[3e-161, 0], [3.5e-161, 0], [0, 1]])
 SPECK_GAP = np.sqrt((3.5e-161 - 3e-161) ** 2)
 
 TERMS = [
-    Term("cancellation", FILL, "cut = $error$ /", QUARTERED, quick_pair(led_by(1, FAINT, 64), led_by(1.2, FAINT, 64))),
+    Term(
+        "cancellation",
+        FILL,
+        "cut = $error$ /",
+        QUARTERED,
+        quick_pair(led_by(1, FAINT, 64), led_by(1.2, FAINT, 64)),
+    ),
     Term("underflow", FILL, "$2.0**-90$", REMOVED, quick_pair([1.1 * 2.0**-74] * 64, [0] * 64)),
-    Term("float32 columns", "backend.cuda.pairs.primitives", "<= $_MOST_FLOAT_COLUMNS$", 4, quick_pair(led_by(1, 0.99 * U, 5600), [0] * 5600, PairFormula.ABSOLUTE), cuda=True),
-    Term("cancellation", "backend.cpu.sparse.pairs", "$(stored + 8) * EPSILON64 * both$", REMOVED, close_pair("euclidean", SPARSE_PAIR, 0.90001 - 0.9)),
-    Term("underflow", "backend.cpu.sparse.pairs", "$SHORTEST * SHORTEST$", REMOVED, close_pair("euclidean", SPARSE_SPECKS, SPECK_GAP)),
-    Term("cancellation", "sparse/pairs", "$terms * EPSILON64 * both$", REMOVED, close_pair("euclidean", SPARSE_PAIR, 0.90001 - 0.9)),
-    Term("underflow", "sparse/pairs", "$SHORTEST * SHORTEST$", REMOVED, close_pair("euclidean", SPARSE_SPECKS, SPECK_GAP)),
-    Term("close pairs", "distance.scaling", "$3e-6$ * sizes", REMOVED, close_pair("seuclidean", FAR_PAIR, GAP / 3**0.5, V=[3, 5])),
-    Term("close pairs", "distance.whitening", "$3e-6$ * sizes", REMOVED, close_pair("mahalanobis", FAR_PAIR, GAP * 3**0.5, VI=[[3, 1], [1, 5]])),
-    Term("long sums", "distance.whitening", "$3e-6$ * sizes", 1, whitened_apart()),
-    Term("float32 overflow", "distance.space", "min($50$ - int", 4, close_pair("euclidean", np.float32([[1e3], [0]]), 1e3), cuda=True),
-    Term("float32 underflow", "distance.space", "$2.0**-39$", REMOVED, close_pair("euclidean", np.float32([[1e-30], [0], [1e10]]), 1e-30), cuda=True),
-    Term("close places", "distance.sphere", "radius * $_POOR_WITHIN$", REMOVED, close_pair("haversine", FAR_PAIR[:2], GAP)),
-    Term("opposite places", "distance.sphere", "pi - $_POOR_WITHIN$", REMOVED, close_pair("haversine", np.array([[0, 0], [1e-8, np.pi]]), np.pi - 1e-8)),
+    Term(
+        "float32 columns",
+        "backend.cuda.pairs.primitives",
+        "<= $_MOST_FLOAT_COLUMNS$",
+        4,
+        quick_pair(led_by(1, 0.99 * U, 5600), [0] * 5600, PairFormula.ABSOLUTE),
+        cuda=True,
+    ),
+    Term(
+        "cancellation",
+        "backend.cpu.sparse.pairs",
+        "$(stored + 8) * EPSILON64 * both$",
+        REMOVED,
+        close_pair("euclidean", SPARSE_PAIR, 0.90001 - 0.9),
+    ),
+    Term(
+        "underflow",
+        "backend.cpu.sparse.pairs",
+        "$SHORTEST * SHORTEST$",
+        REMOVED,
+        close_pair("euclidean", SPARSE_SPECKS, SPECK_GAP),
+    ),
+    Term(
+        "cancellation",
+        "sparse/pairs",
+        "$terms * EPSILON64 * both$",
+        REMOVED,
+        close_pair("euclidean", SPARSE_PAIR, 0.90001 - 0.9),
+    ),
+    Term(
+        "underflow",
+        "sparse/pairs",
+        "$SHORTEST * SHORTEST$",
+        REMOVED,
+        close_pair("euclidean", SPARSE_SPECKS, SPECK_GAP),
+    ),
+    Term(
+        "close pairs",
+        "distance.scaling",
+        "$3e-6$ * sizes",
+        REMOVED,
+        close_pair("seuclidean", FAR_PAIR, GAP / 3**0.5, V=[3, 5]),
+    ),
+    Term(
+        "close pairs",
+        "distance.whitening",
+        "$2.5e-7$",
+        REMOVED,
+        close_pair("mahalanobis", FAR_PAIR, GAP * 3**0.5, VI=[[3, 1], [1, 5]]),
+    ),
+    Term("long sums", "distance.whitening", "$2.5e-7$", QUARTERED, whitened_apart()),
+    Term(
+        "float32 overflow",
+        "distance.space",
+        "min($50$ - int",
+        4,
+        close_pair("euclidean", np.float32([[1e3], [0]]), 1e3),
+        cuda=True,
+    ),
+    Term(
+        "float32 underflow",
+        "distance.space",
+        "$2.0**-39$",
+        REMOVED,
+        close_pair("euclidean", np.float32([[1e-30], [0], [1e10]]), 1e-30),
+        cuda=True,
+    ),
+    Term(
+        "close places",
+        "distance.sphere",
+        "radius * $_POOR_WITHIN$",
+        REMOVED,
+        close_pair("haversine", FAR_PAIR[:2], GAP),
+    ),
+    Term(
+        "opposite places",
+        "distance.sphere",
+        "pi - $_POOR_WITHIN$",
+        REMOVED,
+        close_pair("haversine", np.array([[0, 0], [1e-8, np.pi]]), np.pi - 1e-8),
+    ),
 ]
 
 

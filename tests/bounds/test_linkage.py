@@ -36,7 +36,9 @@ def rounded_apart(gap):
 def rounded_up_terms():
     """So many squares round up that their sum outgrows the other terms of the bound."""
     d = 2**17
-    return finds_nearer(led_by(0, 0, d), led_by((1 + 1.02 * d * U) ** 0.5, 0, d), led_by(1, (1.01 * U) ** 0.5, d))
+    return finds_nearer(
+        led_by(0, 0, d), led_by((1 + 1.02 * d * U) ** 0.5, 0, d), led_by(1, (1.01 * U) ** 0.5, d)
+    )
 
 
 CPU = "backend.cpu.linkage.means"

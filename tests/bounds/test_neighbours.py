@@ -43,7 +43,9 @@ def screened_counts(metric, spread):
         distances = on_host(screen.exact.matrix(everyone, everyone, np.dtype(np.float64)))
         count = backend.primitives(NEIGHBOURS).walk_count
         return all(
-            np.array_equal(on_host(count(screen, everyone, everyone, eps, None, 99)), (distances <= eps).sum(1))
+            np.array_equal(
+                on_host(count(screen, everyone, everyone, eps, None, 99)), (distances <= eps).sum(1)
+            )
             for distance in distances[0, 1:]
             for eps in (float(distance), float(np.nextafter(distance, 0)))
         )

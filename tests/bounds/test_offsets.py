@@ -1,4 +1,4 @@
-"""Kernels reach cells past 2^31. Only each launch's last blocks run, on memory that is mapped when touched."""
+"""Kernels reach cells past 2^31. Only each launch's last blocks run, on memory mapped when touched."""
 
 import numpy as np
 import pytest
@@ -25,7 +25,9 @@ def last_cell_of_a_matrix():
     n = 182 * 256 + 2
     values = backend.to_device(np.arange(n, dtype=np.float64)[:, None])
     rows = backend.xp.arange(n, dtype=np.int32)
-    matrix = backend.primitives(PAIRS).walker(EUCLIDEAN, values, None).matrix(rows, rows, np.dtype(np.float32))
+    matrix = (
+        backend.primitives(PAIRS).walker(EUCLIDEAN, values, None).matrix(rows, rows, np.dtype(np.float32))
+    )
     return float(matrix[-1, -2])
 
 
@@ -65,7 +67,9 @@ def test_the_tensor_walk_and_its_reference_read_the_last_rows(tall, eps, count):
 def test_distances_to_centres_read_the_last_rows(tall):
     backend, values, _ = tall
     centres = backend.xp.zeros((1, 1, 1024))
-    distances = backend.primitives(KMEANS).centre_distances(Rows(values[None]), centres, Formula.SQUARES, True, 1.0)
+    distances = backend.primitives(KMEANS).centre_distances(
+        Rows(values[None]), centres, Formula.SQUARES, True, 1.0
+    )
     assert distances.reshape(-1)[-2:].tolist() == [3, 4]
 
 

@@ -15,15 +15,18 @@ FAINT = [(0.99 * U64) ** 0.5] * 256  # squares that the reference loses if they 
 ZEROS = [0] * 256
 
 
+def as_sparse(backend, rows):
+    stored = csr_array(rows)
+    arrays = stored.indptr.astype(np.int64), stored.indices.astype(np.int32), stored.data
+    return Rows(Csr(*map(backend.to_device, arrays), d=rows.shape[1]))
+
+
 def labels(rows, *steps):
     """A witness that every label is the reference's, for each set of centres in turn."""
     rows = np.array(rows, np.float64)
-    stored = csr_array(rows)
-    arrays = stored.indptr.astype(np.int64), stored.indices.astype(np.int32), stored.data
 
     def witness(backend):
-        values = Csr(*map(backend.to_device, arrays), d=rows.shape[1])
-        tracker = SparseTracker(SparseKMeans(backend), Rows(values), None, 1, len(steps[0]))
+        tracker = SparseTracker(SparseKMeans(backend), as_sparse(backend, rows), None, 1, len(steps[0]))
         right = True
         for centres in np.array(steps, np.float64):
             tracker.assign(backend.to_device(centres[None]), backend.xp.zeros(1, np.int32))
@@ -32,6 +35,14 @@ def labels(rows, *steps):
         return right
 
     return witness
+
+
+def tiny_distance(backend):
+    """A witness that a distance is within 1e-9, though both shortcuts lose it."""
+    rows = as_sparse(backend, np.array([[1, 1e-9, 0]]))
+    centres = backend.to_device(np.array([[[1, 1e-9, 3e-20]]]))
+    found = SparseKMeans(backend).centre_distances(rows, centres, Formula.SQUARES, True, 1.0)
+    return abs(float(found[0, 0]) / 3e-20 - 1) <= 1e-9
 
 
 def move_onto_the_table():
@@ -63,16 +74,44 @@ TERMS = [
     Term("underflow", GPU, "$4 * SHORTEST$", REMOVED, SPECKS),
     Term("reference's rounding", CPU, "$(stored + counts[p, c] + 8)$", REMOVED, LOST_IN_THE_CENTRE),
     Term("reference's rounding", GPU, "$rounding$ * (e.value + e.error)", REMOVED, LOST_IN_THE_CENTRE),
-    Term("reference's rounding, closer", CPU, "error += $(described[2][p, c] + 8)$", REMOVED, LOST_IN_THE_CENTRE),
+    Term(
+        "reference's rounding, closer",
+        CPU,
+        "error += $(described[2][p, c] + 8)$",
+        REMOVED,
+        LOST_IN_THE_CENTRE,
+    ),
     Term("reference's rounding, closer", GPU, "$rounding$ * e.value;", REMOVED, LOST_IN_THE_CENTRE),
     Term("sum over the row", CPU, "$rounding$ * value", REMOVED, LOST_IN_THE_ROW),
+    Term("tolerance", CPU, "if $error$ > TOLERANCE", REMOVED, tiny_distance),
+    Term("tolerance", GPU, "$e.error$ > TOLERANCE", REMOVED, tiny_distance),
+    Term("tolerance, closer", CPU, "if $error$ <= TOLERANCE", REMOVED, tiny_distance),
+    Term("tolerance, closer", GPU, "$near.error$ <= TOLERANCE", REMOVED, tiny_distance),
     Term("twofold sums", CPU, "$lost * lost$", REMOVED, LOST_IN_THE_TOTAL),
     Term("twofold sums", GPU, "$lost * lost$", REMOVED, LOST_IN_THE_TOTAL),
-    Term("moves", TRACKER, "$4 * farthest$", QUARTERED, labels([[9, 0]], [[1, 1], [0.9, -1]], [[0.94, 1.06], [0.96, -0.95]])),
-    Term("growth", TRACKER, "$(growth.max(axis=1) - growth.min(axis=1))$", QUARTERED, labels([[1e-9]], [[1], [-2]], [[2.1], [-2]])),
+    Term(
+        "moves",
+        TRACKER,
+        "$4 * farthest$",
+        QUARTERED,
+        labels([[9, 0]], [[1, 1], [0.9, -1]], [[0.94, 1.06], [0.96, -0.95]]),
+    ),
+    Term(
+        "growth",
+        TRACKER,
+        "$(growth.max(axis=1) - growth.min(axis=1))$",
+        QUARTERED,
+        labels([[1e-9]], [[1], [-2]], [[2.1], [-2]]),
+    ),
     Term("float32 table", TRACKER, "$2 * EPSILON32$", REMOVED, move_onto_the_table()),
     Term("rounding of centres", TRACKER, "$rounding$ * largest", REMOVED, REORDERED),
-    Term("rounding of rows", TRACKER, "$rounding$ * self._lengths", REMOVED, labels([[1]], [[0], [0.51 * U64]], [[0], [0.49 * U64]])),
+    Term(
+        "rounding of rows",
+        TRACKER,
+        "$rounding$ * self._lengths",
+        REMOVED,
+        labels([[1]], [[0], [0.51 * U64]], [[0], [0.49 * U64]]),
+    ),
     Term("underflow", TRACKER, "$4 * SHORTEST$", REMOVED, labels([[1e-130]], [[0], [1e-141]], [[0], [0]])),
 ]
 

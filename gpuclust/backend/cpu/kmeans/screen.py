@@ -1,6 +1,6 @@
 """The float32 screen: bounds on each row's distances to its two nearest centres, in normalization units.
 
-docs/architecture.md derives the error terms.
+docs/exactness.md lists the error terms.
 """
 
 import numpy as np
@@ -85,6 +85,7 @@ def prepare(
                 gap = (now[c, j] - before[c, j]) * scale[s]
                 total += gap * gap if formula == SQUARES else abs(gap)
                 before[c, j] = now[c, j]
+            # UP and TINY are slack here: the bounds that a move loosens have more of both to spare.
             move[c] = (np.sqrt(total) if formula == SQUARES else total) * UP + TINY
             order[problem, c] = c
         if ranked:
@@ -141,6 +142,7 @@ def _screen_squares(
     norm = sqrt(square)
     # A centre farther than `reach` from the origin loses by more than its own error.
     reach = smaller((norm + _root(second + square)) * 2.0, radius)
+    # The second term, for rounding into the frame, is slack: `growth` has four roundoffs to spare.
     error = reach * (norm * 2.0 + reach) * growth + (norm + reach) * (norm + reach) * (8 * ROUNDOFF) + TINY**2
     spread = error + square * growth
     upper = sqrt(best + square + spread) * UP
@@ -166,7 +168,7 @@ def _screen_absolute(
     norm = splat(0.0, best)
     for j in range(len(tile)):
         norm = norm + abs(load(tile, j * WIDTH32))
-    growth = _growth(len(tile)) + 8 * ROUNDOFF
+    growth = _growth(len(tile)) + 8 * ROUNDOFF  # the 8 is slack, as the sum needs only d + 3 in all
     error = norm * (4 * ROUNDOFF) + TINY
     horizon = norm * -2.0 + HORIZON / 2
     upper = best * (1 + growth) + error

@@ -46,7 +46,7 @@ class TightTracker(CpuTracker):
         upper, margins = self._bounds
         with np.errstate(all="ignore"):
             margins -= upper
-            margins *= DOWN
+            margins *= DOWN  # slack: the moves that use up a margin are rounded up by more
         self._words = np.fmax(margins, 0, out=margins).view(np.uint32)
         self._words &= ~_LABEL_BITS
         self._words |= self.labels.view(np.uint32)

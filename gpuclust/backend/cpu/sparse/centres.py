@@ -125,6 +125,7 @@ def _expanded(
     square: float, length: float, total: float, reach: float, cosine: float, stored: int, epsilon: float
 ) -> tuple[float, float]:
     """|x|^2 + |c|^2 - 2 x.c and a bound on its error, for |x| = `length` and |c| = `reach`."""
+    # The squares' term is slack: it counts only far from a centre, where the reference's rounding covers it.
     error = (stored + 8) * (2 * length * reach * epsilon + (square + total) * EPSILON64)
     return square + total - 2 * length * reach * cosine, error + 4 * SHORTEST * (length + reach + SHORTEST)
 

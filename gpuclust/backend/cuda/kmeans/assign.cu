@@ -22,6 +22,7 @@ KERNEL(THREADS) measure_centres(Rows rows, Tracking tracking, double* previous, 
     }
     move = warp_sum(move), norm = warp_sum(norm);
     if (lane_id() != 0) return;
+    // UP and TINY are slack here: the bounds that take these have more of both to spare.
     tracking.moves[centre] = (float)length_of(move) * UP + TINY;
     tracking.norms[centre] = (float)length_of(norm) * UP;
 }

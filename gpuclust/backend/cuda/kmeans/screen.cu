@@ -59,9 +59,11 @@ DEVICE void settle(const Slots& slots, int row, bool real, Rows rows, const Trac
     // Only centres within `reach` of the origin need an error bound: the others lie beyond `horizon`.
     const float far = 4 * (norm + sqrtf(fmaxf(best + square, 0))) + 0.25f, reach = fminf(far, radius);
     const float horizon = ((far < radius ? far : HALF_HORIZON) - norm) * 0.99f;
+    // The first subnormal_slop is slack: the row's slop is at most its norm, and the second is four times the need.
     const float rounding = halves.slop[share.set * rows.n + row] * (reach + subnormal_slop(rows.d)) +
                            norm * (centre_slop * reach + subnormal_slop(rows.d));
-    // Tensor cores may truncate every addend; the 64 pays for the bias and the strip bits.
+    // Tensor cores may truncate every addend; the 64 pays for the bias and the strip bits. TINY is slack, as the
+    // row's slop holds it too.
     const float error = 2.01f * rounding + 1.2f * (rows.d + 64) * (2 * ROUNDOFF) * reach * (2 * norm + reach) + TINY;
     const float spread = error + (rows.d / 32 + 16) * ROUNDOFF * square;
     const float upper = sqrtf(best + square + spread) * UP;

@@ -1,4 +1,4 @@
-// What the assignment kernels share. Bounds are in frame units; docs/architecture.md derives them.
+// What the assignment kernels share. Bounds are in frame units; docs/exactness.md lists them.
 #include "include/formulas.cuh"
 #include "include/rows.cuh"
 

@@ -24,6 +24,7 @@ KERNEL(THREADS) pack_rows(Rows all_rows, Tracking t, Halves halves, int sets) {
     square = warp_sum(square), slop = warp_sum(slop);
     if (lane_id() != 0) return;
     halves.squares[at] = square < HALF_HORIZON * HALF_HORIZON ? square : INFINITE;
+    // The 1.001 and the roundoffs, here and for centres, are slack: the screen's 2.01 and 64 have room for them.
     halves.slop[at] = 1.001f * sqrtf(slop) + 2 * ROUNDOFF * sqrtf(square) + TINY;
 }
 

@@ -50,6 +50,7 @@ KERNEL(THREADS) halve_rows(const float* values32, const double* values64, int d,
         halves[((place / PANEL_ROWS * chunks + chunk) * PANEL_ROWS + place % PANEL_ROWS) * PANEL_COLUMNS + lane_id()] = half;
         square += kept * kept, slop += fits ? (x - kept) * (x - kept) : INFINITE;
     }
+    // The last two terms, for float64's rounding and for underflow, are slack: g has far more to spare.
     square = warp_sum(square), slop = sqrt(warp_sum(slop)) * 1.001 + sqrt(square) * 1e-14 + 1e-15;
     square *= 1 - (d + 32) * 0x1p-21;
     if (lane_id() == 0) squares[place] = square, slops[place] = slop, lifts[place] = (1025 * slop * slop - square) / 2;

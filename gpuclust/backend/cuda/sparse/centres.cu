@@ -128,7 +128,8 @@ DEVICE void cosines(const Csr& rows, int row, double length, const A* table, int
     }
 }
 
-// |x|^2 + |c|^2 - 2 x.c, for |x| = `length`.
+// |x|^2 + |c|^2 - 2 x.c, for |x| = `length`. The squares' error is slack: it counts only far from a centre, where
+// the reference's rounding covers it.
 DEVICE Estimate expanded(double square, double length, double total, double cosine, int stored, double epsilon) {
     const double reach = sqrt(total), error = (stored + 8.0) * (2 * length * reach * epsilon + (square + total) * EPSILON64);
     return {square + total - 2 * length * reach * cosine, error + 4 * SHORTEST * (length + reach + SHORTEST)};
