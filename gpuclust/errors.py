@@ -63,23 +63,26 @@ class Message(str):
         message.fields = fields
         return message
 
+    @classmethod
+    def joined(cls, separator: str, texts: Sequence[str | Mention]) -> Self:
+        """As `separator.join(texts)`, which would lose their fields."""
+        fields = {f"text_{at}": text for at, text in enumerate(texts)}
+        return cls(separator.join(f"{{{name}}}" for name in fields), **fields)
+
     def __getnewargs_ex__(self) -> tuple[tuple[str], dict[str, Any]]:
         return (self.template,), self.fields
 
 
-def worded(text: str, word: Callable[[Mention], str]) -> str:
+def worded(text: str | Mention, word: Callable[[Mention], str]) -> str:
     """`text` with each of its mentions as `word` gives it. Plain text has none."""
+    if isinstance(text, Mention):
+        return word(text)
     return _filled(text.template, text.fields, word) if isinstance(text, Message) else text
 
 
 def _filled(template: str, fields: dict[str, Any], word: Callable[[Mention], str]) -> str:
-    values = dict(fields)
-    for name, value in fields.items():
-        if isinstance(value, Mention):
-            values[name] = word(value)
-        elif isinstance(value, Message):
-            values[name] = worded(value, word)
-    return template.format_map(values)
+    to_word = {name: value for name, value in fields.items() if isinstance(value, Mention | Message)}
+    return template.format_map(fields | {name: worded(value, word) for name, value in to_word.items()})
 
 
 class ParameterError(ValueError):

@@ -8,25 +8,38 @@ from typing import Any
 
 import numpy as np
 
+from gpuclust.errors import Parameter, ParameterError
+
 _SIZE = re.compile(r"([0-9]+\.?[0-9]*(?:e[0-9]{1,2})?|\.[0-9]+) *(?:([kmgt])(i)?)?b?")
 _LEAST_BYTES = 1000  # less is surely a size whose unit was left out
 
 
-def whole(name: str, value: Any, least: int = 1) -> int:
+def refusal(name: str, wanted: str, value: Any, subject: str | None = None) -> ParameterError:
+    """The error for a value that is not as `wanted`. A `subject` stands in the place of `name`."""
+    return ParameterError(
+        name,
+        "{subject} must be {wanted}, not {value!r}.",
+        subject=subject or Parameter(name),
+        wanted=wanted,
+        value=value,
+    )
+
+
+def whole(name: str, value: Any, least: int = 1, subject: str | None = None) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}.")
+        raise refusal(name, f"an integer of at least {least}", value, subject)
     return int(value)
 
 
-def non_negative(name: str, value: Any) -> float:
+def non_negative(name: str, value: Any, subject: str | None = None) -> float:
     if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
-        raise ValueError(f"{name} must be a finite number of at least 0, not {value!r}.")
+        raise refusal(name, "a finite number of at least 0", value, subject)
     return float(value)
 
 
-def one_of(name: str, value: Any, choices: Collection[Any]) -> Any:
+def one_of(name: str, value: Any, choices: Collection[Any], subject: str | None = None) -> Any:
     if not isinstance(value, str | bool | np.bool_) or value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+        raise refusal(name, f"one of {', '.join(map(repr, choices))}", value, subject)
     return value
 
 
@@ -38,7 +51,7 @@ def byte_count(name: str, value: Any) -> int | None:
     if found := isinstance(value, str) and _SIZE.fullmatch(value.strip().lower()):
         size = float(found[1]) * (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " ")
     if not _LEAST_BYTES <= float(size) < math.inf:
-        raise ValueError(f"{name} must be a size of at least 1kB, such as '512MB' or '2GiB', not {value!r}.")
+        raise refusal(name, "a size of at least 1kB, such as '512MB' or '2GiB'", value)
     return int(float(size))
 
 
@@ -51,7 +64,5 @@ def seed_from(random_state: Any) -> int:
     if not (
         random_state is None or random_state is np.random or isinstance(random_state, np.random.RandomState)
     ):
-        raise ValueError(
-            f"random_state must be None, an integer, a RandomState or a Generator, not {random_state!r}."
-        )
+        raise refusal("random_state", "None, an integer, a RandomState or a Generator", random_state)
     return int((random_state or np.random).randint(2**32, dtype=np.int64))

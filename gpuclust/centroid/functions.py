@@ -14,6 +14,7 @@ from gpuclust.centroid.kmeans import KMeans
 from gpuclust.centroid.seeding import default_trials, greedy_rows
 from gpuclust.data.arrays import as_floats, column_names, deliver, holding_gpu
 from gpuclust.data.sparse_input import as_sparse, is_sparse, sparse_gpu
+from gpuclust.errors import ParameterError
 
 
 class KMeansBatch(NamedTuple):
@@ -102,7 +103,12 @@ def kmeans_plusplus(
         data = job.load(backend, values, sample_weight, job.geometry_of(metric), column_names(X))
         k = job.check_clusters(data, n_clusters)
         if x_squared_norms is not None and len(x_squared_norms) != data.source.n:
-            raise ValueError(f"x_squared_norms has {len(x_squared_norms)} values for {data.source.n} rows.")
+            raise ParameterError(
+                "x_squared_norms",
+                "{x_squared_norms} has {count} values for {n} rows.",
+                count=len(x_squared_norms),
+                n=data.source.n,
+            )
         trials = default_trials(k) if n_local_trials is None else n_local_trials
         trials = parameters.whole("n_local_trials", trials)
         needed = data.rows.values.nbytes + (data.source.n + k) * trials * 8

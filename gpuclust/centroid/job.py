@@ -18,6 +18,7 @@ from gpuclust.data.inputs import resident
 from gpuclust.data.sources.base import Shard
 from gpuclust.data.sources.checkpoint import Bookmark, Checkpoint
 from gpuclust.data.sparse_input import is_sparse
+from gpuclust.errors import CellError, Message, Parameter, ParameterError, Phrase
 from gpuclust.warning import warn
 
 _RANDOM_RESTARTS = 10
@@ -59,11 +60,20 @@ def check_clusters(data: Dataset, n_clusters: Any) -> int:
     """`n_clusters`, if these rows can be split into so many."""
     k = parameters.whole("n_clusters", n_clusters)
     if k > data.source.n:
-        raise ValueError(f"n_samples={data.source.n} should be >= n_clusters={k}: there are too few rows.")
+        raise ParameterError(
+            "n_clusters",
+            "n_samples={n} should be >= {k}: there are too few rows.",
+            n=data.source.n,
+            k=Parameter("n_clusters", k),
+        )
     for largest in data.magnitudes[:, 0].tolist():
         check_scale(largest)
     if data.geometry.spherical and data.source.weighted and not data.source.total(_has_weight).all():
-        raise ValueError("Every row of X with a weight is zero, and has no direction for metric='cosine'.")
+        raise ParameterError(
+            "metric",
+            "Every row of X with a weight is zero, and has no direction for {cosine}.",
+            cosine=Parameter("metric", "cosine"),
+        )
     return k
 
 
@@ -137,8 +147,14 @@ def restart_count(init: Any, n_init: Any, if_random: int) -> int:
 def run(data: Dataset, plan: Plan) -> Fitted:
     if data.geometry.formula == Formula.ABSOLUTE and not data.source.resident:
         raise NoRoomError(
-            "metric='manhattan' needs medians, and so all rows in one device's memory.",
-            "Use KMedoids(metric='manhattan'), or fewer rows.",
+            Message(
+                "{metric} needs medians, and so all rows in one device's memory.",
+                metric=Parameter("metric", "manhattan"),
+            ),
+            Message(
+                "Use {medoids}, or fewer rows.",
+                medoids=Phrase("manhattan_medoids", "KMedoids(metric='manhattan')"),
+            ),
             data.source.device,
         )
     best = fit(data, plan)
@@ -152,8 +168,12 @@ def run(data: Dataset, plan: Plan) -> Fitted:
 def warn_if_fewer(clusters: int, k: int) -> None:
     if clusters < k:
         warn(
-            f"Number of distinct clusters ({clusters}) found smaller than n_clusters ({k}). "
-            "Possibly due to duplicate points in X, or max_iter ended the fit early.",
+            Message(
+                "Number of distinct clusters ({clusters}) found smaller than {n_clusters} ({k}). Possibly "
+                "due to duplicate points in X, or {max_iter} ended the fit early.",
+                clusters=clusters,
+                k=k,
+            ),
             ConvergenceWarning,
         )
 
@@ -182,7 +202,13 @@ def as_centres(data: Dataset, given: Any, shape: tuple[int, ...], name: str) -> 
     backend = data.backend
     centres = as_floats(given, name, len(shape))
     if centres.shape != shape:
-        raise ValueError(f"The shape of {name} is {centres.shape}; these clusters and columns need {shape}.")
+        raise ParameterError(
+            name,
+            "The shape of {name} is {found}; these clusters and columns need {shape}.",
+            name=Parameter(name),
+            found=centres.shape,
+            shape=shape,
+        )
     centres = backend.to_device(centres).astype(np.float64).reshape(-1, *shape[-2:])
     checked_magnitudes(backend, centres, name)
     if not data.geometry.spherical:
@@ -191,7 +217,7 @@ def as_centres(data: Dataset, given: Any, shape: tuple[int, ...], name: str) -> 
     centres = np.ldexp(centres, -np.frexp(abs(centres).max(axis=2, keepdims=True))[1])  # no square vanishes
     norms = np.linalg.norm(centres, axis=2, keepdims=True)
     if not norms.all():
-        raise ValueError(
-            f"Row {np.argmin(norms) % shape[-2]} of {name} is zero, so it has no direction for cosine."
+        raise CellError(
+            int(np.argmin(norms)) % shape[-2], None, "is zero, so it has no direction for cosine", array=name
         )
     return backend.to_device(centres / norms)

@@ -239,12 +239,18 @@ def _write_report(path: Path, result: "Result", command: str) -> None:
     write_report(path, result, command)
 
 
+def _note(kind: str, problem: BaseException | str) -> None:
+    from gpuclust.workflow.wording import for_command_line
+
+    printing.note(f"{kind}: {for_command_line(problem)}")
+
+
 @contextmanager
 def _plain_messages() -> Iterator[None]:
     """Turn warnings into notes, and a user's mistake into a message and exit status 2."""
     with warnings.catch_warnings():
         warnings.simplefilter("default", UserWarning)
-        warnings.showwarning = lambda message, *_, **__: printing.note(f"warning: {message}")
+        warnings.showwarning = lambda message, *_, **__: _note("warning", message)
         try:
             yield
         except Exception as error:
@@ -252,5 +258,5 @@ def _plain_messages() -> Iterator[None]:
 
             if not isinstance(error, ValueError | OSError | MemoryError | DeviceError):
                 raise
-            printing.note(f"error: {error}")
+            _note("error", error)
             raise typer.Exit(2) from None

@@ -13,6 +13,7 @@ from sklearn.utils import check_array
 
 from gpuclust.backend.families.statistics import STATISTICS
 from gpuclust.backend.protocol import Array, Backend, on_host
+from gpuclust.errors import CellError, Message, Parameter, ParameterError
 
 LARGEST_VALUE = 1e120  # with LARGEST_WEIGHT, keeps every weighted sum of squares finite
 LARGEST_WEIGHT = 1e30
@@ -37,7 +38,9 @@ def bytes_to_move(backend: Backend, values: Array) -> int:
 
 def ways_to_fit(backend: Backend) -> str:
     """Advice for rows that are too large for the device."""
-    return "Use fewer rows or float32" + ("." if backend.name == "cpu" else ", or device='cpu'.")
+    if backend.name == "cpu":
+        return "Use fewer rows or float32."
+    return Message("Use fewer rows or float32, or {cpu}.", cpu=Parameter("device", "cpu"))
 
 
 def column_names(X: Any) -> list[str] | None:
@@ -145,8 +148,8 @@ def _frame_values(X: Any, name: str) -> np.ndarray:
     schema = frame.schema
     for column, dtype in schema.items():
         if not (dtype.is_numeric() or dtype in (narwhals.Boolean, narwhals.Object, narwhals.Unknown)):
-            raise ValueError(
-                f"Column {column!r} of {name} holds {dtype} values, not numbers. Drop or encode it."
+            raise CellError(
+                None, str(column), f"holds {dtype} values, not numbers", "Drop or encode it.", array=name
             )
     if not frame.columns:
         return np.empty((len(frame), 0))
@@ -163,7 +166,7 @@ def _column_values(column: Any, name: str) -> np.ndarray:
     try:
         return np.where(column.is_null().to_numpy(), np.nan, column.to_numpy()).astype(np.float64)
     except (TypeError, ValueError, OverflowError) as error:
-        raise ValueError(f"Column {column.name!r} of {name} must hold numbers only: {error}") from None
+        raise CellError(None, str(column.name), f"must hold numbers only: {error}", array=name) from None
 
 
 def checked_magnitudes(
@@ -180,18 +183,24 @@ def checked_magnitudes(
     first_bad = int(backend.xp.argmin(abs(values[s, start : start + step]) <= limit))
     row, column = divmod(first_bad, values.shape[2])
     value = float(values[s, start + row, column])
-    place = f"row {first_row + start + row}, column {repr(columns[column]) if columns else column}"
-    refuse_cell(name, value, f"problem {s}, {place}" if len(values) > 1 else place)
-
-
-def refuse_cell(name: str, value: float, place: str) -> NoReturn:
-    if np.isfinite(value):
-        raise ValueError(
-            f"{name} holds {value:g} at {place}; the limit is {LARGEST_VALUE:g}. Rescale or drop it."
-        )
-    raise ValueError(
-        f"{name} contains {'NaN' if np.isnan(value) else 'infinity'} at {place}. Drop or fill it."
+    refuse_cell(
+        name,
+        value,
+        row=first_row + start + row,
+        column=columns[column] if columns else column,
+        problem=s if len(values) > 1 else None,
     )
+
+
+def refuse_cell(name: str, value: float, row: int, column: str | int, problem: int | None = None) -> NoReturn:
+    """Raise the error for a cell of the array `name` that is not finite or is too large."""
+    if np.isfinite(value):
+        cause = f"holds {value:g}"
+        advice = f"The limit is {LARGEST_VALUE:g}. Rescale or drop it."
+    else:
+        cause = "contains NaN" if np.isnan(value) else "contains infinity"
+        advice = "Drop or fill it."
+    raise CellError(row, column, cause, advice, array=name, problem=problem)
 
 
 def check_scale(largest: float, name: str = "X") -> None:
@@ -211,7 +220,12 @@ def as_weights(backend: Backend, weights: Any, shape: tuple[int, ...]) -> Array 
         np.full(shape, weights) if isinstance(weights, Number) else weights, "sample_weight", len(shape)
     )
     if weights.shape != shape:
-        raise ValueError(f"sample_weight has shape {weights.shape}, and the rows need {shape}.")
+        raise ParameterError(
+            "sample_weight",
+            "{sample_weight} has shape {found}, and the rows need {shape}.",
+            found=weights.shape,
+            shape=shape,
+        )
     weights = backend.to_device(weights).astype(np.float64, copy=False).reshape(-1, shape[-1])
     check_heaviest(heaviest(backend, weights))
     return weights
@@ -222,19 +236,27 @@ def heaviest(backend: Backend, weights: Array, first_row: int = 0) -> float:
     valid = (weights >= 0) & (weights <= LARGEST_WEIGHT)
     if not valid.all():
         at = int(backend.xp.argmin(valid))
-        raise ValueError(
-            f"sample_weight must be from 0 to {LARGEST_WEIGHT:g}, "
-            f"but row {first_row + at % weights.shape[-1]} has {float(weights.ravel()[at]):g}."
+        raise ParameterError(
+            "sample_weight",
+            "{sample_weight} must be from 0 to {most:g}, but row {row} has {weight:g}.",
+            most=LARGEST_WEIGHT,
+            row=first_row + at % weights.shape[-1],
+            weight=float(weights.ravel()[at]),
         )
     return float(weights.max(axis=1).min())
 
 
 def check_heaviest(weight: float) -> None:
     if weight == 0:
-        raise ValueError("sample_weight is zero for every row; at least one weight must be positive.")
+        raise ParameterError(
+            "sample_weight", "{sample_weight} is zero for every row; at least one weight must be positive."
+        )
     if weight < SMALLEST_SCALE:
-        raise ValueError(
-            f"sample_weight is at most {weight:g}, and must reach {SMALLEST_SCALE:g}. Rescale it."
+        raise ParameterError(
+            "sample_weight",
+            "{sample_weight} is at most {weight:g}, and must reach {least:g}. Rescale it.",
+            weight=weight,
+            least=SMALLEST_SCALE,
         )
 
 

@@ -117,5 +117,5 @@ def load_sparse(backend: Backend, X: Any, name: str = "X") -> tuple[SparseBacken
 
 def _refuse_stored(backend: Backend, rows: Csr, name: str) -> None:
     at = int(backend.xp.argmin(abs(rows.data) <= min(LARGEST_VALUE, float(np.finfo(rows.dtype).max))))
-    place = f"row {int((rows.starts <= at).sum()) - 1}, column {int(rows.columns[at])}"
-    refuse_cell(name, float(rows.data[at]), place)
+    row = int((rows.starts <= at).sum()) - 1
+    refuse_cell(name, float(rows.data[at]), row=row, column=int(rows.columns[at]))

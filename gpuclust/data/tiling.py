@@ -1,9 +1,8 @@
 """Methods that give a line for each row take their input a tile at a time when it is large or lazy."""
 
 import math
-import re
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from functools import partial, wraps
 from typing import Any
 
@@ -21,9 +20,9 @@ from gpuclust.data.sources.base import WORKING_BYTES_PER_ROW
 from gpuclust.data.sources.scans import ArrayScan, Scan
 from gpuclust.data.sources.streamed import copied_bytes, halved, tile_rows
 from gpuclust.data.state import for_new_rows
+from gpuclust.errors import rows_numbered
 
 Method = Callable[[Any, Any], Array]
-_ROW_OF_X = re.compile(r"\b([Rr]ow) (\d+)\b(?! of (?!X))")
 
 
 def tiled(
@@ -110,16 +109,6 @@ def _fill(out: np.ndarray, method: Callable[[Array], Array], backend: Backend, s
                     done += len(tile)
         except MemoryError as error:
             step = halved(step, error)
-
-
-@contextmanager
-def rows_numbered(numbers: Any) -> Iterator[None]:
-    """Messages about some rows of X give them their `numbers` in the whole."""
-    try:
-        yield
-    except ValueError as error:
-        error.args = (_ROW_OF_X.sub(lambda found: f"{found[1]} {numbers[int(found[2])]}", str(error)),)
-        raise
 
 
 def _lazily(name: str, model: Any, X: Any, empty: np.ndarray) -> Any:

@@ -9,13 +9,20 @@ import numpy as np
 from gpuclust import parameters
 from gpuclust.backend.families.neighbours import NOBODY
 from gpuclust.backend.protocol import Array
+from gpuclust.errors import Parameter, ParameterError
 
 NOISE = -1
 
 
 def positive(name: str, value: Any, hint: str = "") -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) <= math.inf:
-        raise ValueError(f"{name} must be a positive number, not {value!r}.{hint}")
+        raise ParameterError(
+            name,
+            "{name} must be a positive number, not {value!r}.{hint}",
+            name=Parameter(name),
+            value=value,
+            hint=hint,
+        )
     return float(value)
 
 

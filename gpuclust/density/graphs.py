@@ -4,6 +4,7 @@ import numpy as np
 
 from gpuclust.density.core_points import Clustering, whole_weights
 from gpuclust.density.fitting import NOISE, numbered
+from gpuclust.errors import CellError, Message
 from gpuclust.graph.merges import contract
 from gpuclust.graph.spanning_tree import Edges
 from gpuclust.graph.sparse_graph import Graph
@@ -46,9 +47,15 @@ def reachability_tree(graph: Graph, min_samples: int, alpha: float) -> tuple[Edg
     """The tree and the core distances. As in scikit-learn, a row counts itself only if that is stored."""
     counts = np.bincount(graph.starts, minlength=graph.n)
     if counts.min() < min_samples:
-        raise ValueError(
-            f"Row {counts.argmin()} of X stores {counts.min()} distances, and min_samples is {min_samples}. "
-            "Store more neighbours, or lower min_samples."
+        raise CellError(
+            int(counts.argmin()),
+            None,
+            Message(
+                "stores {count} distances, and {min_samples} is {wanted}",
+                count=counts.min(),
+                wanted=min_samples,
+            ),
+            Message("Store more neighbours, or lower {min_samples}."),
         )
     cores = graph.nearest(min_samples)[1][:, -1].copy()
     reach = np.maximum(graph.lengths / alpha, np.maximum(cores[graph.starts], cores[graph.ends]))

@@ -19,6 +19,7 @@ from gpuclust.density.fitting import NOISE, accept_switches, numbered, positive
 from gpuclust.distance.estimator import CELL_BYTES, MetricState
 from gpuclust.distance.index_search import nearest_in_parts, search_for
 from gpuclust.distance.space import Metric
+from gpuclust.errors import Message, ParameterError
 from gpuclust.graph.merges import contract, linkage_from_edges
 from gpuclust.graph.spanning_tree import Edges, reachability_tree
 from gpuclust.graph.sparse_graph import Graph
@@ -147,7 +148,7 @@ class HDBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
         settings = _settings(self.get_params(deep=False))
         alpha = positive("alpha", self.alpha)
         if not 1e-6 <= alpha <= 1e6:
-            raise ValueError(f"alpha must be from 1e-6 to 1e6, not {self.alpha!r}.")
+            raise parameters.refusal("alpha", "from 1e-6 to 1e6", self.alpha)
         wanted = settings.min_cluster_size if self.min_samples is None else self.min_samples
         min_samples = parameters.whole("min_samples", wanted)
         accept_switches(self.algorithm, self.leaf_size)
@@ -167,8 +168,14 @@ class HDBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
         if n == 1:
             raise ValueError("HDBSCAN needs at least 2 rows, and X has n_samples=1.")
         if min_samples > n:
-            source = ", which follows min_cluster_size," if self.min_samples is None else ""
-            raise ValueError(f"min_samples{source} is {min_samples}, and X has only {n} rows.")
+            source = Message(", which follows {min_cluster_size},") if self.min_samples is None else ""
+            raise ParameterError(
+                "min_samples",
+                "{min_samples}{source} is {wanted}, and X has only {n} rows.",
+                source=source,
+                wanted=min_samples,
+                n=n,
+            )
 
     def _span_graph(self, graph: Graph, min_samples: int, alpha: float) -> Edges:
         centres = summaries.wanted(self.store_centers, Metric("precomputed", None, graph.n))
@@ -208,7 +215,12 @@ class HDBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
         """
         check_is_fitted(self, "device_")
         for name in selection.keys() - set(_CUT_PARAMETERS):
-            raise ValueError(f"recut cannot change {name!r}. It takes {', '.join(_CUT_PARAMETERS)}.")
+            raise ParameterError(
+                name,
+                "recut cannot change {name!r}. It takes {takes}.",
+                name=name,
+                takes=", ".join(_CUT_PARAMETERS),
+            )
         if min_cluster_size is not None:
             selection["min_cluster_size"] = min_cluster_size
         self._publish(_settings(self.get_params(deep=False) | selection), holding_gpu(self.labels_))

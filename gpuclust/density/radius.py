@@ -10,6 +10,7 @@ from gpuclust.backend.fallback import falls_back
 from gpuclust.backend.protocol import on_host
 from gpuclust.distance.index_search import nearest_in_parts, search_for
 from gpuclust.distance.space import load
+from gpuclust.errors import Parameter, ParameterError
 from gpuclust.graph.symmetry import require_symmetric
 
 _FARTHEST_SHARE = 0.01  # of the rows, which are left out of the chord so that a few outliers do not tilt it
@@ -47,7 +48,13 @@ def suggest_eps(
     rank = max(2, parameters.whole("min_samples", min_samples))
     space = load(X, metric, device=device, n_jobs=n_jobs, **metric_params)
     if rank > space.n:
-        raise ValueError(f"min_samples={min_samples} needs at least {rank} rows, and X has {space.n}.")
+        raise ParameterError(
+            "min_samples",
+            "{wanted} needs at least {rank} rows, and X has {n}.",
+            wanted=Parameter("min_samples", min_samples),
+            rank=rank,
+            n=space.n,
+        )
     with space.backend.active():
         require_symmetric(space, "suggest_eps")
         xp = space.backend.xp
@@ -64,8 +71,9 @@ def _knee(distances: np.ndarray) -> float:
     """The point of the curve that lies farthest below its chord (Satopää et al., 2011)."""
     curve = distances[distances > 0]
     if not len(curve):
-        raise ValueError(
-            "Every row has min_samples copies of itself, so the curve is flat at 0. Raise min_samples."
+        raise ParameterError(
+            "min_samples",
+            "Every row has {min_samples} copies of itself, so the curve is flat at 0. Raise {min_samples}.",
         )
     curve = curve[: len(curve) - int(len(curve) * _FARTHEST_SHARE)]
     below = np.linspace(curve[0], curve[-1], len(curve)) - curve

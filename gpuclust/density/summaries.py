@@ -9,6 +9,7 @@ from gpuclust.backend.devices import select_backend
 from gpuclust.backend.families.pairs import PAIRS
 from gpuclust.density.condensing import Cut
 from gpuclust.distance.space import Metric
+from gpuclust.errors import Parameter, ParameterError
 
 _ATTRIBUTES = {"centroid": ["centroids_"], "medoid": ["medoids_"], "both": ["centroids_", "medoids_"]}
 
@@ -19,9 +20,15 @@ def wanted(store_centers: Any, metric: Metric) -> list[str]:
         return []
     names = _ATTRIBUTES[parameters.one_of("store_centers", store_centers, _ATTRIBUTES)]
     if metric.precomputed:
-        raise ValueError("A precomputed matrix has no rows to be centres. Use store_centers=None.")
+        raise ParameterError(
+            "store_centers", "A precomputed matrix has no rows to be centres. Use {store_centers}=None."
+        )
     if metric.schema is not None and "centroids_" in names:
-        raise ValueError("A table of mixed columns has no mean. Use store_centers='medoid'.")
+        raise ParameterError(
+            "store_centers",
+            "A table of mixed columns has no mean. Use {medoid}.",
+            medoid=Parameter("store_centers", "medoid"),
+        )
     return names
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from gpuclust.backend.families.pairs import PAIRS, Measure, PairFormula
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.data.arrays import SMALLEST_SCALE
+from gpuclust.errors import CellError
 from gpuclust.frames.columns import Table
 
 _CHUNK_CELLS = 1 << 22
@@ -38,10 +39,8 @@ class Cells(NamedTuple):
         if bad.any():
             row, column = divmod(int(xp.argmax(bad)), bad.shape[1])
             column += first_column
-            label = repr(self.columns[column]) if self.columns else column
-            raise ValueError(
-                f"{self.name} holds {float(self.values[row, column]):g} at row {row}, column {label}. {why}"
-            )
+            label = self.columns[column] if self.columns else column
+            raise CellError(row, label, f"holds {float(self.values[row, column]):g}", why, array=self.name)
 
 
 def against(backend: Backend, formula: PairFormula | Measure, rows: Array, others: np.ndarray) -> Array:
@@ -70,7 +69,7 @@ def widened(backend: Backend, rows: Array) -> Array:
 def refuse_slight_columns(variances: np.ndarray, gaps: Array) -> None:
     for column in np.flatnonzero(variances < SMALLEST_SCALE**2).tolist():
         if gaps[:, column].any():
-            raise ValueError(f"Column {column} varies by too little to be squared. Rescale it.")
+            raise CellError(None, column, "varies by too little to be squared", "Rescale it.")
 
 
 def replace_where(

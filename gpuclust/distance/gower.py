@@ -10,6 +10,7 @@ from gpuclust import parameters
 from gpuclust.backend.families.pairs import Measure, PairFormula
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.distance.cells import Cells
+from gpuclust.errors import CellError, Message, ParameterError, Phrase
 from gpuclust.frames.columns import Column, Kind, position
 from gpuclust.warning import warn
 
@@ -100,12 +101,19 @@ def _weights(names: list[str], weights: Any) -> np.ndarray:
     result = np.ones(len(names))
     if weights is not None and not hasattr(weights, "items"):
         if len(weights) != len(names):
-            raise ValueError(f"weights has {len(weights)} values, and there are {len(names)} columns.")
+            raise ParameterError(
+                "weights",
+                "{weights} has {count} values, and there are {d} columns.",
+                count=len(weights),
+                d=len(names),
+            )
         weights = dict(zip(names, weights, strict=True))
     for key, weight in {} if weights is None else weights.items():
-        result[position(names, key)] = parameters.non_negative(f"The weight of column {key!r}", weight)
+        result[position(names, key)] = parameters.non_negative(
+            "weights", weight, f"The weight of column {key!r}"
+        )
     if not result.any():
-        raise ValueError("At least one column's weight must be positive.")
+        raise ParameterError("weights", "At least one column's weight must be positive.")
     return np.ldexp(result, 1 - np.frexp(result.max())[1])  # exact, and their sum cannot overflow
 
 
@@ -129,9 +137,11 @@ def _yes_or_no(column: Column) -> np.ndarray:
         values = np.array(by_code)[np.nan_to_num(values, nan=-1).astype(np.intp)]
     if (strange := (values != 0) & (values != 1) & ~column.missing).any():
         row = int(strange.argmax())
-        raise ValueError(
-            f"Row {row}, column {column.name!r} holds {column.decoded()[row]}, but an asymmetric column "
-            "takes only 1 and 0, True and False, or yes and no."
+        raise CellError(
+            row,
+            column.name,
+            f"holds {column.decoded()[row]}",
+            "An asymmetric column takes only 1 and 0, True and False, or yes and no.",
         )
     return values
 
@@ -162,5 +172,9 @@ def warn_of_strangers(backend: Backend, state: GowerState, left: Array, right: A
     )
     if strangers.any():
         i, j = divmod(int(strangers.argmax()), len(others))
-        message = f"Some rows, such as {int(rows[i])} and {int(others[j])}, have no column in common"
-        warn(f"{message}; their Gower distance is 1.")
+        example = Phrase("example_rows", f", such as {int(rows[i])} and {int(others[j])},")
+        warn(
+            Message(
+                "Some rows{example} have no column in common; their Gower distance is 1.", example=example
+            )
+        )

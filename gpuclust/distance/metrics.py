@@ -8,6 +8,8 @@ from gpuclust.backend.families.pairs import Finish, Measure, PairFormula
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.distance import gower, scaling, sphere, transforms, whitening
 from gpuclust.distance.cells import Cells
+from gpuclust.errors import Parameter, ParameterError
+from gpuclust.parameters import refusal
 
 _EUCLIDEAN = Measure(PairFormula.SQUARES, Finish.ROOT)
 _COSINE = Measure(PairFormula.SQUARES, Finish.HALF)
@@ -74,19 +76,25 @@ def resolve(metric: Any, parameters: dict[str, Any] | None = None) -> tuple[str,
     if isinstance(metric, gower.Gower):
         metric, parameters = "gower", metric.get_params(deep=False) | parameters
     if callable(metric):
-        raise ValueError(
-            "A Python function cannot run in a kernel. Pass its distances with metric='precomputed'."
+        raise ParameterError(
+            "metric",
+            "A Python function cannot run in a kernel. Pass its distances with {precomputed}.",
+            precomputed=Parameter("metric", "precomputed"),
         )
     name = ALIASES.get(metric, metric) if isinstance(metric, str) else None
     if name not in RECIPES:
-        raise ValueError(
-            f"metric must be one of {', '.join(map(repr, RECIPES))} or a Gower(), not {metric!r}."
-        )
+        raise refusal("metric", f"one of {', '.join(map(repr, RECIPES))} or a Gower()", metric)
     assert name is not None
     parameters.pop("ensure_all_finite", None)  # scikit-learn's switch; here the metric decides
     if name == "euclidean" and parameters.pop("squared", False):  # as in scikit-learn
         name = "sqeuclidean"
     for key in parameters.keys() - set(RECIPES[name].parameters):
         takes = ", ".join(RECIPES[name].parameters) or "none"
-        raise ValueError(f"metric={name!r} has no parameter {key!r}; it takes {takes}.")
+        raise ParameterError(
+            "metric_params",
+            "{metric} has no parameter {key!r}; it takes {takes}.",
+            metric=Parameter("metric", name),
+            key=key,
+            takes=takes,
+        )
     return name, parameters

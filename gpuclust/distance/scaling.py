@@ -15,6 +15,8 @@ from gpuclust.distance.cells import (
     row_totals,
     widened,
 )
+from gpuclust.errors import CellError, Parameter, ParameterError
+from gpuclust.parameters import refusal
 
 _MOST_DIGITS = 130  # of a root; times any value that is taken, it leaves room for weighted sums of distances
 
@@ -27,7 +29,7 @@ class Scaling(NamedTuple):
 
 def learn_power(backend: Backend, tables: list[Cells], p: Any = 2, w: Any = None) -> Scaling:
     if not isinstance(p, Real) or not float(p) > 0:
-        raise ValueError(f"p must be a positive number, not {p!r}.")
+        raise refusal("p", "a positive number", p)
     weights = np.ones(tables[0].values.shape[1]) if w is None else _by_column("w", w, tables)
     _check_roots(float(p), weights)
     if w is None:
@@ -42,7 +44,13 @@ def _check_roots(p: float, weights: np.ndarray) -> None:
     least = min(1.0, float(np.ceil(1000 * digits / _MOST_DIGITS)) / 1000)
     if p < least:
         what = f"{len(weights):,} columns" + ("" if (weights == 1).all() else " with these weights")
-        raise ValueError(f"p={p:g} takes distances out of float64's range. For {what}, use p >= {least:g}.")
+        raise ParameterError(
+            "p",
+            "{p}={given:g} takes distances out of float64's range. For {what}, use {p} >= {least:g}.",
+            given=p,
+            what=what,
+            least=least,
+        )
 
 
 def learn_variances(backend: Backend, tables: list[Cells], V: Any = None) -> Scaling:
@@ -51,7 +59,11 @@ def learn_variances(backend: Backend, tables: list[Cells], V: Any = None) -> Sca
     if V is not None:
         variances = _by_column("V", V, tables)
     elif columns.shape[1] < 2:
-        raise ValueError("metric='seuclidean' cannot learn variances from 1 sample. Pass V.")
+        raise ParameterError(
+            "metric",
+            "{metric} cannot learn variances from 1 sample. Pass {V}.",
+            metric=Parameter("metric", "seuclidean"),
+        )
     else:
         gaps = columns - columns[:, columns.shape[1] // 2, None]
         gaps -= gaps.mean(axis=1, keepdims=True)
@@ -64,7 +76,12 @@ def _by_column(name: str, given: Any, tables: list[Cells]) -> np.ndarray:
     values = on_host(as_floats(given, name, ndim=1)).astype(np.float64)
     d = tables[0].values.shape[1]
     if values.shape != (d,) or not ((values >= 0) & (values < np.inf)).all():
-        raise ValueError(f"{name} must hold a finite number of at least 0 for each of the {d} columns.")
+        raise ParameterError(
+            name,
+            "{name} must hold a finite number of at least 0 for each of the {d} columns.",
+            name=Parameter(name),
+            d=d,
+        )
     return values
 
 
@@ -98,7 +115,11 @@ def scaled(backend: Backend, cells: Cells, state: Scaling) -> Array:
         with np.errstate(over="ignore", invalid="ignore"):
             rows = (rows - backend.to_device(state.centre)) * backend.to_device(state.factors)
         name = f"{name} (once scaled)"
-    largest = checked_magnitudes(backend, rows[None], name, cells.columns)[0, 0]
+    try:
+        largest = checked_magnitudes(backend, rows[None], cells.name, cells.columns)[0, 0]
+    except CellError as error:  # the cells as given have been checked
+        error.cause = f"(once scaled) {error.cause}"
+        raise
     if state.p == 2:
         check_scale(largest, name)
     return rows

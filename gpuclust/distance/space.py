@@ -24,6 +24,7 @@ from gpuclust.data.sources.base import ResidentRows
 from gpuclust.distance import gower
 from gpuclust.distance.cells import Cells, Upload, widened
 from gpuclust.distance.metrics import RECIPES, State, resolve
+from gpuclust.errors import CellError, Parameter, ParameterError
 from gpuclust.frames.columns import Schema, Table, check_finite, conform, names_of, position, read_columns
 
 
@@ -48,8 +49,11 @@ class Metric:
 
     def require_symmetric(self, user: str) -> None:
         if self.name == "kl":
-            raise ValueError(
-                f"{user} needs a symmetric distance, and 'kl' is not. Use metric='jensenshannon'."
+            raise ParameterError(
+                "metric",
+                "{user} needs a symmetric distance, and 'kl' is not. Use {instead}.",
+                user=user,
+                instead=Parameter("metric", "jensenshannon"),
             )
 
 
@@ -252,7 +256,10 @@ def _check_square(space: Space) -> None:
     row = int(diagonal.argmax())
     # Matrices made by the usual shortcuts leave a little rounding there, which is taken as 0.
     if float(diagonal[row]) > 1e-3 * float(matrix[row].max()):
-        raise ValueError(
-            f"X holds {float(diagonal[row]):g} at row {row}, column {row}, but a row's distance to itself "
-            "is 0. Turn similarities into distances, or use np.fill_diagonal(X, 0)."
+        raise CellError(
+            row,
+            row,
+            f"holds {float(diagonal[row]):g}",
+            "A row's distance to itself is 0. Turn similarities into distances, "
+            "or use np.fill_diagonal(X, 0).",
         )

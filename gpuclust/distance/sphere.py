@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.distance.cells import Cells, replace_where
+from gpuclust.errors import Message, Parameter
 
 EARTH_RADIUS = 6_371_008.8  # metres: the mean radius
 _POOR_WITHIN = 1e-5  # radians of 0 or of half a turn, where a chord has under 10 digits of the angle
@@ -29,7 +30,10 @@ def unit_vectors(backend: Backend, cells: Cells, state: Sphere) -> Array:
         latitudes = "A latitude lies from -90 to 90. Put latitude first, then longitude."
         longitudes = "A longitude lies from -360 to 360 degrees."
     else:
-        latitudes = longitudes = "'haversine' takes radians, latitude first. For degrees, use metric='geo'."
+        latitudes = longitudes = Message(
+            "'haversine' takes radians, latitude first. For degrees, use {geo}.",
+            geo=Parameter("metric", "geo"),
+        )
     cells.refuse(
         xp, abs(cells.values[:, :1]) > half_turn / 2 * (1 if half_turn == 180 else _ROUNDED), latitudes
     )

@@ -5,6 +5,7 @@ import numpy as np
 from gpuclust.backend.families.pairs import PairFormula
 from gpuclust.backend.protocol import Array, Backend
 from gpuclust.distance.cells import Cells, row_totals
+from gpuclust.errors import CellError
 
 
 def _unit_length(backend: Backend, rows: Array, rough: bool = False) -> Array:
@@ -38,8 +39,8 @@ def distributions(backend: Backend, cells: Cells, state: None) -> Array:
     cells.refuse(backend.xp, cells.values < 0, why)
     totals = row_totals(backend, PairFormula.ABSOLUTE, cells.values)
     if not totals.all():
-        raise ValueError(
-            f"Row {int(totals.argmin())} of {cells.name} is all zero, so it is no distribution. Drop it."
+        raise CellError(
+            int(totals.argmin()), None, "is all zero, so it is no distribution", "Drop it.", array=cells.name
         )
     return cells.values / totals
 

@@ -8,6 +8,7 @@ from gpuclust.backend.families.pairs import PairFormula
 from gpuclust.backend.protocol import Array, Backend, on_host
 from gpuclust.data.arrays import as_floats
 from gpuclust.distance.cells import Cells, against, refuse_slight_columns, replace_where, row_totals
+from gpuclust.errors import Parameter, ParameterError
 
 
 class Whitening(NamedTuple):
@@ -24,10 +25,14 @@ def learn_whitening(backend: Backend, tables: list[Cells], V: Any = None, VI: An
     gaps = rows - first
     mean = gaps.mean(axis=0)
     if V is not None and VI is not None:
-        raise ValueError("Give either the covariance V or its inverse VI, not both.")
+        raise ParameterError("V", "Give either the covariance {V} or its inverse {VI}, not both.")
     if V is None and VI is None:
         if len(rows) < 2:
-            raise ValueError("metric='mahalanobis' cannot learn a covariance from 1 sample. Pass VI.")
+            raise ParameterError(
+                "metric",
+                "{metric} cannot learn a covariance from 1 sample. Pass {VI}.",
+                metric=Parameter("metric", "mahalanobis"),
+            )
         gaps -= mean
         matrix = on_host(gaps.T @ gaps) / (len(rows) - 1)
         refuse_slight_columns(matrix.diagonal(), gaps)
@@ -35,14 +40,21 @@ def learn_whitening(backend: Backend, tables: list[Cells], V: Any = None, VI: An
         name = "V" if VI is None else "VI"
         matrix = on_host(as_floats(V if VI is None else VI, name)).astype(np.float64)
         if matrix.shape != (d, d) or not np.isfinite(matrix).all():
-            raise ValueError(
-                f"{name} must be a finite matrix of shape {(d, d)}, and has shape {matrix.shape}."
+            raise ParameterError(
+                name,
+                "{name} must be a finite matrix of shape {shape}, and has shape {found}.",
+                name=Parameter(name),
+                shape=(d, d),
+                found=matrix.shape,
             )
     # In units of each column's own spread, the cut below drops only true dependence between columns.
     spread = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))
     strengths, axes = np.linalg.eigh((matrix + matrix.T) / 2 / spread / spread[:, None])
     if strengths[0] < -1e-5 * abs(strengths[-1]):
-        raise ValueError("V and VI must be positive semi-definite, and this one has a negative eigenvalue.")
+        raise ParameterError(
+            "V" if VI is None else "VI",
+            "{V} and {VI} must be positive semi-definite, and this one has a negative eigenvalue.",
+        )
     kept = strengths > strengths[-1] * d * 1e-14
     power = -1 if VI is None else 1
     whitening = axes[:, kept].T * np.sqrt(strengths[kept, None]) ** power * spread**power

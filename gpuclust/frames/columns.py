@@ -14,6 +14,7 @@ from sklearn.utils import check_array
 
 from gpuclust.backend.protocol import on_host
 from gpuclust.data.arrays import LARGEST_VALUE, as_array, column_names
+from gpuclust.errors import CellError, Message, ParameterError, Phrase
 
 
 class Kind(StrEnum):
@@ -118,7 +119,12 @@ class Table:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         for column in self.typed:
             if column.kind not in (Kind.NUMERIC, Kind.BINARY):
-                raise ValueError(f"Column {column.name!r} is {column.kind}, not numeric. Use TableEncoder.")
+                raise CellError(
+                    None,
+                    column.name,
+                    f"is {column.kind}, not numeric",
+                    Message("{advice}", advice=Phrase("encode_columns", "Use TableEncoder.")),
+                )
         return np.stack([column.stored for column in self.typed], axis=1, dtype=dtype or self.dtype)
 
 
@@ -135,13 +141,20 @@ def read_columns(
         at = position(table.columns, key)
         levels = tuple(map(_level, given))
         if len(set(levels)) < len(levels):
-            raise ValueError(f"The levels given for column {typed[at].name!r} repeat: {list(levels)}.")
+            raise ParameterError(
+                "ordinal",
+                "The levels given for column {column!r} repeat: {levels}.",
+                column=typed[at].name,
+                levels=list(levels),
+            )
         ranked = _recoded(typed[at], Kind.ORDINAL, levels)
         if (strange := ranked.missing & ~typed[at].missing).any():
             row = int(strange.argmax())
-            raise ValueError(
-                f"Row {row}, column {ranked.name!r} holds {_level(typed[at].decoded()[row])!r}, "
-                f"which is not among its levels {list(levels)}."
+            raise CellError(
+                row,
+                ranked.name,
+                f"holds {_level(typed[at].decoded()[row])!r}",
+                f"That is not among its levels {list(levels)}.",
             )
         typed[at] = ranked
     return replace(table, typed=tuple(typed))
@@ -201,7 +214,7 @@ def _conformed(column: Column, learnt: ColumnType) -> Column:
         unseen = () if kind == Kind.ORDINAL else sorted(set(column.levels) - set(levels))
         return replace(_recoded(column, kind, (*levels, *unseen)), name=name)
     if column.kind != kind and not column.missing.all():
-        raise ValueError(f"Column {name!r} was {kind} at fit, and is now {column.kind}.")
+        raise CellError(None, name, f"was {kind} at fit, and is now {column.kind}")
     return Column(name, kind, column.stored)
 
 
@@ -253,7 +266,7 @@ def _read(X: Any, nominal: Iterable[Any] = (), only: list[str] | None = None) ->
 
 def _from_series(name: str, series: Any, coded: bool) -> Column:
     if series.dtype.is_nested():
-        raise ValueError(f"Column {name!r} holds {series.dtype} values. Drop it, or give each part a column.")
+        raise CellError(None, name, f"holds {series.dtype} values", "Drop it, or give each part a column.")
     present = ~series.is_null().to_numpy()
     column = _from_array(name, (series if present.all() else series.drop_nulls()).to_numpy(), coded, present)
     if narwhals.is_ordered_categorical(series):
@@ -301,8 +314,8 @@ def _from_objects(name: str, cells: list[Any], coded: bool) -> Column:
         return text_column(name, [_level(c) if p else None for c, p in zip(cells, present, strict=True)])
     if any(issubclass(each, str) for each in types):
         word = next(cell for cell in observed if isinstance(cell, str))
-        raise ValueError(
-            f"Column {name!r} holds numbers, but also the text {word!r}. Mend it, or make it categorical."
+        raise CellError(
+            None, name, f"holds numbers, but also the text {word!r}", "Mend it, or make it categorical."
         )
     return _from_array(name, np.array(observed, float), coded, present)
 
@@ -313,8 +326,10 @@ def check_finite(table: Table) -> Table:
         ends = (float(end.reduce(column.stored, initial=0)) for end in (np.fmin, np.fmax))
         if max(map(abs, ends)) > LARGEST_VALUE:
             row = int((abs(column.values) > LARGEST_VALUE).argmax())
-            raise ValueError(
-                f"X holds {column.values[row]:g} at row {row}, column {column.name!r}; "
-                f"the limit is {LARGEST_VALUE:g}. Drop it, or mark it as missing."
+            raise CellError(
+                row,
+                column.name,
+                f"holds {column.values[row]:g}",
+                f"The limit is {LARGEST_VALUE:g}. Drop it, or mark it as missing.",
             )
     return table

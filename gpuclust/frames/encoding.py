@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from gpuclust import parameters
 from gpuclust.backend.devices import thread_count
 from gpuclust.data.state import FittedState, attribute
+from gpuclust.errors import CellError, ParameterError
 from gpuclust.frames.columns import (
     Column,
     Kind,
@@ -117,10 +118,10 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         ]
         for key, weight in (self.weights or {}).items():
             at = position(table.columns, key)
-            root = parameters.non_negative(f"The weight of {key!r}", weight) ** 0.5
+            root = parameters.non_negative("weights", weight, f"The weight of {key!r}") ** 0.5
             codecs[at] = codecs[at]._replace(weight=codecs[at].weight * root)
         if not any(codec.weight for codec in codecs):
-            raise ValueError("At least one column's weight must be positive.")
+            raise ParameterError("weights", "At least one column's weight must be positive.")
         n_missing = {column.name: int(np.count_nonzero(column.missing)) for column in table.typed}
         return self._keep(table.schema, codecs, n_missing)
 
@@ -229,8 +230,11 @@ def _refuse_explosion(columns: tuple[Column, ...]) -> None:
     n_rows = len(widest.stored)
     width = sum(len(column.levels) for column in nominal)
     if len(widest.levels) > MOST_LEVELS or n_rows * width > MOST_ONE_HOT_CELLS:
-        raise ValueError(
-            f"Column {widest.name!r} has {len(widest.levels):,} levels, so one-hot encoding would take "
-            f"{n_rows:,} rows by {width:,} columns. The limits are {MOST_LEVELS:,} levels a column and "
-            f"{MOST_ONE_HOT_CELLS:,} cells. Leave the column out, or group its rare levels."
+        raise CellError(
+            None,
+            widest.name,
+            f"has {len(widest.levels):,} levels, so one-hot encoding would take "
+            f"{n_rows:,} rows by {width:,} columns",
+            f"The limits are {MOST_LEVELS:,} levels a column and {MOST_ONE_HOT_CELLS:,} cells. "
+            "Leave the column out, or group its rare levels.",
         )

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from gpuclust import parameters
 from gpuclust.backend.protocol import Array, on_host
+from gpuclust.errors import ParameterError
 from gpuclust.host.jit import kernel
 
 
@@ -67,19 +69,17 @@ class Tree:
     def undone(self, n_clusters: Any = None, height: Any = None) -> np.ndarray:
         """The merges that a cut undoes: the last `n_clusters - 1`, or those that reach above `height`."""
         if (n_clusters is None) == (height is None):
-            raise ValueError("Give exactly one of n_clusters and height.")
+            raise ParameterError("n_clusters", "Give exactly one of {n_clusters} and {height}.")
         if height is not None:
             if not isinstance(height, Real) or np.isnan(float(height)):
-                raise ValueError(f"height must be a number, not {height!r}.")
+                raise parameters.refusal("height", "a number", height)
             return self.ceilings() > float(height)
         if (
             isinstance(n_clusters, bool)
             or not isinstance(n_clusters, Integral)
             or not 0 < int(n_clusters) <= self.n
         ):
-            raise ValueError(
-                f"n_clusters must be an integer from 1 to n_samples={self.n}, not {n_clusters!r}."
-            )
+            raise parameters.refusal("n_clusters", f"an integer from 1 to n_samples={self.n}", n_clusters)
         return np.arange(self.n - 1) >= self.n - int(n_clusters)
 
     def tops(self, undone: np.ndarray) -> np.ndarray:

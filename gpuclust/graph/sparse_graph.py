@@ -8,6 +8,7 @@ from gpuclust.backend.budget import require
 from gpuclust.backend.devices import select_backend
 from gpuclust.data.arrays import LARGEST_VALUE
 from gpuclust.data.sparse_input import as_sparse
+from gpuclust.errors import CellError
 from gpuclust.graph.merges import contract
 from gpuclust.graph.spanning_tree import Edges
 
@@ -62,8 +63,10 @@ def read_graph(X: Any, n_fitted: int | None = None) -> Graph:
     graph = Graph(X.shape[0], starts, ends, cells.data.astype(np.float64, copy=False))
     if not (sound := (graph.lengths >= 0) & (graph.lengths <= LARGEST_VALUE)).all():
         at = sound.argmin()
-        raise ValueError(
-            f"X holds {graph.lengths[at]:g} at row {graph.starts[at]}, column {graph.ends[at]}, but a "
-            f"distance must be from 0 to {LARGEST_VALUE:g}. Leave unknown pairs out of the sparse matrix."
+        raise CellError(
+            graph.starts[at],
+            graph.ends[at],
+            f"holds {graph.lengths[at]:g}",
+            f"A distance must be from 0 to {LARGEST_VALUE:g}. Leave unknown pairs out of the sparse matrix.",
         )
     return graph

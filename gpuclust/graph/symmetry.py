@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpuclust.distance.space import Space
+from gpuclust.errors import CellError
 
 _SIDE = 1024
 _ROUNDING = 1e-3  # of a matrix's mean: the most that a cell may differ from its mirror image
@@ -30,7 +31,10 @@ def require_symmetric(space: Space, user: str) -> None:
             i, j = divmod(int(gaps.argmax()), gaps.shape[1])
             i = i + down.start
             j = j + across.start
-            raise ValueError(
-                f"{user} needs a symmetric matrix, but X holds {float(matrix[i, j]):g} at row {i}, "
-                f"column {j} and {float(matrix[j, i]):g} at row {j}, column {i}. Pass (X + X.T) / 2."
+            raise CellError(
+                i,
+                j,
+                f"holds {float(matrix[i, j]):g}",
+                f"{user} needs a symmetric matrix, but the cell across the diagonal holds "
+                f"{float(matrix[j, i]):g}. Pass (X + X.T) / 2.",
             )

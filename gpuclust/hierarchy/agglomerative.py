@@ -18,6 +18,7 @@ from gpuclust.data.sources import statistics
 from gpuclust.data.sources.base import ResidentRows
 from gpuclust.distance.cells import widened
 from gpuclust.distance.space import Space, load
+from gpuclust.errors import Parameter, ParameterError
 from gpuclust.frames.columns import names_of
 from gpuclust.graph.linkage_tree import raise_to_children
 from gpuclust.graph.merges import linkage_from_edges
@@ -56,8 +57,9 @@ def linkage(
     X = y if X is None else X
     parameters.one_of("method", method, METHODS)
     if optimal_ordering:
-        raise ValueError(
-            "optimal_ordering is not supported. Use scipy.cluster.hierarchy.optimal_leaf_ordering."
+        raise ParameterError(
+            "optimal_ordering",
+            "{optimal_ordering} is not supported. Use scipy.cluster.hierarchy.optimal_leaf_ordering.",
         )
     gpu = holding_gpu(X)
     condensed = names_of(X) is None and (X := as_array(X)).ndim == 1
@@ -116,8 +118,13 @@ def sorted_linkage(n: int, merges: Merges) -> np.ndarray:
 def require_euclidean(space: Space, user: str, instead: str) -> None:
     """Mahalanobis distances pass, as they are Euclidean on the space's whitened rows."""
     if space.metric.measure[:2] != (PairFormula.SQUARES, Finish.ROOT):
-        raise ValueError(
-            f"{user} works on means and needs metric='euclidean', not {space.metric.name!r}. Use {instead}."
+        raise ParameterError(
+            "metric",
+            "{user} works on means and needs {euclidean}, not {found!r}. Use {instead}.",
+            user=user,
+            euclidean=Parameter("metric", "euclidean"),
+            found=space.metric.name,
+            instead=instead,
         )
 
 

@@ -6,10 +6,12 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils import check_array
 
+from gpuclust import parameters
 from gpuclust.backend.protocol import on_host
 from gpuclust.data.arrays import as_array
 from gpuclust.data.sparse_input import as_sparse
 from gpuclust.distance.space import Space
+from gpuclust.errors import ParameterError
 from gpuclust.graph.merges import contract
 from gpuclust.graph.spanning_tree import pair_ends, pair_keys
 from gpuclust.graph.sparse_graph import Graph, require_edges
@@ -21,14 +23,19 @@ _EDGES_AT_ONCE = 512
 def connected_pairs(space: Space, connectivity: Any) -> tuple[np.ndarray, np.ndarray, int]:
     """The int32 low and high rows of each linked pair, in order, and the number of parts that were given."""
     if isinstance(connectivity, str):
-        raise ValueError(f"connectivity must be a matrix, a function of X or None, not {connectivity!r}.")
+        raise parameters.refusal("connectivity", "a matrix, a function of X or None", connectivity)
     if scipy.sparse.issparse(connectivity):
         given = as_sparse(connectivity, "connectivity")
     else:
         given = on_host(as_array(connectivity, "connectivity"))
     matrix = check_array(given, accept_sparse="csr", input_name="connectivity")
     if matrix.shape != (space.n, space.n):
-        raise ValueError(f"connectivity has shape {matrix.shape}, and X needs {(space.n, space.n)}.")
+        raise ParameterError(
+            "connectivity",
+            "{connectivity} has shape {found}, and X needs {shape}.",
+            found=matrix.shape,
+            shape=(space.n, space.n),
+        )
     require_edges(matrix.nnz if scipy.sparse.issparse(matrix) else int(np.count_nonzero(matrix)))
     a, b = _distinct(*matrix.nonzero())
     parts = contract(space.n, a, b)[0]

@@ -12,6 +12,7 @@ from gpuclust.backend.protocol import Array, on_host
 from gpuclust.centroid.kmeans import KMeans
 from gpuclust.distance.copies import first_copies
 from gpuclust.distance.space import Space
+from gpuclust.errors import Message, Parameter
 from gpuclust.graph.symmetry import require_symmetric
 from gpuclust.hierarchy.agglomerative import joined, require_euclidean, sorted_linkage
 from gpuclust.progress import reporter
@@ -33,7 +34,9 @@ def divide(space: Space, method: str, seed: int, n_jobs: int | None, verbose: bo
             require_symmetric(space, "DIANA")
             split = partial(backend.primitives(LINKAGE).splinter, space.walker())
         else:
-            require_euclidean(space, "Bisecting k-means", "method='diana'")
+            require_euclidean(
+                space, "Bisecting k-means", Message("{diana}", diana=Parameter("method", "diana"))
+            )
             require(
                 backend,
                 space.values.nbytes + 100 * space.n,

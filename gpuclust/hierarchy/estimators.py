@@ -16,6 +16,7 @@ from gpuclust.data.state import attribute
 from gpuclust.data.tiling import tiled
 from gpuclust.distance.estimator import CELL_BYTES, MetricMixin, MetricState
 from gpuclust.distance.space import Space
+from gpuclust.errors import Message, Parameter, ParameterError
 from gpuclust.graph.linkage_tree import Tree
 from gpuclust.hierarchy import agglomerative, constrained, divisive, routing
 from gpuclust.hierarchy.cutting import scikit_learn_labels
@@ -102,14 +103,18 @@ class _Hierarchy(ClusterMixin, MetricMixin, BaseEstimator):
 
     def _check_cut(self, n: int | None = None) -> None:
         if (self.n_clusters is None) == (self.distance_threshold is None):
-            raise ValueError(
-                "Exactly one of n_clusters and distance_threshold must be set, and the other None."
+            raise ParameterError(
+                "n_clusters",
+                "Exactly one of {n_clusters} and {distance_threshold} must be set, and the other None.",
             )
         if self.distance_threshold is not None:
             parameters.non_negative("distance_threshold", self.distance_threshold)
         elif parameters.whole("n_clusters", self.n_clusters) > (n or np.inf):
-            raise ValueError(
-                f"n_samples={n} should be >= n_clusters={self.n_clusters}: there are too few rows."
+            raise ParameterError(
+                "n_clusters",
+                "n_samples={n} should be >= {k}: there are too few rows.",
+                n=n,
+                k=Parameter("n_clusters", int(self.n_clusters or 0)),
             )
 
     def _cut(self, tree: Tree, gpu: int | None) -> None:
@@ -120,8 +125,12 @@ class _Hierarchy(ClusterMixin, MetricMixin, BaseEstimator):
         self.n_clusters_ = int(undone.sum()) + 1
         if self.n_clusters_ < (self.n_clusters or 0):
             warn(
-                f"Number of distinct clusters ({self.n_clusters_}) found smaller than n_clusters "
-                f"({self.n_clusters}). Rows at distance 0 share a label; cut_tree can part them.",
+                Message(
+                    "Number of distinct clusters ({clusters}) found smaller than {n_clusters} ({k}). Rows at "
+                    "distance 0 share a label; cut_tree can part them.",
+                    clusters=self.n_clusters_,
+                    k=self.n_clusters,
+                ),
                 ConvergenceWarning,
             )
         self._labels = self._label(tree, undone)
@@ -216,7 +225,9 @@ class AgglomerativeClustering(_Hierarchy):
     def _check_parameters(self) -> None:
         parameters.one_of("linkage", self.linkage, agglomerative.METHODS)
         if self.connectivity is not None:
-            parameters.one_of("With connectivity, linkage", self.linkage, constrained.METHODS)
+            parameters.one_of(
+                "linkage", self.linkage, constrained.METHODS, Message("With {connectivity}, {linkage}")
+            )
 
     def _build(self, space: Space, X: Any) -> tuple[np.ndarray, int]:
         if self.connectivity is None:

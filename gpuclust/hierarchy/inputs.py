@@ -12,6 +12,7 @@ from gpuclust.backend.families.linkage import Merges
 from gpuclust.backend.protocol import Array, Backend, on_host
 from gpuclust.distance.copies import first_copies
 from gpuclust.distance.space import Space
+from gpuclust.errors import Message, Phrase
 from gpuclust.graph.symmetry import upper_blocks
 
 
@@ -33,10 +34,11 @@ def distinct_rows(space: Space) -> Distinct:
 
 
 def require_matrix(backend: Backend, n: int, method: str) -> None:
-    instead = (
+    advice = (
         "On rows, the linkages 'single', 'ward', 'centroid' and 'median' need no matrix, "
         "and nor does DivisiveClustering."
     )
+    instead = Message("{advice}", advice=Phrase("linkage_without_matrix", advice))
     require(backend, 8 * n * n, f"The {n:,} x {n:,} matrix for {method} linkage", instead)
 
 

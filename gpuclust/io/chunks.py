@@ -15,7 +15,7 @@ from gpuclust.backend.devices import thread_count
 from gpuclust.data.database import Database, connect_frugally, reading
 from gpuclust.data.sources.parquet_files import ParquetTable, list_parquet
 from gpuclust.data.sources.scans import NpyScan
-from gpuclust.data.tiling import rows_numbered
+from gpuclust.errors import rows_numbered
 from gpuclust.frames.columns import Kind
 from gpuclust.host.memory import return_freed
 from gpuclust.io.loading import Loaded

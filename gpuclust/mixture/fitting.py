@@ -9,6 +9,7 @@ from gpuclust.backend.budget import require
 from gpuclust.backend.devices import select_backend
 from gpuclust.centroid.lloyd import Stopping
 from gpuclust.data.arrays import check_scale
+from gpuclust.errors import Components, Message, Parameter, ParameterError, Phrase
 from gpuclust.mixture.em import Run, iterate
 from gpuclust.mixture.maximisation import Repairs, Rules
 from gpuclust.mixture.observations import Observations
@@ -24,14 +25,20 @@ def check_rows(data: Observations, k: int, rules: Rules) -> None:
     n = data.source.n
     d = data.source.d
     if n < max(k, 2):
-        raise ValueError(
-            f"n_samples={n} should be at least 2 and >= n_components={k}: there are too few rows."
+        raise ParameterError(
+            "n_components",
+            "n_samples={n} should be at least 2 and >= {k}: there are too few rows.",
+            n=n,
+            k=Parameter("n_components", k),
         )
     check_scale(data.largest)
     needed = _COPIES_OF_THE_PARAMETERS * 8 * k * d * (d if rules.full else 2)
     for backend in (data.backend, select_backend("cpu")):
         what = f"A mixture of {k} {rules.kind} covariances of {d} columns"
-        require(backend, needed, what, "Use fewer components or columns, or covariance_type='diag'.")
+        instead = Message(
+            "Use fewer components or columns, or {diag}.", diag=Parameter("covariance_type", "diag")
+        )
+        require(backend, needed, what, instead)
 
 
 def fit(
@@ -52,30 +59,37 @@ def fit(
         best = best._replace(estimate=best.estimate._replace(mixture=kept))
     notes = _describe(best.estimate.repairs, rules)
     if stopping.max_iter and not best.converged:
-        notes.append(f"EM did not converge in {stopping.max_iter} iterations. Raise max_iter or tol.")
+        advice = Phrase("iterate_longer", "Raise max_iter or tol.")
+        notes.append(
+            Message("EM did not converge in {n} iterations. {advice}", n=stopping.max_iter, advice=advice)
+        )
     if notes:
-        warn(" ".join(notes), ConvergenceWarning)
+        warn(Message.joined(" ", notes), ConvergenceWarning)
     return best
 
 
 def _describe(repairs: Repairs, rules: Rules) -> list[str]:
     def named(components: frozenset[int]) -> str:
-        numbers = ", ".join(map(str, sorted(components)[:_MOST_NAMED]))
-        more = ", ..." if len(components) > _MOST_NAMED else ""
-        return f"component{'s' * (len(components) > 1)} {numbers}{more}"
+        first = Components(tuple(sorted(components)[:_MOST_NAMED]))
+        return Message("{first}{more}", first=first, more=", ..." if len(components) > _MOST_NAMED else "")
 
     def owner(components: frozenset[int]) -> str:
-        return "The tied covariance" if rules.kind == "tied" else f"The covariance of {named(components)}"
+        if rules.kind == "tied":
+            return "The tied covariance"
+        return Message("The covariance of {named}", named=named(components))
 
-    notes = []
+    notes: list[str] = []
     if repairs.emptied:
-        notes.append(
-            f"No row was left to {named(repairs.emptied)}; another was split to fill in, where one could be."
-        )
+        note = "No row was left to {named}; another was split to fill in, where one could be."
+        notes.append(Message(note, named=named(repairs.emptied)))
     if repairs.collapsed:
-        notes.append(f"{owner(repairs.collapsed)} collapsed, and only regularisation keeps it from a point.")
+        note = "{owner} collapsed, and only regularisation keeps it from a point."
+        notes.append(Message(note, owner=owner(repairs.collapsed)))
     if singular := repairs.singular - repairs.collapsed:
-        notes.append(f"{owner(singular)} was singular, and was repaired with a small ridge.")
+        notes.append(
+            Message("{owner} was singular, and was repaired with a small ridge.", owner=owner(singular))
+        )
     if notes:
-        notes.append("Try fewer components or another reg_covar, or drop outliers and redundant columns.")
+        simpler = Phrase("simpler_mixture", "fewer components or another reg_covar")
+        notes.append(Message("Try {simpler}, or drop outliers and redundant columns.", simpler=simpler))
     return notes

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuclust.backend.protocol import on_host
 from gpuclust.data.arrays import LARGEST_VALUE, as_array
+from gpuclust.errors import Parameter, ParameterError
 from gpuclust.mixture.model import diagonals
 
 KINDS = ("full", "tied", "diag", "spherical")
@@ -43,20 +44,38 @@ def checked(given: Any, name: str, shape: tuple[int, ...], largest: float = np.i
     try:
         array = on_host(as_array(given, name)).astype(np.float64, order="C", casting="same_kind")
     except TypeError:
-        raise ValueError(f"{name} must be a dense array of real numbers.") from None
+        raise ParameterError(
+            name, "{name} must be a dense array of real numbers.", name=Parameter(name)
+        ) from None
     if array.shape != shape:
-        raise ValueError(f"The shape of {name} is {array.shape}; these components and columns need {shape}.")
+        raise ParameterError(
+            name,
+            "The shape of {name} is {found}; these components and columns need {shape}.",
+            name=Parameter(name),
+            found=array.shape,
+            shape=shape,
+        )
     if not (valid := abs(array) < largest).all():
         at = [int(i) for i in np.unravel_index(valid.argmin(), shape)]
-        raise ValueError(f"{name}{at} is {array[tuple(at)]:g}, which is not finite or is too large.")
+        raise ParameterError(
+            name,
+            "{name}{at} is {value:g}, which is not finite or is too large.",
+            name=Parameter(name),
+            at=at,
+            value=array[tuple(at)],
+        )
     return array
 
 
 def checked_weights(given: Any, name: str, k: int) -> np.ndarray:
     weights = checked(given, name, (k,))
     if weights.min() < 0 or abs(weights.sum() - 1) > 1e-5:
-        raise ValueError(
-            f"{name} must be at least 0 and sum to 1, not {weights.min():g} and {weights.sum():g}."
+        raise ParameterError(
+            name,
+            "{name} must be at least 0 and sum to 1, not {least:g} and {total:g}.",
+            name=Parameter(name),
+            least=weights.min(),
+            total=weights.sum(),
         )
     return weights / weights.sum()
 
@@ -82,7 +101,10 @@ def from_precisions(
             symmetric = True
         sound = symmetric & ((diagonals(roots) > 0) & (diagonals(covariances) < np.inf)).all(axis=1)
     if not sound.all():
-        raise ValueError(
-            f"{name} must be symmetric and positive definite, and number {sound.argmin()} is not."
+        raise ParameterError(
+            name,
+            "{name} must be symmetric and positive definite, and number {number} is not.",
+            name=Parameter(name),
+            number=sound.argmin(),
         )
     return {"covariances": covariances, "roots": roots}

@@ -24,6 +24,7 @@ from gpuclust.data.sources.base import RowSource, T
 from gpuclust.data.sources.checkpoint import Checkpoint
 from gpuclust.data.state import FittedState, attribute
 from gpuclust.data.tiling import tiled
+from gpuclust.errors import ParameterError
 from gpuclust.mixture import fitting, forms
 from gpuclust.mixture.maximisation import Rules
 from gpuclust.mixture.model import Mixture
@@ -298,7 +299,9 @@ class GaussianMixture(HostPickleMixin, DensityMixin, BaseEstimator):
 
     def _resumed(self, k: int, kind: str) -> dict[str, np.ndarray]:
         if (k, kind) != (len(self.means_), self._fitted_kind()):
-            raise ValueError("warm_start needs the n_components and covariance_type of the last fit.")
+            raise ParameterError(
+                "warm_start", "{warm_start} needs the {n_components} and {covariance_type} of the last fit."
+            )
         return vars(self._mixture())
 
     def _publish(self, mixture: Mixture, kind: str, dtype: np.dtype, gpu: int | None) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuclust import parameters
 from gpuclust.backend.protocol import on_host
 from gpuclust.graph.linkage_tree import Tree
 from gpuclust.plot.canvas import QUIET, axes, colour
@@ -46,7 +47,7 @@ def dendrogram(
         if given is not None and len(given) != tree.n:
             raise ValueError(f"{what} has {len(given)} entries, and the tree has {tree.n} rows.")
     if max_leaves is not None and (not isinstance(max_leaves, Integral) or max_leaves < 2):
-        raise ValueError(f"max_leaves must be None or an integer of at least 2, not {max_leaves!r}.")
+        raise parameters.refusal("max_leaves", "None or an integer of at least 2", max_leaves)
     is_cut = n_clusters is not None or height is not None
     undone = tree.undone(n_clusters, height) if is_cut else tree.undone(1)
     shown = tree.undone(min(tree.n, max_leaves or tree.n))

@@ -1,6 +1,7 @@
 """From a file's rows to what an algorithm is given, in a form that next month's file can follow."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +13,7 @@ from scipy.sparse import csr_matrix
 from gpuclust import parameters
 from gpuclust.data.arrays import as_floats
 from gpuclust.distance.gower import Gower
+from gpuclust.errors import CellError, rows_numbered
 from gpuclust.frames.columns import Column, Kind, Schema, Table, conform, read_columns
 from gpuclust.frames.encoding import SCALES, TableEncoder
 from gpuclust.io.loading import WORKBOOK_SUFFIXES, load
@@ -140,6 +142,22 @@ class Features:
             else None
         )
 
+    @contextmanager
+    def located(self, numbers: Sequence[int] | np.ndarray | None = None) -> Iterator[None]:
+        """For work on `rows`: a `CellError` gets its place among all rows read, and its column's name.
+
+        For work on other rows with the same columns, `numbers` are their places.
+        """
+        try:
+            yield
+        except CellError as error:
+            if isinstance(error.column, int) and self.sparse_rows is None:
+                encoder = self.preparation.encoder
+                names = encoder.get_feature_names_out() if encoder else self.table.columns
+                error.column = names[error.column]
+            with rows_numbered(np.flatnonzero(self.observed) if numbers is None else numbers):
+                raise
+
     def part(self, rows: np.ndarray | slice) -> Self:
         """As if the file had only these rows."""
         wanted = np.zeros(len(self.observed), bool)
@@ -196,7 +214,8 @@ def prepare(source: Source, selection: Selection, form: Form = "matrix") -> Feat
     features = Features(steps, table, observed, vectors, left_out, {})
     if gower or raw or (vectors is not None and scale == "none" and not weights and not logs):
         return features
-    encoder = TableEncoder(None if scale == "none" else scale, weights or None).fit(features.logged)
+    with features.located():
+        encoder = TableEncoder(None if scale == "none" else scale, weights or None).fit(features.logged)
     return replace(features, preparation=replace(steps, encoder=encoder))
 
 
@@ -228,10 +247,12 @@ def check_places(features: Features) -> None:
         if column.kind != Kind.NUMERIC:
             raise ValueError(f"{option} needs degrees as numbers, and column {column.name!r} is not numbers.")
         if (beyond := abs(column.stored) > limit).any():
-            row = np.flatnonzero(features.observed)[beyond.argmax()] + 1
-            raise ValueError(
-                f"Data row {row}, column {column.name!r} holds {column.stored[beyond.argmax()]:g}, "
-                f"and {option} takes degrees from -{limit} to {limit}. Are --lat and --lon swapped?"
+            row = np.flatnonzero(features.observed)[beyond.argmax()]
+            raise CellError(
+                row,
+                column.name,
+                f"holds {column.stored[beyond.argmax()]:g}",
+                f"{option} takes degrees from -{limit} to {limit}. Are --lat and --lon swapped?",
             )
 
 
@@ -280,8 +301,8 @@ def _respelt(column: Column, levels: Collection[str]) -> Column:
 def _ranked(table: Table, name: str, levels: Collection[str]) -> Table:
     column = _respelt(read_columns(Table((table[name],)), [name])[name], levels)
     if strange := [code for code, level in enumerate(column.levels) if level not in levels]:
-        row = np.argmax(column.stored == strange[0]) + 1
-        raise ValueError(f"Data row {row}, column {name!r}: --ordinal lacks {column.levels[strange[0]]!r}.")
+        row = np.argmax(column.stored == strange[0])
+        raise CellError(int(row), name, f"holds {column.levels[strange[0]]!r}", "--ordinal lacks that level.")
     table = Table(tuple(column if other.name == name else other for other in table.typed))
     return read_columns(table, ordinal={name: list(levels)})
 

@@ -16,6 +16,7 @@ from gpuclust.data.arrays import holding_gpu
 from gpuclust.data.sparse_input import is_sparse, sparse_gpu
 from gpuclust.distance.metrics import resolve
 from gpuclust.distance.sparse_space import load_either
+from gpuclust.errors import Message, Parameter, ParameterError, Phrase
 from gpuclust.progress import reporter
 from gpuclust.selection import references, search
 from gpuclust.selection.choice import CLEAR_MARGIN, KChoice, Row, is_lopsided
@@ -79,7 +80,13 @@ def choose_k(
 def _chosen(sweep: "_Sweep", given: list[int] | None, verbose: bool) -> KChoice:
     """Fit the `given` values of k, or else search, and judge the best against noise."""
     if given and given[-1] >= sweep.n:
-        raise ValueError(f"k = {given[-1]} is too many for {sweep.n:,} rows: the most is {sweep.n - 1:,}.")
+        raise ParameterError(
+            "ks",
+            "k = {k} is too many for {n:,} rows: the most is {most:,}.",
+            k=given[-1],
+            n=sweep.n,
+            most=sweep.n - 1,
+        )
     sweep.run(given, verbose)
 
     best_k, *others = search.peaks(sweep.merits) or [1]
@@ -121,7 +128,7 @@ class _Sweep:
             self._space = load_either(
                 X if is_sparse(X) else self.fitter.rows, metric, self._metric_params, backend.name, n_jobs
             )
-        self._space.metric.require_symmetric("choose_k")
+        self._space.metric.require_symmetric(Message("{user}", user=Phrase("choose_k", "choose_k")))
         self.n = self._space.n
         if self.n < 3:
             raise ValueError(f"Choosing k needs at least 3 rows, and there are {self.n}.")
@@ -223,7 +230,11 @@ def _prepared(estimator: Any, random_state: Any, device: str, n_jobs: int | None
     own = estimator.get_params(deep=False)
     for name in ("init", "means_init", "weights_init", "precisions_init"):
         if not (own.get(name) is None or isinstance(own[name], str) or callable(own[name])):
-            raise ValueError(f"The estimator's {name} is an array, which suits only one k. Leave it out.")
+            raise ParameterError(
+                name,
+                "The estimator's {name} is an array, which suits only one k. Leave it out.",
+                name=Parameter(name),
+            )
     seeds = [parameters.seed_from(s) for s in (random_state, own.get("random_state")) if s is not None]
     seeds = seeds or [parameters.seed_from(None)]
     changes: dict[str, Any] = {"random_state": seeds[-1], "distance_threshold": None, "checkpoint": None}
@@ -234,10 +245,12 @@ def _prepared(estimator: Any, random_state: Any, device: str, n_jobs: int | None
 
 def _checked(ks: Any) -> list[int]:
     if isinstance(ks, str) or not isinstance(ks, Iterable):
-        raise ValueError(f"ks must be the values of k to try, such as range(2, 11), not {ks!r}.")
-    values = sorted({parameters.whole("Each of ks", k) for k in ks})
+        raise parameters.refusal("ks", "the values of k to try, such as range(2, 11)", ks)
+    values = sorted({parameters.whole("ks", k, subject=Message("Each of {ks}")) for k in ks})
     if not values or values[-1] < 2:
-        raise ValueError(f"ks must hold a value of at least 2, and it holds {values}.")
+        raise ParameterError(
+            "ks", "{ks} must hold a value of at least 2, and it holds {values}.", values=values
+        )
     return values
 
 

@@ -1,6 +1,5 @@
 """From prepared features to a fitted estimator."""
 
-import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -17,6 +16,7 @@ from gpuclust.preprocess import lsa
 from gpuclust.preprocess.features import Features
 from gpuclust.selection.choice import KChoice
 from gpuclust.timing import phase
+from gpuclust.workflow import wording
 from gpuclust.workflow.settings import (
     MEANS_METRICS,
     METHODS,
@@ -35,22 +35,6 @@ _LABELS_AT_ONCE = 2**20
 _MOST_DIANA_ROWS_ON_CPU = 50_000
 _MOST_DIANA_ROWS_ON_GPU = 500_000
 _OF_A_MATRIX = ("complete", "average", "weighted")
-_WITHOUT_A_MATRIX = "Pass --linkage ward or --linkage single, which need no matrix."
-# The estimators speak of their parameters, and a user of the command line has options.
-_IN_OPTIONS = (
-    (r"\b(metric|method)='(\w+)'", r"--\1 \2"),
-    (r"\bmin_samples\b", "--min-samples"),
-    (r"^choose_k", "Choosing k"),
-    (r"Use TableEncoder\.", "Name the columns for this metric with --columns."),
-    (r"\b(n_clusters|n_components)=", "-k "),
-    (r"\bn_clusters\b", "-k"),
-    (r"\brandom_state=", "--seed "),
-    (r"\bcovariance_type='(\w+)'", r"--covariance \1"),
-    (r"\bmemory_limit\b", "--memory-limit"),
-    (r"fewer components or another reg_covar", "a smaller -k or --covariance tied"),
-    (r"Raise max_iter or tol\.", "Try a smaller -k or another --seed."),
-    (r"On rows, the linkages .*", _WITHOUT_A_MATRIX),
-)
 
 
 class Fit(NamedTuple):
@@ -75,7 +59,7 @@ def fit(features: Features, settings: Settings, ks: Iterable[int] | None = None,
     elsewhere = rows is not None
     _check_size(n, settings)
     of_documents = features.sparse_rows is not None
-    with _in_options():
+    with features.located(None if n == len(features.table) else range(n)):
         if settings.algorithm == "dbscan" and settings.eps is None:
             suggestion, settings = _suggested(features, settings)
         if settings.algorithm not in ("dbscan", "hdbscan") and not (settings.k or settings.height):
@@ -89,7 +73,7 @@ def fit(features: Features, settings: Settings, ks: Iterable[int] | None = None,
                     verbose=len(features.table) >= _ROWS_WORTH_PROGRESS,
                 )
             settings = settings._replace(k=choice.best_k)
-        with phase("fit"), _troubles() as troubles:
+        with phase("fit"), _troubles() as caught:
             # A mixture is fitted again, to hear of its repairs, and only the final fit has a checkpoint.
             again = settings.algorithm == "gmm" or settings.checkpoint or of_documents or elsewhere
             if choice and not again:
@@ -102,7 +86,7 @@ def fit(features: Features, settings: Settings, ks: Iterable[int] | None = None,
                 model.set_params(**dict.fromkeys(kept))  # a saved model does not name the folder
                 model.labels_ = np.asarray(model.labels_)  # those of a Dask array are lazy
     numbers, sizes = numbers_by_size(model.labels_, settings.k or 0)
-    troubles = [_renumbered(_reworded(text), numbers) for text in troubles]
+    troubles = [wording.for_command_line(trouble, numbers) for trouble in caught]
     model.set_params(verbose=False, device=own_device(settings))
     return Fit(model, settings, choice, suggestion, numbers, sizes, troubles)
 
@@ -148,7 +132,7 @@ def _check_size(n: int, settings: Settings) -> None:
     if settings.linkage in _OF_A_MATRIX and limit and 8 * n * n > limit:
         raise MemoryError(
             f"--linkage {settings.linkage} needs {8 * n * n:,} bytes for {n:,} rows, and --memory-limit is "
-            f"{limit:,}. {_WITHOUT_A_MATRIX}"
+            f"{limit:,}. {wording.PHRASES['linkage_without_matrix']}"
         )
     if settings.method == "diana":
         device = select_backend(settings.device).name
@@ -220,41 +204,15 @@ def _estimator(features: Features, settings: Settings) -> Any:
 
 
 @contextmanager
-def _troubles() -> Iterator[list[str]]:
+def _troubles() -> Iterator[list[Warning | str]]:
     """Collects the warnings about a fit's result, and lets others through."""
-    texts: list[str] = []
+    caught: list[Warning | str] = []
     with warnings.catch_warnings():
         show = warnings.showwarning
         warnings.simplefilter("always", ConvergenceWarning)
         warnings.showwarning = lambda message, category, *where, **more: (
-            texts.append(str(message))
+            caught.append(message)
             if category is ConvergenceWarning
             else show(message, category, *where, **more)
         )
-        yield texts
-
-
-@contextmanager
-def _in_options() -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, MemoryError) as error:
-        if (text := _reworded(str(error))) == str(error):
-            raise
-        raise (MemoryError if isinstance(error, MemoryError) else ValueError)(text) from error
-
-
-def _reworded(text: str) -> str:
-    for pattern, words in _IN_OPTIONS:
-        text = re.sub(pattern, words, text)
-    return text
-
-
-def _renumbered(text: str, numbers: np.ndarray) -> str:
-    """With a mixture's components under the numbers that their clusters have in the output."""
-
-    def clusters(found: re.Match[str]) -> str:
-        own = numbers[list(map(int, found[2].split(",")))]
-        return f"cluster{found[1]} " + ", ".join(map(str, sorted(own)))
-
-    return re.sub(r"component(s?) (\d+(?:, \d+)*)", clusters, text)
+        yield caught

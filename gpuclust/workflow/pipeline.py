@@ -65,11 +65,12 @@ class Pipeline:
         if not len(features.table):
             blanks = {"cluster": np.int32(-1), **_BLANKS.get(self.algorithm, {})}
             return {name: np.full(len(features.observed), blank) for name, blank in blanks.items()}
-        if self.algorithm in ("dbscan", "hdbscan"):
-            labels, scores = self.model.predict_with_scores(features.rows)
-        else:
-            labels = self.model.predict(features.rows)
-            scores = None
+        with features.located():
+            if self.algorithm in ("dbscan", "hdbscan"):
+                labels, scores = self.model.predict_with_scores(features.rows)
+            else:
+                labels = self.model.predict(features.rows)
+                scores = None
         return added_columns(self.algorithm, self.model, features, self.numbers[labels], scores)
 
 

@@ -220,7 +220,8 @@ def test_a_bad_cell_is_named_by_its_row_in_the_file(run):
     X[2345, 2] = np.inf
     np.save("x.npy", X)
     for scale in ("none", "standard"):
-        assert "at row 2345, column" in refusal(run, "cluster", "x.npy", "-k", 2, "--scale", scale, *LIMIT)
+        message = refusal(run, "cluster", "x.npy", "-k", 2, "--scale", scale, *LIMIT)
+        assert "Data row 2346, column 'x2'" in message
     assert sorted(os.listdir()) == ["good.parquet", "m", "t.parquet", "x.npy"]
 
 

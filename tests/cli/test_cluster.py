@@ -103,7 +103,7 @@ def test_a_failed_write_leaves_the_old_output(run, monkeypatch):
         ("t.csv -k 2 --log id", "which is not used"),
         ("t.csv -k 2 --categorical y --log y", "--log needs numbers"),
         ("t.csv -k 2 --ordinal x", "--ordinal takes"),
-        ("t.csv -k 2 --ordinal x=0,1,2", "row 1, column 'x': --ordinal lacks '100'"),
+        ("t.csv -k 2 --ordinal x=0,1,2", "row 1, column 'x' holds '100'. --ordinal lacks"),
         ("t.csv -k 2 --skip-rows first", "--skip-rows takes"),
         ("t.csv -k 2 --sheet a", "--sheet is for"),
         ("t.csv -k 2 --compare z", "no column 'z'"),

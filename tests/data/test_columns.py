@@ -49,7 +49,7 @@ def test_ordinal_override_ranks_by_the_given_levels():
     table = read_columns(np.array([["large"], ["small"]]), ordinal={0: ORDER})
     assert (table.typed[0].kind, table.typed[0].values.tolist()) == (Kind.ORDINAL, [2, 0])
     assert_array_equal(conform([["huge"], ["medium"]], table.schema).typed[0].values, [NAN, 1])
-    with pytest.raises(ValueError, match="Row 1, column 'x0' holds 'huge'"):
+    with pytest.raises(ValueError, match="holds 'huge' at row 1, column 'x0'"):
         read_columns([["large"], ["huge"]], ordinal={0: ORDER})
 
 
@@ -71,7 +71,7 @@ def test_mistakes_name_the_column():
     schema = read_columns(pd.DataFrame({"a": [1.0]})).schema
     with pytest.raises(ValueError, match=r"lacks columns .* 'a'"):
         conform(pd.DataFrame({"b": [1.0]}), schema)
-    with pytest.raises(ValueError, match="'a' was numeric at fit, and is now nominal"):
+    with pytest.raises(ValueError, match="'a' of X was numeric at fit, and is now nominal"):
         conform(pd.DataFrame({"a": ["one"]}), schema)
     with pytest.raises(ValueError, match="'a' holds numbers, but also the text 'two'"):
         read_columns(pd.DataFrame({"a": [1, "two"]}))

@@ -61,7 +61,7 @@ def test_float32_stays_float32_beside_categories():
 
 
 def test_refusals_name_the_cause():
-    with pytest.raises(ValueError, match="'who' has 5,000 levels"):
+    with pytest.raises(ValueError, match="'who' of X has 5,000 levels"):
         TableEncoder().fit(pd.DataFrame({"who": [f"u{i}" for i in range(5000)]}))
     with pytest.raises(ValueError, match="inf at row 1, column 'x'"):
         TableEncoder().fit(pd.DataFrame({"x": [0, np.inf]}))

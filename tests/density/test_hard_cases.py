@@ -164,7 +164,7 @@ def test_what_cannot_fit_is_refused(model, monkeypatch):
         (lambda X: DBSCAN(min_samples=2.5).fit(X), "min_samples must be an integer"),
         (lambda X: DBSCAN(metric="kl").fit(X + 1), "jensenshannon"),
         (lambda X: DBSCAN().fit(X, sample_weight=[1, -1, 1]), "row 1"),
-        (lambda X: DBSCAN(metric="precomputed").fit(np.triu(X + 1, 1)), "symmetric matrix.*row 0, column 1"),
+        (lambda X: DBSCAN(metric="precomputed").fit(np.triu(X + 1, 1)), "row 0, column 1.*symmetric matrix"),
         (lambda X: HDBSCAN(1).fit(X), "min_cluster_size must be an integer of at least 2"),
         (lambda X: HDBSCAN().fit(X), "follows min_cluster_size, is 5, and X has only 3"),
         (lambda X: HDBSCAN(2).fit(np.where(X, np.nan, X)), "NaN at row 0, column 0"),

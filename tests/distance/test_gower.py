@@ -110,7 +110,7 @@ def test_new_rows_use_the_learnt_ranges_and_levels(backend):
         (Gower(weights={"z": 1}), "no column 'z'"),
         (Gower(weights={"x": -1}), "weight of column 'x'"),
         (Gower(weights=[0, 0]), "must be positive"),
-        (Gower(asymmetric="kind"), "Row 0, column 'kind' holds a"),
+        (Gower(asymmetric="kind"), "holds a at row 0, column 'kind'"),
         (Gower(ordinal={"kind": ["a"]}), "not among its levels"),
         (Gower(missing="zero"), "missing must be one of"),
         ("euclidean", "Column 'kind'"),

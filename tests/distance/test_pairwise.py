@@ -205,7 +205,7 @@ def test_the_last_row_is_right_past_32_bit_offsets(backend):
         ([[1, 2]], {"Y": [[1, np.inf]]}, "Y contains infinity at row 0, column 1"),
         ([[1, 2]], {"Y": [[1]]}, "Y has 1 features"),
         ([[1, 2], [np.nan, 1]], {"metric": "mahalanobis"}, "NaN at row 1, column 0"),
-        ([[1, 0], [2, 1e-170]], {"metric": "mahalanobis"}, "Column 1 varies by too little"),
+        ([[1, 0], [2, 1e-170]], {"metric": "mahalanobis"}, "Column 1 of X varies by too little"),
         ([[1, 2]], {"metric": len}, "precomputed"),
         ([[1, 2]], {"metric": "nope"}, "metric must be one of"),
         ([[1, 2]], {"p": 3}, "no parameter 'p'"),

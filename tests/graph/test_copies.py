@@ -79,5 +79,5 @@ def test_one_far_pair_does_not_hide_an_asymmetric_matrix(device, estimator):
     matrix = 1 - np.eye(100)
     matrix[0, 1] = matrix[1, 0] = 1e4
     matrix[2, 3] = 5
-    with pytest.raises(ValueError, match=r"symmetric.*row 2, column 3"):
+    with pytest.raises(ValueError, match=r"row 2, column 3.*symmetric"):
         estimator(metric="precomputed", device=device).fit(matrix)

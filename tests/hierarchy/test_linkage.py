@@ -108,7 +108,7 @@ def test_a_matrix_is_mirrored_and_checked_across_blocks(monkeypatch):
         hierarchy.linkage(squareform(square), "average"),
     )
     square[31, 12] = 0
-    with pytest.raises(ValueError, match=r"symmetric.*row 12, column 31"):
+    with pytest.raises(ValueError, match=r"row 12, column 31.*symmetric"):
         linkage(square, "average", "precomputed")
 
 

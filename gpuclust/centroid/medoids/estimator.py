@@ -27,6 +27,7 @@ from gpuclust.data.state import attribute
 from gpuclust.data.tiling import check_new_rows, tiled, too_large
 from gpuclust.distance.estimator import CELL_BYTES, MetricMixin, MetricState
 from gpuclust.distance.space import Space
+from gpuclust.errors import Message, Parameter, Phrase
 from gpuclust.warning import warn
 
 
@@ -232,8 +233,17 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
 
 def _warn_if_poor(fitted: job.Fitted, plan: Plan) -> None:
     if fitted.clusters < plan.k:
-        message = f"Number of distinct clusters ({fitted.clusters}) found smaller than n_clusters ({plan.k})."
-        warn(f"{message} X has too few distinct rows, or the start was poor.", ConvergenceWarning)
+        message = Message(
+            "Number of distinct clusters ({clusters}) found smaller than {n_clusters} ({k}). X has "
+            "too few distinct rows, or the start was poor.",
+            clusters=fitted.clusters,
+            k=plan.k,
+        )
+        warn(message, ConvergenceWarning)
     elif plan.max_iter and not fitted.outcome.converged:
-        message = f"The medoids may still improve after max_iter={plan.max_iter} iterations. Raise it."
+        message = Message(
+            "The medoids may still improve after {limit} iterations. {advice}",
+            limit=Parameter("max_iter", plan.max_iter),
+            advice=Phrase("iterate_longer", "Raise it."),
+        )
         warn(message, ConvergenceWarning)

@@ -16,8 +16,8 @@ from gpuclust.centroid.medoids.starts import given_rows
 from gpuclust.data.arrays import as_weights, deliver
 from gpuclust.data.inputs import Input, Placement, is_dask
 from gpuclust.data.sources.base import RowSource
-from gpuclust.data.tiling import rows_numbered
 from gpuclust.distance.space import Metric, Space, load
+from gpuclust.errors import Message, Parameter, ParameterError, rows_numbered
 from gpuclust.frames.columns import Column, Kind, Table, conform
 
 
@@ -82,7 +82,10 @@ def fit_streamed(settings: Settings, given: Input, source: RowSource) -> Fitted:
     if size < source.n and (plan.method not in ("auto", "clara") or settings.metric == "precomputed"):
         raise NoRoomError(
             f"{source.n:,} rows do not fit in memory.",
-            "They stream only with method='clara', under any metric but 'precomputed'.",
+            Message(
+                "They stream only with {clara}, under any metric but 'precomputed'.",
+                clara=Parameter("method", "clara"),
+            ),
             source.device,
         )
     named = named_rows(settings.init, plan.k, source.n)
@@ -119,7 +122,13 @@ def _pool(space: Space, weights: np.ndarray, k: int, memory_limit: int | None) -
     rows = np.flatnonzero(weights)
     if len(rows) < k:
         which = "" if len(rows) == space.n else " of positive weight"
-        raise ValueError(f"n_samples={len(rows)}{which} should be >= n_clusters={k}.")
+        raise ParameterError(
+            "n_clusters",
+            "n_samples={n}{which} should be >= {k}.",
+            n=len(rows),
+            which=which,
+            k=Parameter("n_clusters", k),
+        )
     return Pool(space, rows, weights[rows], None, memory_limit)
 
 

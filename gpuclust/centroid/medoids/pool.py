@@ -12,6 +12,7 @@ from gpuclust.backend.families.medoids import MEDOIDS, Panel
 from gpuclust.backend.families.pairs import PairFormula
 from gpuclust.backend.protocol import Array, on_host
 from gpuclust.distance.space import Space
+from gpuclust.errors import Message, Parameter
 
 FLOAT64 = np.dtype(np.float64)
 _INFINITE_KL = 1e9  # a finite divergence is below 750
@@ -114,5 +115,10 @@ class Pool:
             ):
                 return self.walker.matrix(self.rows, self.rows, FLOAT64)
         what = f"Scoring swaps on {self.n:,} rows"
-        require(self.backend, self.n * self.batch * FLOAT64.itemsize, what, "Use method='clara'.")
+        require(
+            self.backend,
+            self.n * self.batch * FLOAT64.itemsize,
+            what,
+            Message("Use {clara}.", clara=Parameter("method", "clara")),
+        )
         return None

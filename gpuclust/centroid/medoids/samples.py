@@ -15,9 +15,9 @@ from gpuclust.centroid.medoids.fitting import Plan
 from gpuclust.data.arrays import as_array
 from gpuclust.data.sources.base import RowSource, Shard, T
 from gpuclust.data.sources.draws import stratified, with_replacement
-from gpuclust.data.tiling import rows_numbered
 from gpuclust.data.weighted_sums import CERTAINTY
 from gpuclust.distance.space import Metric, load_new
+from gpuclust.errors import ParameterError, rows_numbered
 
 BYTES_PER_ROW = 128
 """What a search keeps for each row: weights, priorities, orders, labels and distances."""
@@ -71,7 +71,9 @@ def named_rows(init: Any, k: int, n: int) -> np.ndarray | None:
     if rows is None or rows.dtype.kind not in "iu":
         return None
     for row in rows[(rows < 0) | (rows >= n)][:1]:
-        raise ValueError(f"init names row {row}, which is not among the {n:,} rows.")
+        raise ParameterError(
+            "init", "{init} names row {row}, which is not among the {n:,} rows.", row=row, n=n
+        )
     return rows.astype(np.int64)
 
 

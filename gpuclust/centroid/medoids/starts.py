@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuclust import parameters
 from gpuclust.backend.families.medoids import Search
 from gpuclust.backend.protocol import on_host
 from gpuclust.centroid.medoids.pool import Pool
@@ -11,6 +12,7 @@ from gpuclust.centroid.medoids.swaps import all_merits, first_best, new_search
 from gpuclust.data.arrays import as_array
 from gpuclust.data.weighted_sums import draw
 from gpuclust.distance.space import Space, load_new
+from gpuclust.errors import ParameterError
 from gpuclust.progress import reporter
 
 INITS = "k-medoids++", "random", "build", "heuristic", "first"
@@ -88,11 +90,16 @@ def given_rows(pool: Pool, init: Any, k: int) -> np.ndarray:
     rows = on_host(as_array(init, "init")) if shape == (k,) else None
     if rows is None or rows.dtype.kind not in "iu":
         points = "" if space.metric.precomputed else " or as many points"
-        raise ValueError(f"init must be a name, or {k} row numbers{points}, not {init!r}.")
+        raise parameters.refusal("init", f"a name, or {k} row numbers{points}", init)
     for row in rows[~np.isin(rows, pool.host_rows)][:1]:
-        raise ValueError(f"init names row {row}, which is not among the {space.n:,} rows or has weight 0.")
+        raise ParameterError(
+            "init",
+            "{init} names row {row}, which is not among the {n:,} rows or has weight 0.",
+            row=row,
+            n=space.n,
+        )
     if len(np.unique(rows)) < k:
-        raise ValueError(f"init names a row twice: {rows.tolist()}.")
+        raise ParameterError("init", "{init} names a row twice: {rows}.", rows=rows.tolist())
     return np.searchsorted(pool.host_rows, rows).astype(np.int32)
 
 

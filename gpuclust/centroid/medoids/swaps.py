@@ -6,6 +6,7 @@ from gpuclust.backend.budget import require
 from gpuclust.backend.families.medoids import SURE_SHARE, Search
 from gpuclust.backend.protocol import Array, on_host
 from gpuclust.centroid.medoids.pool import Outcome, Pool
+from gpuclust.errors import Message, Parameter
 from gpuclust.progress import reporter
 
 
@@ -18,7 +19,7 @@ def new_search(pool: Pool, starts: np.ndarray, patience: int) -> Search:
         pool.backend,
         8 * b * n * (min(b, 2) * k + 4),
         f"Swapping {b} x {k:,} medoids on {n:,} rows",
-        "Use method='clara' or 'alternate', or a smaller n_init.",
+        Message("Use {clara} or 'alternate', or a smaller {n_init}.", clara=Parameter("method", "clara")),
     )
     medoids = pool.to_device(starts)
     table = pool.distances_to(medoids.ravel()).reshape(n, b, k).transpose(1, 0, 2)

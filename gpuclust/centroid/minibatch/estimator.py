@@ -24,6 +24,7 @@ from gpuclust.data.arrays import check_scale, deliver, holding_gpu
 from gpuclust.data.inputs import is_dask
 from gpuclust.data.sources.base import Shard
 from gpuclust.data.state import attribute
+from gpuclust.errors import Parameter, ParameterError
 from gpuclust.warning import warn
 
 _RANDOM_RESTARTS = 3
@@ -211,8 +212,10 @@ class MiniBatchKMeans(CentresModel):
         """Where the last call left off."""
         means = self._current_centres(data)[0]
         if not len(means) == len(self._mass) == self.n_clusters or data.geometry != self._geometry:
-            raise ValueError(
-                "n_clusters and metric cannot change between calls of partial_fit. Call fit to start afresh."
+            raise ParameterError(
+                "n_clusters",
+                "{n_clusters} and {metric} cannot change between calls of partial_fit. Call fit to start "
+                "afresh.",
             )
         if self._lengths is not None:
             means = means * data.backend.to_device(self._lengths[:, None])
@@ -226,9 +229,12 @@ class MiniBatchKMeans(CentresModel):
         init = self.init
         given = job.holds_centres(init)
         if starting and partial_fit and n < k and not given:
-            raise ValueError(
-                f"n_samples={n} should be >= n_clusters={k} in the first batch, which starts the centres. "
-                "Join the first few batches, or pass centres as init. Later batches may have any size."
+            raise ParameterError(
+                "n_clusters",
+                "n_samples={n} should be >= {k} in the first batch, which starts the centres. Join the "
+                "first few batches, or pass centres as {init}. Later batches may have any size.",
+                n=n,
+                k=Parameter("n_clusters", k),
             )
         if not partial_fit or (starting and not given):
             job.check_clusters(data, k)

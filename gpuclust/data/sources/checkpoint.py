@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuclust import parameters
 from gpuclust.backend.families.sparse import Csr
 from gpuclust.backend.protocol import on_host
 from gpuclust.data.sources.base import RowSource, Shard
+from gpuclust.errors import Message, Parameter, ParameterError
 from gpuclust.outputs import DRAFT_PREFIX, atomic_write
 
 FORMAT = 1
@@ -77,7 +79,7 @@ class Checkpoint(NamedTuple):
     def of(cls, estimator: Any) -> "Checkpoint | None":
         folder = estimator.checkpoint
         if not (folder is None or isinstance(folder, str | os.PathLike)):
-            raise ValueError(f"checkpoint must be None or the path of a folder, not {folder!r}.")
+            raise parameters.refusal("checkpoint", "None or the path of a folder", folder)
         return None if folder is None else cls(Path(folder), isinstance(estimator.random_state, Integral))
 
     def open(self, source: RowSource, settings: dict[str, Any], seed: int) -> tuple[Bookmark, int]:
@@ -85,7 +87,9 @@ class Checkpoint(NamedTuple):
         path = self.folder / _FILE
         settings = settings | {"random_state": seed if self.seeded else None}
         if self.folder.is_file():
-            raise ValueError(f"checkpoint must be a folder, and {self.folder} is a file.")
+            raise ParameterError(
+                "checkpoint", "{checkpoint} must be a folder, and {folder} is a file.", folder=self.folder
+            )
         self.folder.mkdir(parents=True, exist_ok=True)
         about = {
             "format": FORMAT,
@@ -125,12 +129,18 @@ def _compare(folder: Path, kept: dict[str, Any], ours: dict[str, Any]) -> None:
     elif kept["settings"].keys() != ours["settings"].keys():
         cause = "another algorithm"
     elif changed := [name for name, value in kept["settings"].items() if value != ours["settings"][name]]:
-        cause = "other settings (" + ", ".join(f"{name}={kept['settings'][name]!r}" for name in changed) + ")"
+        settings = [Parameter(name, kept["settings"][name]) for name in changed]
+        cause = Message("other settings ({settings})", settings=Message.joined(", ", settings))
     elif kept["data"] != ours["data"]:
         cause = "other data or weights"
     else:
         return
-    raise ValueError(f"The checkpoint in {folder} is from {cause}. Name another folder, or empty this one.")
+    raise ParameterError(
+        "checkpoint",
+        "The checkpoint in {folder} is from {cause}. Name another folder, or empty this one.",
+        folder=folder,
+        cause=cause,
+    )
 
 
 def _plain(value: Any) -> Any:

@@ -30,6 +30,7 @@ from gpuclust.data.inputs import Placement, as_scan, is_dask
 from gpuclust.data.sources.base import Allowance, Change, RowSource, Shard, T
 from gpuclust.data.sources.scans import Scan
 from gpuclust.data.sources.streamed import TILE_STEP
+from gpuclust.errors import ParameterError
 
 _CHUNK_BYTES = 2**27
 _CHUNKS_PER_WORKER = 4
@@ -295,5 +296,10 @@ def _weights_like(X: Any, weights: Any) -> Array:
     name = "sample_weight"
     weights = _sized(weights, name) if is_dask(weights) else on_host(as_array(weights, name))
     if weights.shape != X.shape[:1]:
-        raise ValueError(f"sample_weight has shape {weights.shape}, and the rows need {X.shape[:1]}.")
+        raise ParameterError(
+            "sample_weight",
+            "{sample_weight} has shape {found}, and the rows need {shape}.",
+            found=weights.shape,
+            shape=X.shape[:1],
+        )
     return weights.rechunk(X.chunks[:1]) if is_dask(weights) else dask.array.from_array(weights, X.chunks[:1])

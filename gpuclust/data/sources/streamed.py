@@ -11,6 +11,7 @@ from gpuclust.backend.families.kmeans import KMEANS
 from gpuclust.backend.protocol import Array, Backend, Rows, on_host
 from gpuclust.data.sources.base import WORKING_BYTES_PER_ROW, Allowance, Change, RowSource, Shard, T
 from gpuclust.data.sources.scans import Scan
+from gpuclust.errors import Message
 
 TILE_STEP = 512  # tiles of a multiple of this many rows add float32 sums as one whole array would
 _MOST_TILE_BYTES = 2**29
@@ -29,8 +30,11 @@ def tile_rows(backend: Backend, n: int, budget: int, copied: int, working: int) 
     """The rows in a tile that takes at most a quarter of `budget`, at so many bytes a row."""
     each = _TILES_IN_FLIGHT * copied + working
     if budget < (needed := 4 * each * min(TILE_STEP, n // _MOST_SMALL_TILES)):
-        shortage = (
-            f"Streaming {n:,} rows needs {needed:,} bytes, and {budget:,} are free within memory_limit."
+        shortage = Message(
+            "Streaming {n:,} rows needs {needed:,} bytes, and {budget:,} are free within {memory_limit}.",
+            n=n,
+            needed=needed,
+            budget=budget,
         )
         raise NoRoomError(shortage, "Raise the limit, or use another device.", backend.name)
     rows = min(budget // 4, _MOST_TILE_BYTES) // each
