@@ -1,9 +1,8 @@
 """Exact, fast clustering on the GPU or the CPU."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from gpuclust.lazy import from_home
+from gpuclust.lazy import from_home, homes_in
 
 __version__ = "0.2.0"
 
@@ -46,49 +45,12 @@ if TYPE_CHECKING:
     from gpuclust.selection.silhouette import silhouette_score as silhouette_score
     from gpuclust.selection.sweep import choose_k as choose_k
 
-_HOMES = {
-    "DeviceError": "backend.errors",
-    "DeviceWarning": "host.notices",
-    "AgglomerativeClustering": "hierarchy.estimators",
-    "DivisiveClustering": "hierarchy.estimators",
-    "cut_tree": "hierarchy.cutting",
-    "linkage": "hierarchy.agglomerative",
-    "GaussianMixture": "mixture.gaussian",
-    "DBSCAN": "density.dbscan",
-    "dbscan": "density.functions",
-    "HDBSCAN": "density.hdbscan",
-    "suggest_eps": "density.radius",
-    "Gower": "distance.gower",
-    "pairwise_distances": "distance.pairwise",
-    "silhouette_samples": "selection.silhouette",
-    "silhouette_score": "selection.silhouette",
-    "KMeans": "centroid.kmeans",
-    "KMedoids": "centroid.medoids.estimator",
-    "MiniBatchKMeans": "centroid.minibatch.estimator",
-    "Scan": "data.sources.scans",
-    "as_dask": "data.sources.dask_rows",
-    "TableEncoder": "frames.encoding",
-    "scan_parquet": "data.sources.parquet",
-    "calinski_harabasz_score": "selection.scores",
-    "choose_k": "selection.sweep",
-    "davies_bouldin_score": "selection.scores",
-    "differential_entropy": "selection.information",
-    "entropy": "selection.information",
-    "kl_divergence": "selection.information",
-    "k_means": "centroid.functions",
-    "kmeans_batch": "centroid.functions",
-    "kmeans_plusplus": "centroid.functions",
-    "mutual_information": "selection.information",
-    "load": "persist.archive",
-    "save": "persist.archive",
-    "profile": "describe.profiles",
-    "read_table": "io.reading",
-}
-__all__ = list(_HOMES)
+_HOMES = homes_in(__file__)
+__all__ = [name for name in _HOMES if name != "plot"]
 
 
 def __getattr__(name: str) -> Any:
-    return import_module("gpuclust.plot") if name == "plot" else from_home(__name__, _HOMES, name)
+    return from_home(__name__, _HOMES, name)
 
 
 def __dir__() -> list[str]:

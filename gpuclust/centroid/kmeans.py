@@ -7,7 +7,7 @@ from gpuclust.backend.fallback import method_falls_back
 from gpuclust.centroid import job
 from gpuclust.centroid.dataset import Dataset
 from gpuclust.centroid.model import CentresModel
-from gpuclust.data.inputs import Placement
+from gpuclust.centroid.task import Outcome, Task
 from gpuclust.data.sources.checkpoint import Checkpoint
 
 
@@ -97,22 +97,24 @@ class KMeans(CentresModel):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the centres. `y` is ignored."""
         parameters.one_of("algorithm", self.algorithm, ("lloyd", "elkan"))
+        task = Task.of(self, X)
+        outcome = task.run(self._find_centres, sample_weight)
+        self._publish(task, outcome)
+        return self
 
-        def find(data: Dataset, rows: Any, seed: int) -> job.Fitted:
-            plan = job.plan_for(
-                data,
-                rows,
-                n_clusters=self.n_clusters,
-                init=self.init,
-                n_init=self.n_init,
-                refine=self.refine,
-                max_iter=self.max_iter,
-                tol=self.tol,
-                verbose=self.verbose,
-                random_state=seed,
-                checkpoint=Checkpoint.of(self),
-                memory_limit=Placement.of(self).memory_limit,
-            )
-            return job.run(data, plan)
-
-        return self._fit(X, sample_weight, find)
+    def _find_centres(self, task: Task, data: Dataset) -> Outcome:
+        plan = job.plan_for(
+            data,
+            task.rows,
+            n_clusters=self.n_clusters,
+            init=self.init,
+            n_init=self.n_init,
+            refine=self.refine,
+            max_iter=self.max_iter,
+            tol=self.tol,
+            verbose=self.verbose,
+            random_state=task.seed,
+            checkpoint=Checkpoint.of(self),
+            memory_limit=task.placement.memory_limit,
+        )
+        return task.outcome(data, job.run(data, plan))

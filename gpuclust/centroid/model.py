@@ -1,14 +1,13 @@
-"""What estimators that find k centres share: loading rows, publishing a fit, and using it."""
+"""What estimators that find k centres share: publishing a fit, and using it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from gpuclust import parameters
 from gpuclust.backend.budget import require
 from gpuclust.backend.fallback import method_falls_back
 from gpuclust.backend.families.kmeans import KMEANS
@@ -16,11 +15,13 @@ from gpuclust.backend.protocol import Array, Backend, Formula, on_host
 from gpuclust.centroid import job
 from gpuclust.centroid.assignment import Assigner
 from gpuclust.centroid.dataset import Dataset, Geometry, blank_rows, prepare
+from gpuclust.centroid.task import Outcome, Task
 from gpuclust.data.arrays import as_floats, deliver
 from gpuclust.data.estimator import HostPickleMixin, match_features
-from gpuclust.data.inputs import Input, Placement, is_dask, on_rows, open_input
+from gpuclust.data.inputs import Input, on_rows, open_input
+from gpuclust.data.placement import Placement
 from gpuclust.data.sources.base import RowSource, Shard, T
-from gpuclust.data.sources.scans import ArrayScan
+from gpuclust.data.sources.recognition import is_dask
 from gpuclust.data.state import FittedState, attribute
 from gpuclust.data.tiling import tiled
 
@@ -45,50 +46,21 @@ class CentresModel(
     random_state: Any
     _record = CentresState
 
-    def _fit(
-        self,
-        X: Any,
-        sample_weight: Any,
-        find: Callable[[Dataset, Any, int], job.Fitted],
-        labelled: bool = True,
-        continued: bool = False,
-    ) -> Self:
-        """Publish `find(data, X as a callable init should see it, seed)`.
-
-        A `continued` fit must have the columns of the one before.
-        """
-        given = open_input(X, sparse=True)
-        geometry = job.geometry_of(self.metric)
-        job.check_sparse(given.rows, geometry)
-        if continued:
-            match_features(self, given)
-        rows = given.rows.array if isinstance(given.rows, ArrayScan) else given.rows
-        seed = parameters.seed_from(self.random_state)  # once, as rows that turn out not to fit start over
-
-        def work(source: RowSource) -> None:
-            data = prepare(source, geometry, given.columns)
-            fitted = find(data, rows, seed)
-            labels = None
-            if fitted.labels is not None:
-                labels = deliver(fitted.labels[0], given.gpu)
-            elif labelled and not is_dask(rows):
-                labels = deliver(source.collect(Assigner.of(data).published, fitted.centres), given.gpu)
-            if not continued:
-                match_features(self, given, reset=True)
-            self._centres = on_host(fitted.centres[0])
-            self._geometry = geometry
-            self.labels_ = labels
-            self.cluster_centers_ = deliver(job.rounded(self._centres, source.dtype), given.gpu)
-            self.inertia_ = float(fitted.inertia[0])
-            self.n_iter_ = int(fitted.iterations[0])
-            self.device_ = source.device
-
-        on_rows(given, sample_weight, Placement.of(self), work, job.sorting_bytes(geometry, rows.shape[1]))
-        if not labelled:
+    def _publish(self, task: Task, outcome: Outcome, continued: bool = False) -> None:
+        """Set the fitted attributes. A `continued` fit keeps the columns of the one before."""
+        if not continued:
+            match_features(self, task.given, reset=True)
+        self._centres = outcome.exact_centres
+        self._geometry = task.geometry
+        self.cluster_centers_ = outcome.centres
+        self.labels_ = outcome.labels
+        self.inertia_ = outcome.inertia
+        self.n_iter_ = outcome.iterations
+        self.device_ = outcome.device
+        if not task.labelled:
             del self.labels_
-        elif is_dask(rows):
-            self.labels_ = self.predict(X)
-        return self
+        elif is_dask(task.rows):
+            self.labels_ = self.predict(task.given.X)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Fit, and return `labels_`."""

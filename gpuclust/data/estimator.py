@@ -7,7 +7,8 @@ from sklearn.utils.validation import validate_data
 
 from gpuclust.backend.protocol import on_host
 from gpuclust.data.arrays import as_array, column_names, holding_gpu
-from gpuclust.data.inputs import Input, is_dask
+from gpuclust.data.inputs import Input
+from gpuclust.data.sources.recognition import is_dask
 from gpuclust.data.state import FittedState
 
 

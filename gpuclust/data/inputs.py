@@ -1,15 +1,12 @@
 """What a user passes as X, and the row source that suits it: resident, streamed or on Dask workers."""
 
-import os
 from collections.abc import Callable
 from contextlib import closing
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust import parameters
-from gpuclust.backend.budget import NOT_WORTH_ASKING, NoRoomError, require
+from gpuclust.backend.budget import NoRoomError, require
 from gpuclust.backend.devices import select_backend
 from gpuclust.backend.protocol import Array, Backend, Rows
 from gpuclust.data.arrays import (
@@ -21,8 +18,10 @@ from gpuclust.data.arrays import (
     holding_gpu,
     ways_to_fit,
 )
+from gpuclust.data.placement import Placement
 from gpuclust.data.sources.base import WORKING_BYTES_PER_ROW, ResidentRows, RowSource, T
-from gpuclust.data.sources.scans import ArrayScan, NpyScan, Scan
+from gpuclust.data.sources.recognition import as_scan, is_dask
+from gpuclust.data.sources.scans import ArrayScan, Scan
 from gpuclust.data.sources.streamed import StreamedRows, copied_bytes
 from gpuclust.data.sparse_input import as_sparse, is_sparse, load_sparse, sparse_gpu
 
@@ -32,46 +31,6 @@ class Input(NamedTuple):
     rows: Any  # a Scan, a device array, a sparse matrix or a Dask array
     columns: list[str] | None
     gpu: int | None = None  # the GPU that holds it
-
-
-class Placement(NamedTuple):
-    """An estimator's parameters that say where work is done."""
-
-    device: str
-    n_jobs: int | None
-    memory_limit: int | None
-
-    @classmethod
-    def of(cls, estimator: Any) -> "Placement":
-        limit = parameters.byte_count("memory_limit", estimator.memory_limit)
-        return cls(device=estimator.device, n_jobs=estimator.n_jobs, memory_limit=limit)
-
-    def budget(self, backend: Backend) -> int:
-        """The bytes that work may take. Some of what is free is left for others and for the pool's waste."""
-        free = backend.free_bytes() * 7 // 8
-        return free if self.memory_limit is None else min(self.memory_limit, free)
-
-    def allows(self, backend: Backend, needed: int) -> bool:
-        return (self.memory_limit is None and needed < NOT_WORTH_ASKING) or needed <= self.budget(backend)
-
-
-def is_dask(X: Any) -> bool:
-    """Whether X is one of Dask's own collections. Wrappers, such as xarray's, are read as any array is."""
-    return hasattr(type(X), "__dask_graph__") and type(X).__module__.startswith("dask")
-
-
-def as_scan(X: Any) -> Scan | None:
-    """X as a scan, if it is one, a path, a list of paths or a host matrix of numbers."""
-    if isinstance(X, np.ndarray):
-        plain = X.ndim == 2 and X.size and X.dtype.kind in "biuf" and not isinstance(X, np.ma.MaskedArray)
-        return ArrayScan(np.asarray(X)) if plain else None
-    if isinstance(X, str | os.PathLike) and Path(X).suffix.lower() == ".npy":
-        return NpyScan(Path(X))
-    if isinstance(X, str | os.PathLike) or (isinstance(X, list) and X and isinstance(X[0], os.PathLike)):
-        from gpuclust.data.sources.parquet import scan_parquet
-
-        return scan_parquet(X)
-    return X if isinstance(X, Scan) else None
 
 
 def open_input(X: Any, sparse: bool = False) -> Input:

@@ -15,8 +15,10 @@ from gpuclust.backend.fallback import method_falls_back
 from gpuclust.backend.protocol import Array, Backend, on_host
 from gpuclust.data.arrays import MOST_ROWS, as_array, column_names, float_dtype
 from gpuclust.data.estimator import match_features
-from gpuclust.data.inputs import Input, Placement, as_scan, is_dask, open_input
+from gpuclust.data.inputs import Input, open_input
+from gpuclust.data.placement import Placement
 from gpuclust.data.sources.base import WORKING_BYTES_PER_ROW
+from gpuclust.data.sources.recognition import as_scan, is_dask
 from gpuclust.data.sources.scans import ArrayScan, Scan
 from gpuclust.data.sources.streamed import copied_bytes, halved, tile_rows
 from gpuclust.data.state import for_new_rows

@@ -19,9 +19,11 @@ from gpuclust.centroid.job import rounded
 from gpuclust.centroid.lloyd import Stopping
 from gpuclust.data.arrays import as_array, deliver, holding_gpu
 from gpuclust.data.estimator import HostPickleMixin, match_features
-from gpuclust.data.inputs import Input, Placement, is_dask, on_rows, open_input
+from gpuclust.data.inputs import Input, on_rows, open_input
+from gpuclust.data.placement import Placement
 from gpuclust.data.sources.base import RowSource, T
 from gpuclust.data.sources.checkpoint import Checkpoint
+from gpuclust.data.sources.recognition import is_dask
 from gpuclust.data.state import FittedState, attribute
 from gpuclust.data.tiling import tiled
 from gpuclust.errors import ParameterError

@@ -2,8 +2,9 @@
 
 from typing import TYPE_CHECKING, Any
 
-from gpuclust.lazy import from_home
+from gpuclust.lazy import from_home, homes_in
 
+# One plot a module. A module must not have its function's name, which importing it would hide.
 if TYPE_CHECKING:
     from gpuclust.plot.curves import k_curves as k_curves
     from gpuclust.plot.k_distance import k_distance_curve as k_distance_curve
@@ -12,15 +13,7 @@ if TYPE_CHECKING:
     from gpuclust.plot.traits import profile as profile
     from gpuclust.plot.trees import dendrogram as dendrogram
 
-# One plot a module. A module must not have its function's name, which importing it would hide.
-_HOMES = {
-    "dendrogram": "trees",
-    "k_curves": "curves",
-    "k_distance_curve": "k_distance",
-    "profile": "traits",
-    "scatter": "points",
-    "silhouette": "silhouettes",
-}
+_HOMES = homes_in(__file__)
 __all__ = list(_HOMES)
 
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from gpuclust import GaussianMixture, KMeans, kmeans_plusplus, parameters
 from gpuclust.backend.families.kmeans import KMEANS
-from gpuclust.data import inputs
+from gpuclust.data import inputs, placement
 from gpuclust.data.sources import draws
 from tests.batch.support import Counted, assert_same_centres, assert_same_mixture, rows
 
@@ -122,7 +122,7 @@ def test_a_bad_cell_is_named_by_its_row_in_the_whole(device, estimator):
 def test_streaming_starts_by_itself(backend, device, streams, monkeypatch):
     monkeypatch.setattr(type(backend), "free_bytes", lambda self: 100_000)
     expected = KMeans(4, init=X[:4], max_iter=3, device=device).fit(X)
-    monkeypatch.setattr(inputs, "NOT_WORTH_ASKING", 0)
+    monkeypatch.setattr(placement, "NOT_WORTH_ASKING", 0)
     assert not streams
     assert_same_centres(KMeans(4, init=X[:4], max_iter=3, device=device).fit(X), expected)
     assert streams

@@ -73,7 +73,7 @@ def test_mistakes_name_the_column():
         conform(pd.DataFrame({"b": [1.0]}), schema)
     with pytest.raises(ValueError, match="'a' of X was numeric at fit, and is now nominal"):
         conform(pd.DataFrame({"a": ["one"]}), schema)
-    with pytest.raises(ValueError, match="'a' holds numbers, but also the text 'two'"):
+    with pytest.raises(ValueError, match="'a' of X holds numbers, but also the text 'two'"):
         read_columns(pd.DataFrame({"a": [1, "two"]}))
     with pytest.raises(ValueError, match="no column 'c'"):
         read_columns(pd.DataFrame({"a": [1]}), nominal=["c"])

@@ -21,7 +21,9 @@ from gpuclust.centroid.medoids.starts import INITS
 from gpuclust.centroid.model import require_distances
 from gpuclust.data.arrays import deliver
 from gpuclust.data.estimator import set_features
-from gpuclust.data.inputs import Input, Placement, is_dask, on_rows
+from gpuclust.data.inputs import Input, on_rows
+from gpuclust.data.placement import Placement
+from gpuclust.data.sources.recognition import is_dask
 from gpuclust.data.sources.scans import ArrayScan
 from gpuclust.data.state import attribute
 from gpuclust.data.tiling import check_new_rows, tiled, too_large

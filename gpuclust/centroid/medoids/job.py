@@ -14,8 +14,10 @@ from gpuclust.centroid.medoids.pool import Outcome, Pool
 from gpuclust.centroid.medoids.samples import Nearest, fit_samples, named_rows, sample_size
 from gpuclust.centroid.medoids.starts import given_rows
 from gpuclust.data.arrays import as_weights, deliver
-from gpuclust.data.inputs import Input, Placement, is_dask
+from gpuclust.data.inputs import Input
+from gpuclust.data.placement import Placement
 from gpuclust.data.sources.base import RowSource
+from gpuclust.data.sources.recognition import is_dask
 from gpuclust.distance.space import Metric, Space, load
 from gpuclust.errors import Message, Parameter, ParameterError, rows_numbered
 from gpuclust.frames.columns import Column, Kind, Table, conform

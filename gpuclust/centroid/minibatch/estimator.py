@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse
@@ -20,9 +20,11 @@ from gpuclust.centroid.minibatch import fitting
 from gpuclust.centroid.minibatch.averages import Averages
 from gpuclust.centroid.model import CentresModel, CentresState
 from gpuclust.centroid.seeding import rough_mass
+from gpuclust.centroid.task import Outcome, Task
 from gpuclust.data.arrays import check_scale, deliver, holding_gpu
-from gpuclust.data.inputs import is_dask
+from gpuclust.data.estimator import match_features
 from gpuclust.data.sources.base import Shard
+from gpuclust.data.sources.recognition import is_dask
 from gpuclust.data.state import attribute
 from gpuclust.errors import Parameter, ParameterError
 from gpuclust.warning import warn
@@ -39,6 +41,23 @@ class MiniBatchState(CentresState):
     trust: Array | None = attribute("_trust")
     lengths: Array | None = attribute("_lengths", keeps_none=True)  # of the means, under cosine
     n_steps: int | None = attribute("n_steps_")
+
+
+class _Learnt(NamedTuple):
+    """What a call leaves. It is published last, so a call that fails leaves the model as it was."""
+
+    outcome: Outcome
+    mass: Array
+    trust: Array
+    lengths: Array | None
+    steps: int
+
+
+def _learnt(task: Task, data: Dataset, state: Averages, steps: int, fitted: job.Fitted) -> _Learnt:
+    lengths = state.lengths() if data.geometry.spherical else None
+    return _Learnt(
+        outcome=task.outcome(data, fitted), mass=state.mass, trust=state.trust, lengths=lengths, steps=steps
+    )
 
 
 class MiniBatchKMeans(CentresModel):
@@ -135,49 +154,18 @@ class MiniBatchKMeans(CentresModel):
     @method_falls_back
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the centres afresh. `y` is ignored."""
-
-        def learn(data: Dataset, rows: Any, seed: int) -> tuple[Averages, int, job.Fitted]:
-            plan = self._plan(data, rows, seed, starting=True)
-            n = data.source.n
-            state = fitting.start(data, plan)
-            watch = fitting.descend(data, state, plan)
-            if self.verbose and watch.verdict:
-                print(f"Converged ({watch.verdict}) at step {watch.steps}")
-            passes = math.ceil(watch.steps * min(plan.batch_size, n) / n)
-            centres = state.centres(data)
-            if self.compute_labels:
-                labels, inertia, clusters = _measure(data, centres, not is_dask(rows))
-                job.warn_if_fewer(clusters, plan.k)
-            else:
-                weight = float(data.mass_and_variance[0][0]) if data.source.weighted else n
-                labels = None
-                inertia = np.array([watch.smoothed * weight])
-            # In the units of `sample_weight`, in case `partial_fit` goes on from here.
-            unit = float(rough_mass(data)[0, 0]) / n if data.source.weighted else 1.0
-            state.mass = state.mass * (unit * n / state.mass.sum())
-            state.trust = state.trust * unit
-            fitted = job.Fitted(centres, labels, job.cost(data, inertia), np.array([passes]))
-            return state, watch.steps, fitted
-
-        return self._learn(X, sample_weight, learn, continued=False)
+        task = self._task(X)
+        self._keep(task, task.run(self._descend, sample_weight), continued=False)
+        return self
 
     @method_falls_back
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Take one step, on all rows of X. The first batch needs at least `n_clusters` rows."""
+        task = self._task(X)
         continued = hasattr(self, "_mass")
-
-        def learn(data: Dataset, rows: Any, seed: int) -> tuple[Averages, int, job.Fitted]:
-            plan = self._plan(data, rows, seed, starting=not continued, partial_fit=True)
-            state, steps = (self._state(data), self.n_steps_) if continued else (fitting.start(data, plan), 0)
-            fitting.step(data, state, plan, steps)
-            centres = state.centres(data)
-            labels = None
-            inertia = np.array([math.nan])
-            if self.compute_labels:
-                labels, inertia, _ = _measure(data, centres, not is_dask(rows))
-            return state, steps + 1, job.Fitted(centres, labels, job.cost(data, inertia), np.ones(1, int))
-
-        self._learn(X, sample_weight, learn, continued)
+        if continued:
+            match_features(self, task.given)
+        self._keep(task, task.run(partial(self._step, continued=continued), sample_weight), continued)
         if not self.compute_labels:
             del self.inertia_
         return self
@@ -187,26 +175,55 @@ class MiniBatchKMeans(CentresModel):
         self.fit(X, sample_weight=sample_weight)
         return self.labels_ if self.compute_labels else self.predict(X)
 
-    def _learn(
-        self,
-        X: Any,
-        sample_weight: Any,
-        learn: Callable[..., tuple[Averages, int, job.Fitted]],
-        continued: bool,
-    ) -> Self:
-        """Publish what `learn` gives. A call that fails leaves the model as it was."""
+    def _task(self, X: Any) -> Task:
         parameters.one_of("metric", self.metric, _METRICS)
-        labelled = bool(parameters.one_of("compute_labels", self.compute_labels, (True, False)))
-        kept: list[Any] = []
+        labelled = parameters.one_of("compute_labels", self.compute_labels, (True, False))
+        return Task.of(self, X, labelled=bool(labelled))
 
-        def find(data: Dataset, rows: Any, seed: int) -> job.Fitted:
-            state, steps, fitted = learn(data, rows, seed)
-            kept[:] = state.mass, state.trust, state.lengths() if data.geometry.spherical else None, steps
-            return fitted
+    def _descend(self, task: Task, data: Dataset) -> _Learnt:
+        """From a fresh start, steps on random batches until they stop helping."""
+        plan = self._plan(data, task.rows, task.seed, starting=True)
+        n = data.source.n
+        state = fitting.start(data, plan)
+        watch = fitting.descend(data, state, plan)
+        if self.verbose and watch.verdict:
+            print(f"Converged ({watch.verdict}) at step {watch.steps}")
+        passes = math.ceil(watch.steps * min(plan.batch_size, n) / n)
+        centres = state.centres(data)
+        if self.compute_labels:
+            labels, inertia, clusters = _measure(data, centres, not is_dask(task.rows))
+            job.warn_if_fewer(clusters, plan.k)
+        else:
+            weight = float(data.mass_and_variance[0][0]) if data.source.weighted else n
+            labels = None
+            inertia = np.array([watch.smoothed * weight])
+        # In the units of `sample_weight`, in case `partial_fit` goes on from here.
+        unit = float(rough_mass(data)[0, 0]) / n if data.source.weighted else 1.0
+        state.mass = state.mass * (unit * n / state.mass.sum())
+        state.trust = state.trust * unit
+        fitted = job.Fitted(centres, labels, job.cost(data, inertia), np.array([passes]))
+        return _learnt(task, data, state, watch.steps, fitted)
 
-        self._fit(X, sample_weight, find, labelled, continued)
-        self._mass, self._trust, self._lengths, self.n_steps_ = kept
-        return self
+    def _step(self, task: Task, data: Dataset, continued: bool) -> _Learnt:
+        """One step on all rows, from a fresh start or from where the last call left off."""
+        plan = self._plan(data, task.rows, task.seed, starting=not continued, partial_fit=True)
+        state = self._state(data) if continued else fitting.start(data, plan)
+        steps = self.n_steps_ if continued else 0
+        fitting.step(data, state, plan, steps)
+        centres = state.centres(data)
+        labels = None
+        inertia = np.array([math.nan])
+        if self.compute_labels:
+            labels, inertia, _ = _measure(data, centres, not is_dask(task.rows))
+        fitted = job.Fitted(centres, labels, job.cost(data, inertia), np.ones(1, int))
+        return _learnt(task, data, state, steps + 1, fitted)
+
+    def _keep(self, task: Task, learnt: _Learnt, continued: bool) -> None:
+        self._publish(task, learnt.outcome, continued)
+        self._mass = learnt.mass
+        self._trust = learnt.trust
+        self._lengths = learnt.lengths
+        self.n_steps_ = learnt.steps
 
     def _state(self, data: Dataset) -> Averages:
         """Where the last call left off."""

@@ -26,8 +26,9 @@ from gpuclust.data.arrays import (
     heaviest,
     holding_gpu,
 )
-from gpuclust.data.inputs import Placement, as_scan, is_dask
+from gpuclust.data.placement import Placement
 from gpuclust.data.sources.base import Allowance, Change, RowSource, Shard, T
+from gpuclust.data.sources.recognition import as_scan, is_dask
 from gpuclust.data.sources.scans import Scan
 from gpuclust.data.sources.streamed import TILE_STEP
 from gpuclust.errors import ParameterError
