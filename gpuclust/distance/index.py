@@ -13,7 +13,7 @@ from gpuclust.backend.families.neighbours import (
     NOBODY,
     MutualReachability,
     Tree,
-    TreeTerms,
+    TreeReachability,
 )
 from gpuclust.backend.families.pairs import PairFormula
 from gpuclust.backend.protocol import Array, Backend
@@ -48,13 +48,17 @@ class SpatialIndex:
         return narrowed
 
     def nearest(
-        self, values: Array, rows: Array, m: int, terms: tuple[MutualReachability, TreeTerms] | None = None
+        self,
+        values: Array,
+        rows: Array,
+        m: int,
+        terms: tuple[MutualReachability, TreeReachability] | None = None,
     ) -> tuple[Array, Array]:
         """Ids and levels of the m nearest to `values[rows]`. It is quickest with `rows` in k-d order."""
         queries, _ = self._primitives.pack(values, self._padded(rows, NOBODY))
         return self._primitives.tree_nearest(self.tree, queries, rows, m, terms)
 
-    def lay_out(self, terms: MutualReachability, last: TreeTerms | None = None) -> TreeTerms:
+    def lay_out(self, terms: MutualReachability, last: TreeReachability | None = None) -> TreeReachability:
         """`terms` in the tree's order. `last` is an earlier result for the same cores."""
         components = self._by_slot(terms.components, NOBODY)
         if last is None:
@@ -63,7 +67,7 @@ class SpatialIndex:
         else:
             cores = last.slot_cores
             least = last.node_cores
-        return TreeTerms(components, cores, self._shared(components), least)
+        return TreeReachability(components, cores, self._shared(components), least)
 
     def reaches_weight(self, reach: float, weights: Array | None, need: int) -> Array:
         """Whether each row has `need` of the int64 `weights` within `reach`, its own included."""

@@ -11,7 +11,13 @@ from typing import Self, TypeAlias
 import numpy as np
 
 from gpuclust.backend.budget import require
-from gpuclust.backend.families.neighbours import LEAF, NEIGHBOURS, MutualReachability, Screen, TreeTerms
+from gpuclust.backend.families.neighbours import (
+    LEAF,
+    NEIGHBOURS,
+    MutualReachability,
+    Screen,
+    TreeReachability,
+)
 from gpuclust.backend.families.pairs import Finish, PairFormula
 from gpuclust.backend.protocol import Array
 from gpuclust.distance.copies import first_copies
@@ -37,7 +43,7 @@ class IndexSearch:
         self._index = SpatialIndex(
             space.backend, space.values if others is None else others, self._measure.formula
         )
-        self._laid_out: TreeTerms | None = None
+        self._laid_out: TreeReachability | None = None
 
     @cached_property
     def order(self) -> Array:
@@ -119,8 +125,8 @@ class WalkSearch:
         measure = space.metric.measure
         exact = space.walker(others)
         self._screen = Screen(exact, exact, 0.0, 0.0)
-        if measure.formula <= PairFormula.MAXIMUM and measure.finish != Finish.ARC:
-            # Close calls go to the reference, so float32's leeway does for any input. The slack is twice
+        if measure.formula.is_plain_norm and measure.finish != Finish.ARC:
+            # Close calls go to the reference, so float32's tolerance does for any input. The slack is twice
             # that, and covers the least distances, which float32 may flush to zero.
             quick = replace(space, dtype=np.dtype(np.float32)).walker(others, exact=False)
             absolute = 2e-7 if measure.finish == Finish.HALF else 1e-30 * (space.values.dtype == np.float32)
@@ -195,7 +201,7 @@ def search_for(space: Space, others: Array | None = None) -> Search:
     targets = None if others is None else backend.to_device(others)
     sides = [space.values] if targets is None else [space.values, targets]
     indexed = (
-        measure.formula <= PairFormula.MAXIMUM
+        measure.formula.is_plain_norm
         and d <= MOST_INDEXED_COLUMNS
         and (others is None or space.n >= LEAF)  # a few new rows do not repay the building
         # A row with no direction has no place in a box.

@@ -87,15 +87,15 @@ class Space:
         if others is not None:
             right = self.values if self.metric.precomputed else self.backend.to_device(others)
         measure = self.metric.measure
-        leeway = None if exact or measure.formula > PairFormula.MAXIMUM else self._leeway(right)
-        return self.backend.primitives(PAIRS).walker(measure, self.values, right, leeway)
+        tolerance = None if exact or not measure.formula.is_plain_norm else self._tolerance(right)
+        return self.backend.primitives(PAIRS).walker(measure, self.values, right, tolerance)
 
-    def _leeway(self, right: Array | None) -> Tolerance:
+    def _tolerance(self, right: Array | None) -> Tolerance:
         backend = self.backend
         both = [self.values] if right is None else [self.values, right]
         single = self.dtype == np.float32
         directions = self.metric.measure.finish == Finish.HALF
-        scale = float(directions)  # rounding unit vectors costs less than cosine's absolute leeway
+        scale = float(directions)  # rounding unit vectors costs less than cosine's absolute tolerance
         if single and not directions and all(rows.dtype == np.float32 for rows in both):
             largest, smallest = np.concatenate(
                 [backend.primitives(STATISTICS).magnitudes(rows[None]) for rows in both]

@@ -81,7 +81,7 @@ def agglomerate(
         if method == "single":
             return linkage_from_edges(space.n, *spanning_tree(space, verbose=verbose))
         rule = Rule[method.upper()]
-        by_means = rule >= Rule.WARD and not space.metric.precomputed
+        by_means = rule.uses_means and not space.metric.precomputed
         if by_means:
             require_euclidean(
                 space, f"{method} linkage", "'average', 'complete', 'weighted' or 'single' linkage"
@@ -94,12 +94,12 @@ def agglomerate(
             )
             forest = Forest(*start, rule, verbose)
             del start  # the first clusters' room is freed when they shrink
-            in_rounds = rule <= Rule.WARD if by_means else rule < Rule.WARD
+            in_rounds = rule.is_monotone if by_means else not rule.uses_means
             (merge_mutual_pairs if in_rounds else merge_in_strict_order)(forest)
             merges += forest.merges
     kept, gone, values = joined(merges)
-    heights = np.sqrt(np.maximum(values, 0)) if rule >= Rule.WARD else values
-    if rule > Rule.WARD:
+    heights = np.sqrt(np.maximum(values, 0)) if rule.uses_means else values
+    if not rule.is_monotone:
         return linkage_from_edges(space.n, kept, gone, heights)
     return sorted_linkage(space.n, Merges(kept, gone, heights))
 
@@ -147,14 +147,14 @@ def _matrix(
     space: Space, distinct: inputs.Distinct, rule: Rule, n_jobs: int | None, ours: bool
 ) -> tuple[Backend, Clusters, np.ndarray]:
     # Given distances under a rule for means merge one pair at a time, which is the host's work.
-    backend = select_backend("cpu", n_jobs) if rule >= Rule.WARD else space.backend
+    backend = select_backend("cpu", n_jobs) if rule.uses_means else space.backend
     if not (ours and space.values.dtype == np.float64 and backend.name == space.backend.name):
         inputs.require_matrix(backend, len(distinct.rows), rule.name.lower())
     if space.metric.precomputed:
         matrix = backend.to_device(space.values).astype(np.float64, copy=not ours)
         if not ours:
             inputs.mirror_upper_half(backend, matrix)
-        if rule >= Rule.WARD:
+        if rule.uses_means:
             matrix *= matrix
     else:
         rows = backend.to_device(distinct.rows)

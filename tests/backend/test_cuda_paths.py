@@ -204,7 +204,9 @@ def test_a_long_search_for_the_nearest_is_cut_up_between_waits(cupy, new_backend
     walker = backend.primitives(PAIRS).walker(Measure(PairFormula.SQUARES), backend.to_device(X), None)
     rows, expected = backend.xp.arange(900, dtype=np.int32), squared_distances(X)[:300]
     monkeypatch.setattr("gpuclust.backend.cuda.pacing.LAUNCH_SECONDS", 256 * 30 * walker.pair_seconds)
-    walk = partial(backend.primitives(NEIGHBOURS).walk_nearest, Screen(walker, walker, 1e-9, 0.0), terms=None)
+    walk = partial(
+        backend.primitives(NEIGHBOURS).walk_nearest, Screen(walker, walker, 1e-9, 0.0), reachability=None
+    )
     for search, m in ((walker.nearest, 3), (walker.nearest, 150), (walk, 1), (walk, 3), (walk, 150)):
         before = cupy.counts.waits
         places, distances = search(rows[:300], rows, m)

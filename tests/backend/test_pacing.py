@@ -114,7 +114,7 @@ JOBS = {
     "walks": (lambda: walks(2), 1e-4, "walk_count walk_unite walk_nearest"),
     "products": (lambda: walks(16), 1e-9, "screen_count screen_unite screen_nearest"),
     "label_sums": (label_sums, 1e-9, "pair_mutual_sums pair_label_sums"),
-    "splinter": (splinter, 1e-6, "splinter_survey splinter_grow"),
+    "splinter": (splinter, 1e-6, "splinter_totals splinter_grow"),
     "ward": (lambda: (linkage(rows(100, 2), "ward", device="cuda"),), 1e-9, "means_search"),
     "swaps": (lambda: medoids("fasterpam"), 1e-9, "add_swap_terms make_swaps"),
     "alternate": (lambda: medoids("alternate"), 1e-9, "member_sums"),

@@ -29,7 +29,7 @@ def check_swaps(backend: Backend, variant: Variant) -> None:
         labels=xp.empty((b, n), np.int32),
         near=xp.empty((b, n)),
         second=xp.empty((b, n)),
-        merits=xp.empty((b, m)),
+        swap_gains=xp.empty((b, m)),
         slots=xp.empty((b, m), np.int32),
         visits=xp.zeros(b, np.int32),
         calm=xp.zeros(b, np.int32),
@@ -44,9 +44,9 @@ def check_swaps(backend: Backend, variant: Variant) -> None:
     before = weights @ matrix[:, starts].min(axis=2)
     for p, start in enumerate(starts):
         rest = (matrix[:, np.delete(start, slot)].min(axis=1, keepdims=True) for slot in range(k))
-        merits = before[p] - np.stack([weights @ np.minimum(matrix[:, 20:m], near) for near in rest])
-        assert_allclose(on_host(search.merits)[p, 20:], merits.max(axis=0), atol=1e-8)
-        assert_array_equal(on_host(search.slots)[p, 20:], merits.argmax(axis=0))
+        swap_gains = before[p] - np.stack([weights @ np.minimum(matrix[:, 20:m], near) for near in rest])
+        assert_allclose(on_host(search.swap_gains)[p, 20:], swap_gains.max(axis=0), atol=1e-8)
+        assert_array_equal(on_host(search.slots)[p, 20:], swap_gains.argmax(axis=0))
     primitives.scan(search, panel, 20, m, True)
     table = matrix[:, on_host(search.medoids)].transpose(1, 0, 2)
     assert_array_equal(on_host(search.labels), table.argmin(axis=2))

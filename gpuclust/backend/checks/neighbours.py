@@ -16,7 +16,7 @@ from gpuclust.backend.families.neighbours import (
     MutualReachability,
     Screen,
     Tree,
-    TreeTerms,
+    TreeReachability,
 )
 from gpuclust.backend.families.pairs import PAIRS, Measure, PairFormula
 from gpuclust.backend.protocol import Array, Backend, on_host
@@ -61,12 +61,12 @@ def _reachability(backend: Backend, distances: np.ndarray) -> MutualReachability
 
 
 def _expect_cheapest_edges(
-    lists: tuple[Array, Array], terms: MutualReachability, distances: np.ndarray
+    lists: tuple[Array, Array], reachability: MutualReachability, distances: np.ndarray
 ) -> None:
     """Rows race to lower their component's bound, so only each component's cheapest edge is certain."""
     ids, found = (on_host(column)[:, 0] for column in lists)
-    components = on_host(terms.components)
-    cores = on_host(terms.cores)
+    components = on_host(reachability.components)
+    cores = on_host(reachability.cores)
     costs = np.maximum(distances, np.maximum(cores[:, None], cores))
     costs[components[:, None] == components] = np.inf
     for component in range(_COMPONENTS):
@@ -131,11 +131,11 @@ def check_tree(backend: Backend, variant: Variant) -> None:
     _expect_groups(parents, distances <= radius)
 
     _expect_lists(primitives.tree_nearest(tree, tree.tiles, tree.ids, _LISTED, None), distances)
-    terms = _reachability(backend, distances)
-    least_cores = to(np.array([on_host(terms.cores)[node].min() for node in nodes]))
-    by_node = TreeTerms(terms.components, terms.cores, mixed, least_cores)
-    edges = primitives.tree_nearest(tree, tree.tiles, tree.ids, 1, (terms, by_node))
-    _expect_cheapest_edges(edges, terms, distances)
+    reachability = _reachability(backend, distances)
+    least_cores = to(np.array([on_host(reachability.cores)[node].min() for node in nodes]))
+    by_node = TreeReachability(reachability.components, reachability.cores, mixed, least_cores)
+    edges = primitives.tree_nearest(tree, tree.tiles, tree.ids, 1, (reachability, by_node))
+    _expect_cheapest_edges(edges, reachability, distances)
 
 
 def _walk_all_pairs(backend: Backend, screen: Screen, distances: np.ndarray) -> None:
@@ -151,8 +151,10 @@ def _walk_all_pairs(backend: Backend, screen: Screen, distances: np.ndarray) -> 
     _expect_groups(parents, distances <= radius)
 
     _expect_lists(primitives.walk_nearest(screen, rows, rows, _LISTED, None), distances)
-    terms = _reachability(backend, distances)
-    _expect_cheapest_edges(primitives.walk_nearest(screen, rows, rows, 1, terms), terms, distances)
+    reachability = _reachability(backend, distances)
+    _expect_cheapest_edges(
+        primitives.walk_nearest(screen, rows, rows, 1, reachability), reachability, distances
+    )
 
 
 def check_walk(backend: Backend, variant: Variant) -> None:
@@ -207,10 +209,10 @@ def check_forest(backend: Backend, variant: Variant) -> None:
 
     ids = backend.to_device(distances.argsort(axis=1)[:, :_LISTED].astype(np.int32))
     listed = backend.to_device(np.sort(distances, axis=1)[:, :_LISTED])
-    terms = MutualReachability(components=rows, cores=xp.zeros(len(X)), bounds=xp.full(len(X), np.inf))
+    reachability = MutualReachability(components=rows, cores=xp.zeros(len(X)), bounds=xp.full(len(X), np.inf))
     targets = xp.full(len(X), NOBODY, np.int32)
     costs = xp.zeros(len(X))
-    primitives.review_edges(ids, listed, terms, targets, costs)
+    primitives.review_edges(ids, listed, reachability, targets, costs)
     np.fill_diagonal(distances, np.inf)
     assert_array_equal(on_host(targets), distances.argmin(axis=1))
     assert_array_equal(on_host(costs), distances.min(axis=1))

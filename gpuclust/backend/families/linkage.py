@@ -10,7 +10,7 @@ from gpuclust.backend.protocol import Array, Family
 
 
 class Rule(IntEnum):
-    """A linkage. From WARD on, the values that clusters are compared by are squared heights."""
+    """A linkage: how the distance between two clusters follows from their rows."""
 
     COMPLETE = 0
     AVERAGE = 1
@@ -19,9 +19,19 @@ class Rule(IntEnum):
     CENTROID = 4
     MEDIAN = 5
 
+    @property
+    def uses_means(self) -> bool:
+        """Whether clusters are compared by their means. The values compared are then squared heights."""
+        return self in (Rule.WARD, Rule.CENTROID, Rule.MEDIAN)
+
+    @property
+    def is_monotone(self) -> bool:
+        """Whether no merge can be lower than an earlier one, so that mutual neighbours may merge at once."""
+        return self not in (Rule.CENTROID, Rule.MEDIAN)
+
 
 class Merges(NamedTuple):
-    """In order: cluster `gone` joins cluster `kept`, whose number the union takes."""
+    """Merges in the order made: cluster `gone` joins cluster `kept`, whose number the union takes."""
 
     kept: np.ndarray  # int32
     gone: np.ndarray  # int32
@@ -48,19 +58,21 @@ class Means(NamedTuple):
     scale: float
 
     def at(self, slots: Array) -> "Means":
+        """The clusters in `slots`, in that order."""
         return self._replace(
             anchors=self.anchors[slots], offsets=self.offsets[slots], sizes=self.sizes[slots]
         )
 
 
 SCREEN_REACH = 2.0**40
-# Rounding into the frame moves a distance r by e <= 2^-23 |searcher| + 2^-24 r, and
+# Rounding into normalized float32 moves a distance r by e <= 2^-23 |searcher| + 2^-24 r, and
 # (r + e)^2 <= (1 + 2^-8) r^2 + 257 e^2.
 SCREEN_SLACK = 2.0**-37
 SCREEN_FLOOR = 2.0**-100
 
 
 def screen_gain(means: Means) -> float:
+    """The factor that turns a value into a squared screen distance, with room for rounding."""
     return means.scale**2 / 2 * (1 + 2.0**-8) * (1 + (means.anchors.shape[1] + 16) * 2.0**-22)
 
 
@@ -79,7 +91,7 @@ class Clusters(Protocol):
         """Each one's nearest other cluster, the lowest of equals, and the value between them."""
 
     def merge(self, merges: Merges) -> None:
-        """Merge disjoint pairs, as if one after another. A matrix takes only rules before WARD."""
+        """Merge disjoint pairs, as if one after another. A matrix takes no rule that uses means."""
 
     def price(self, searched: int) -> float:
         """How many merges a chain makes in the time of a round that searches for so many clusters."""
@@ -89,15 +101,19 @@ class Clusters(Protocol):
 
 
 class MeanClusters(Clusters, Protocol):
+    """Clusters that are held as their means."""
+
     means: Means
 
 
 class ChainedClusters(Clusters, Protocol):
+    """Clusters that can follow a nearest-neighbour chain on their own device."""
+
     def chain(self, most: int) -> Merges:
         """Follow the nearest-neighbour chain, for at most `most` merges and a fraction of a second."""
 
 
-SURVEY_ROWS = 256  # the rows that a CUDA block owns in walk.cuh
+RUN_TILE_ROWS = 256  # the rows that a CUDA block owns in walk.cuh
 MOST_BISECTING_STEPS = 300
 
 
@@ -106,13 +122,15 @@ def spans_of(ends: np.ndarray) -> np.ndarray:
     return np.stack([np.concatenate([[0], ends[:-1]]), ends], axis=1).astype(np.int32)
 
 
-def survey_tiles(ends: np.ndarray) -> np.ndarray:
-    """(t, 3) int32 that cut runs into tiles of SURVEY_ROWS: the tile's start, and its run's start and end."""
+def run_tiles(ends: np.ndarray) -> np.ndarray:
+    """(t, 3) int32 tiles of at most RUN_TILE_ROWS: a tile's start, and its run's start and end."""
     starts = spans_of(ends)[:, 0]
-    counts = -(-(ends - starts) // SURVEY_ROWS)
+    counts = -(-(ends - starts) // RUN_TILE_ROWS)
     run = np.repeat(np.arange(len(ends)), counts)
-    within = np.arange(len(run)) - (np.cumsum(counts) - counts)[run]
-    return np.stack([starts[run] + within * SURVEY_ROWS, starts[run], ends[run]], axis=1).astype(np.int32)
+    first_tiles = np.cumsum(counts) - counts
+    place_in_run = np.arange(len(run)) - first_tiles[run]
+    tile_starts = starts[run] + place_in_run * RUN_TILE_ROWS
+    return np.stack([tile_starts, starts[run], ends[run]], axis=1).astype(np.int32)
 
 
 class LinkagePrimitives(Protocol):

@@ -12,7 +12,7 @@ from gpuclust.backend.families.pairs import Walker
 from gpuclust.backend.protocol import Array, Family
 
 SURE_SHARE = 1 - 1e-12
-"""A swap's merit is this share of what rows gain, less what rows lose, so that rounding starts no cycle."""
+"""A swap gain is this share of what rows gain, less what rows lose, so that rounding starts no cycle."""
 
 TASK_CANDIDATES = 256
 
@@ -33,8 +33,8 @@ class Search(NamedTuple):
     labels: Array  # (b, n) int32, the slot of a nearest medoid
     near: Array  # (b, n) float64, the distance to it, at most `cap`
     second: Array  # (b, n) float64, the distance to the next, at most `cap`
-    merits: Array  # (b, m) float64, of each candidate's best swap when it was last scored
-    slots: Array  # (b, m) int32, the lowest slot that gives that merit
+    swap_gains: Array  # (b, m) float64, of each candidate's best swap when it was last scored
+    slots: Array  # (b, m) int32, the lowest slot that gives that gain
     visits: Array  # (b,) int32, the batches tried for swaps
     calm: Array  # (b,) int32, how many of the last visits made no swap
     patience: int  # a problem that has been calm for so long is finished, and is passed over
@@ -43,6 +43,8 @@ class Search(NamedTuple):
 
 
 class MedoidPrimitives(Protocol):
+    """What a backend provides for k-medoids."""
+
     def rank(self, search: Search) -> None:
         """Fill `labels`, `near` and `second` from `table`."""
 
@@ -53,7 +55,7 @@ class MedoidPrimitives(Protocol):
         over that slot's rows, the weighted sum of min(d, second) - min(d, near).
 
         If `swapping`, each slot's best swap of the batch is then tried, the best first. It is made if its
-        merit, taken afresh after the swaps before it, is positive.
+        swap gain, taken afresh after the swaps before it, is positive.
         """
 
     def member_sums(

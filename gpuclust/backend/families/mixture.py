@@ -12,7 +12,10 @@ LEAST_LOG = {4: -1e37, 8: -1e290}
 
 
 class Components(NamedTuple):
-    """On the host, in float64. The log of row x under c is `offsets[c] - |(x - means[c]) roots[c]|^2 / 2`."""
+    """Gaussians on the host, in float64.
+
+    The log density of row x under c is `offsets[c] - |(x - means[c]) roots[c]|^2 / 2`.
+    """
 
     means: np.ndarray  # (k, d)
     roots: np.ndarray  # (k, d, d) upper triangular, or (k, d) diagonals
@@ -22,8 +25,9 @@ class Components(NamedTuple):
         """The means rounded to `dtype`, and what must be added to a whitened gap to make up for that."""
         anchors = self.means.astype(dtype)
         excess = anchors - self.means
-        full = self.roots.ndim == 3
-        return anchors, np.einsum("ci,cij->cj", excess, self.roots) if full else excess * self.roots
+        if self.roots.ndim == 3:
+            return anchors, np.einsum("ci,cij->cj", excess, self.roots)
+        return anchors, excess * self.roots
 
 
 class Request(NamedTuple):
@@ -44,11 +48,16 @@ class Moments:
     likelihood: float  # by weight alone, of the log of each row's summed exp(log); 0 for given labels
 
     def __add__(self, other: "Moments") -> "Moments":
-        return Moments(*(ours + vars(other)[name] for name, ours in vars(self).items()))
+        return Moments(
+            mass=self.mass + other.mass,
+            first=self.first + other.first,
+            second=self.second + other.second,
+            likelihood=self.likelihood + other.likelihood,
+        )
 
 
 class Posterior(NamedTuple):
-    """Per row, on the device."""
+    """The E-step's result for each row, on the device."""
 
     top: Array  # (n,) the largest log
     total: Array  # (n,) the sum of exp(log - top)
@@ -56,6 +65,8 @@ class Posterior(NamedTuple):
 
 
 class MixturePrimitives(Protocol):
+    """What a backend provides for expectation-maximization."""
+
     def moments(self, rows: Rows, owners: Components | Array, request: Request) -> Moments:
         """The E-step and the sums of the M-step. `owners` may be (n,) int32 labels. Weights are at most 1."""
 

@@ -1,7 +1,7 @@
 """Counting, uniting and finding neighbours: down a tree of boxes, or by the walk over all pairs.
 
-A tree works in levels: values of SQUARES, ABSOLUTE or MAXIMUM before their finish. Rounding is monotone, so
-the same formula on a box's corners bounds the levels of its rows exactly.
+A tree works in reduced distances: values of SQUARES, ABSOLUTE or MAXIMUM before their finish. Rounding is
+monotone, so the same formula on a box's corners bounds the reduced distances of its rows exactly.
 """
 
 from typing import NamedTuple, Protocol
@@ -28,15 +28,15 @@ class Tree(NamedTuple):
 
 
 class MutualReachability(NamedTuple):
-    """Makes a search one for the cheapest edge out of a component, at max(level, both rows' cores)."""
+    """Makes a search find the cheapest edge out of a component, at max(distance, both rows' cores)."""
 
     components: Array  # (n,) int32, by id
     cores: Array  # (n,) float64, by id
-    bounds: Array  # float64, by component: the level of some edge out of it. Searches may lower it.
+    bounds: Array  # float64, by component: the cost of some edge out of it. Searches may lower it.
 
 
-class TreeTerms(NamedTuple):
-    """`MutualReachability` as a tree holds them."""
+class TreeReachability(NamedTuple):
+    """`MutualReachability` laid out by a tree's slots and nodes."""
 
     slot_components: Array
     slot_cores: Array
@@ -57,7 +57,7 @@ class NeighbourPrimitives(Protocol):
     """`parents` is an int32 union-find forest in which the lower root wins, so any order gives one result.
 
     Weights are int64, at most `need`, which is below 2**56; None is all ones. Lists of neighbours are
-    (rows, m) int32 ids and float64 levels, in order of (level, id).
+    (rows, m) int32 ids and float64 reduced distances, in order of (distance, id).
     """
 
     def kd_order(self, values: Array) -> Array:
@@ -66,13 +66,18 @@ class NeighbourPrimitives(Protocol):
     def pack(self, values: Array, rows: Array) -> tuple[Array, Array]:
         """Tiles and (leaves, 2, d) boxes of int32 `rows`, which fill whole leaves and may be NOBODY."""
 
-    def tree_count(self, tree: Tree, reach: float, weights: Array | None, totals: Array, need: int) -> Array:
-        """By slot, int64: the weight within `reach`, or at least `need`. `totals` are the nodes' weights."""
+    def tree_count(
+        self, tree: Tree, reduced_radius: float, weights: Array | None, totals: Array, need: int
+    ) -> Array:
+        """By slot, int64: the weight within the radius, or at least `need`.
+
+        `totals` are the nodes' weights.
+        """
 
     def tree_unite(
-        self, tree: Tree, reach: float, low: int, high: int, node_components: Array, parents: Array
+        self, tree: Tree, reduced_radius: float, low: int, high: int, node_components: Array, parents: Array
     ) -> None:
-        """Unite slots within `reach` whose lowest common node is `low` + 1 to `high` above the leaves.
+        """Unite slots within the radius whose lowest common node is `low` + 1 to `high` above the leaves.
 
         The first call has `high` 0, and unites within leaves. A node's component is any slot of it.
         """
@@ -83,11 +88,12 @@ class NeighbourPrimitives(Protocol):
         queries: Array,
         rows: Array,
         m: int,
-        terms: tuple[MutualReachability, TreeTerms] | None,
+        reachability: tuple[MutualReachability, TreeReachability] | None,
     ) -> tuple[Array, Array]:
         """Lists for `rows`, whose tiles are `queries`.
 
-        With terms, m is 1. A row with no edge within its component's bound gets NOBODY and that bound.
+        With `reachability`, m is 1, and a row with no edge within its component's bound gets NOBODY and
+        that bound.
         """
 
     def walk_count(
@@ -99,15 +105,23 @@ class NeighbourPrimitives(Protocol):
         """Unite the places in `rows` that are within `eps`."""
 
     def walk_nearest(
-        self, screen: Screen, rows: Array, others: Array, m: int, terms: MutualReachability | None
+        self, screen: Screen, rows: Array, others: Array, m: int, reachability: MutualReachability | None
     ) -> tuple[Array, Array]:
-        """Lists of places in `others`, and distances. With terms, `others` are all rows and m is 1."""
+        """Lists of places in `others`, and distances.
+
+        With `reachability`, `others` are all rows and m is 1.
+        """
 
     def flatten(self, parents: Array) -> None:
-        """Point everyone at their root."""
+        """Point every item of the forest straight at its root."""
 
     def review_edges(
-        self, ids: Array, levels: Array, terms: MutualReachability, targets: Array, costs: Array
+        self,
+        ids: Array,
+        reduced_distances: Array,
+        reachability: MutualReachability,
+        targets: Array,
+        costs: Array,
     ) -> None:
         """Bring each row's cheapest edge out up to date, from its list or its last one, and lower the bounds.
 

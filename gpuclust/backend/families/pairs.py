@@ -24,6 +24,11 @@ class PairFormula(IntEnum):
     PRODUCT = 10  # the sum of x y; no distance, but a linear map that treats equal rows alike
     STORED = 11  # left[i, j] itself
 
+    @property
+    def is_plain_norm(self) -> bool:
+        """Whether this is the L1, L2 or maximum norm of x - y, which boxes bound and float32 can screen."""
+        return self in (PairFormula.SQUARES, PairFormula.ABSOLUTE, PairFormula.MAXIMUM)
+
 
 class Finish(IntEnum):
     """From a formula's value s to the distance. Each is increasing in s."""
@@ -35,12 +40,13 @@ class Finish(IntEnum):
 
 
 class Measure(NamedTuple):
+    """A metric as kernels compute it: a formula over the columns, then a finish."""
+
     formula: PairFormula
     finish: Finish = Finish.NONE
     parameter: float = 0.0  # p, or a sphere's radius
-    columns: np.ndarray | None = (
-        None  # Gower's host (4, d): weight, scale, floor, and the low end of the range
-    )
+    # For Gower, on the host, (4, d): each column's weight, scale, floor, and the low end of its range.
+    columns: np.ndarray | None = None
 
     @property
     def symmetric(self) -> bool:
@@ -51,7 +57,7 @@ class Measure(NamedTuple):
 class Tolerance(NamedTuple):
     """Permission to miss each reference distance by 1e-4 (if `single`) or 1e-9 of itself, for speed.
 
-    A pair's value still depends on that pair and this leeway alone.
+    A pair's value still depends on that pair and this tolerance alone.
     """
 
     single: bool
@@ -88,10 +94,15 @@ class Walker(Protocol):
 
 
 class PairPrimitives(Protocol):
+    """What a backend provides for distances between pairs of rows."""
+
     def walker(
-        self, measure: Measure, left: Array, right: Array | None, leeway: Tolerance | None = None
+        self, measure: Measure, left: Array, right: Array | None, tolerance: Tolerance | None = None
     ) -> Walker:
-        """Both are (n, d) float32 or float64; None is the same set. STORED never reads `right`."""
+        """A walker between two (n, d) float32 or float64 sets of rows.
+
+        `right` is None for `left` against itself. STORED never reads `right`.
+        """
 
 
 PAIRS: Family[PairPrimitives] = Family("pairs")

@@ -58,18 +58,19 @@ class Csr:
         starts[1:] = xp.cumsum(self.starts[1:][indices] - tops)
         places = (tops - starts[:-1])[self._runs(starts)]
         places += xp.arange(len(places))
-        return Csr(starts, self.columns[places], self.data[places], self.d)
+        return Csr(starts=starts, columns=self.columns[places], data=self.data[places], d=self.d)
 
     def astype(self, dtype: Any, copy: bool = False) -> "Csr":
         return replace(self, data=self.data.astype(dtype, copy=copy))
 
     def dense(self) -> Array:
-        """(1, n, d), for a few rows."""
+        """The rows as a dense (1, n, d) array, which suits only a few."""
         values = self._xp.zeros(self.shape, self.dtype)
         values[0][self.owners(), self.columns] = self.data
         return values
 
     def _runs(self, starts: Array) -> Array:
+        """The row of each stored value, for rows that begin at `starts`."""
         xp = self._xp
         if xp is np:
             return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
@@ -148,7 +149,7 @@ class SparsePrimitives(Protocol):
     def centre_distances(
         self, rows: Rows, squares: Array, centres: Centres, table: Array, root: bool, gain: float
     ) -> Array:
-        """`Backend.centre_distances` within TOLERANCE, with a float64 `table`."""
+        """`KMeansPrimitives.centre_distances` within TOLERANCE, with a float64 `table`."""
 
     def pair_distances(
         self,

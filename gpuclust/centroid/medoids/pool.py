@@ -9,7 +9,6 @@ import numpy as np
 
 from gpuclust.backend.budget import require
 from gpuclust.backend.families.medoids import MEDOIDS, Panel
-from gpuclust.backend.families.pairs import PairFormula
 from gpuclust.backend.protocol import Array, on_host
 from gpuclust.distance.space import Space
 from gpuclust.errors import Message, Parameter
@@ -97,7 +96,7 @@ class Pool:
 
     def _keeps(self) -> bool:
         """A large matrix of cheap distances is made once recomputing has cost what its memory would."""
-        cheap = self.space.metric.measure.formula <= PairFormula.MAXIMUM and self.n > _FEWEST_TO_RECOMPUTE
+        cheap = self.space.metric.measure.formula.is_plain_norm and self.n > _FEWEST_TO_RECOMPUTE
         spent = self._recomputed * (self.space.values.shape[1] + 16)
         early = cheap and spent < self.n * FLOAT64.itemsize * self.backend.fresh_byte_cost
         return not early and self._kept is not None

@@ -30,7 +30,7 @@ def new_search(pool: Pool, starts: np.ndarray, patience: int) -> Search:
         labels=xp.empty((b, n), np.int32),
         near=xp.empty((b, n)),
         second=xp.empty((b, n)),
-        merits=xp.empty((b, pool.m)),
+        swap_gains=xp.empty((b, pool.m)),
         slots=xp.empty((b, pool.m), np.int32),
         visits=xp.zeros(b, np.int32),
         calm=xp.zeros(b, np.int32),
@@ -53,7 +53,7 @@ def all_merits(pool: Pool, search: Search) -> Array:
     for step, (begin, end) in enumerate(pool.stretches(1), 1):
         pool.primitives.scan(search, pool.panel(begin, end), begin, end, False)
         _is_finished(pool, search, step)  # the wait lets Ctrl-C through
-    return search.merits[0]
+    return search.swap_gains[0]
 
 
 def pam(pool: Pool, start: np.ndarray, max_iter: int, verbose: bool) -> Outcome:

@@ -46,7 +46,9 @@ def _combined(
     if rule == WARD:
         return ((a + size) * x + (b + size) * y - size * value) / (a + b + size)
     mixed = x + (y - x) * share
-    return mixed - share * (1 - share) * value if rule >= CENTROID else mixed
+    if rule == CENTROID or rule == MEDIAN:  # noqa: SIM109
+        return mixed - share * (1 - share) * value
+    return mixed
 
 
 @helper

@@ -8,10 +8,10 @@ from gpuclust.backend.cpu.cpu import Cpu
 from gpuclust.backend.cpu.linkage.loops import CYCLES_A_CALL, follow_chain, merge_closest, search_all
 from gpuclust.backend.cpu.linkage.matrix import close_gaps, join_noted, new_table, note_merges
 from gpuclust.backend.cpu.linkage.means import new_boxes, unite_all
-from gpuclust.backend.cpu.linkage.splits import bisect_runs, grow_splinters, survey
+from gpuclust.backend.cpu.linkage.splits import bisect_runs, grow_splinters, sum_distances
 from gpuclust.backend.cpu.pairs.primitives import CpuWalker
 from gpuclust.backend.cpu.tiles import read_only
-from gpuclust.backend.families.linkage import Means, Merges, Rule, spans_of, survey_tiles
+from gpuclust.backend.families.linkage import Means, Merges, Rule, run_tiles, spans_of
 from gpuclust.backend.protocol import Array
 from gpuclust.host.threads import parallel_for
 
@@ -101,14 +101,16 @@ class Primitives:
         self, walker: CpuWalker, rows: np.ndarray, ends: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         n = len(rows)
-        tiles = survey_tiles(ends)
+        tiles = run_tiles(ends)
         spans = spans_of(ends)
         totals = np.empty(n)
         farthest = np.empty(n)
         pulls = np.zeros(n)
         moved = np.zeros(n, bool)
         cycles = np.square(np.diff(spans) + 16.0).sum() * walker.cycles
-        parallel_for(self._threads, len(tiles), cycles, survey, walker.context, rows, tiles, totals, farthest)
+        parallel_for(
+            self._threads, len(tiles), cycles, sum_distances, walker.context, rows, tiles, totals, farthest
+        )
         diameters = np.maximum.reduceat(farthest, spans[:, 0])
         spans = spans[diameters > 0]
         counts = np.zeros(len(spans), np.int64)

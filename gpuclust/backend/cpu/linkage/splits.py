@@ -5,13 +5,13 @@ import numpy as np
 from gpuclust.backend.cpu.lanes import larger, load, store
 from gpuclust.backend.cpu.pairs.fill import LANES, STRIP, aligned, fill, hold, new_scratch, new_strip
 from gpuclust.backend.cpu.tiles import WIDTH64
-from gpuclust.backend.families.linkage import MOST_BISECTING_STEPS, SURVEY_ROWS
+from gpuclust.backend.families.linkage import MOST_BISECTING_STEPS, RUN_TILE_ROWS
 from gpuclust.backend.protocol import Array
 from gpuclust.host.jit import helper, kernel
 
 
 @kernel
-def survey(
+def sum_distances(
     first: int, last: int, context: Array, rows: Array, tiles: Array, totals: Array, farthest: Array
 ) -> None:
     """Each row's summed and largest distance within its run."""
@@ -22,7 +22,7 @@ def survey(
     for t in range(first, last):
         start = tiles[t, 1]
         end = tiles[t, 2]
-        for top in range(tiles[t, 0], min(tiles[t, 0] + SURVEY_ROWS, end), LANES):
+        for top in range(tiles[t, 0], min(tiles[t, 0] + RUN_TILE_ROWS, end), LANES):
             lanes = min(LANES, end - top)
             hold(scratch, rows[top : top + lanes])
             for lane in range(LANES):

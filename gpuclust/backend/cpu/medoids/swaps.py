@@ -94,11 +94,11 @@ def _add_line(
 def settle(
     search: Search, p: int, values: Array, start: int, begin: int, end: int, parts: Array, swapping: bool
 ) -> None:
-    """Turn the spans' sums into merits, and make the swaps."""
-    merits = search.merits[p, begin:end]
+    """Turn the spans' sums into swap_gains, and make the swaps."""
+    swap_gains = search.swap_gains[p, begin:end]
     slots = search.slots[p, begin:end]
     k = parts.shape[1] - 1
-    _choose_slots(parts, k, merits, slots)
+    _choose_slots(parts, k, swap_gains, slots)
     if not swapping:
         return
     search.visits[p] += 1
@@ -106,9 +106,9 @@ def settle(
     column = np.empty(len(values), np.float64)
     while True:
         best = 0
-        for c in range(len(merits)):
-            best = c if merits[c] > merits[best] else best
-        if not merits[best] > 0:
+        for c in range(len(swap_gains)):
+            best = c if swap_gains[c] > swap_gains[best] else best
+        if not swap_gains[best] > 0:
             return
         for row in range(len(values)):
             column[row] = values[row, np.uint64(begin + best - start)]
@@ -118,27 +118,27 @@ def settle(
             _replace(search, p, column, slot)
             search.medoids[p, slot] = begin + best
             search.calm[p] = 0
-        for c in range(len(merits)):
-            merits[c] = 0.0 if slots[c] == slot else merits[c]
+        for c in range(len(swap_gains)):
+            swap_gains[c] = 0.0 if slots[c] == slot else swap_gains[c]
 
 
 @helper
-def _choose_slots(parts: Array, k: int, merits: Array, slots: Array) -> None:
+def _choose_slots(parts: Array, k: int, swap_gains: Array, slots: Array) -> None:
     for span in range(1, len(parts)):
         for line in range(k + 1):
-            for c in range(len(merits)):
+            for c in range(len(swap_gains)):
                 parts[0, line, c] += parts[span, line, c]
-    for c in range(len(merits)):
-        merits[c] = parts[0, 0, c]
+    for c in range(len(swap_gains)):
+        swap_gains[c] = parts[0, 0, c]
         slots[c] = 0
     for slot in range(1, k):
-        for c in range(len(merits)):
+        for c in range(len(swap_gains)):
             loss = parts[0, slot, c]
-            least = merits[c]
-            merits[c] = loss if loss < least else least
+            least = swap_gains[c]
+            swap_gains[c] = loss if loss < least else least
             slots[c] = slot if loss < least else slots[c]
-    for c in range(len(merits)):
-        merits[c] = parts[0, k, c] * SURE_SHARE - merits[c]
+    for c in range(len(swap_gains)):
+        swap_gains[c] = parts[0, k, c] * SURE_SHARE - swap_gains[c]
 
 
 @helper

@@ -17,7 +17,7 @@ from gpuclust.backend.families.neighbours import (
     MutualReachability,
     Screen,
     Tree,
-    TreeTerms,
+    TreeReachability,
     likely_pairs,
 )
 from gpuclust.backend.protocol import Array
@@ -28,7 +28,10 @@ _CACHED_CELL = 4096  # rows of a cell that one thread splits all the way down
 _NO_WEIGHTS = np.empty(0, np.int64)
 _NO_INTEGERS = np.empty(0, np.int32)
 _NO_REALS = np.empty(0)
-_NO_TERMS = MutualReachability(_NO_INTEGERS, _NO_REALS, _NO_REALS), TreeTerms(*[_NO_INTEGERS, _NO_REALS] * 2)
+_NO_TERMS = (
+    MutualReachability(_NO_INTEGERS, _NO_REALS, _NO_REALS),
+    TreeReachability(*[_NO_INTEGERS, _NO_REALS] * 2),
+)
 
 
 @kernel
@@ -42,7 +45,7 @@ def _review_edges(
     first: int,
     last: int,
     ids: Array,
-    levels: Array,
+    reduced_distances: Array,
     components: Array,
     cores: Array,
     bounds: Array,
@@ -54,11 +57,11 @@ def _review_edges(
         own = components[row]
         best = np.inf
         target = NOBODY
-        floor = max(cores[row], levels[row, m - 1])  # of edges to rows that are not listed
+        floor = max(cores[row], reduced_distances[row, m - 1])  # of edges to rows that are not listed
         for at in range(m):
             other = np.uint32(ids[row, at])
             if components[other] != own:
-                cost = max(levels[row, at], cores[row], cores[other])
+                cost = max(reduced_distances[row, at], cores[row], cores[other])
                 if cost < best:
                     best = cost
                     target = ids[row, at]
@@ -112,9 +115,11 @@ class Primitives:
             self._threads, len(queries), cycles, search, int(tree.formula), tree.tiles, tree.ids, *arguments
         )
 
-    def tree_count(self, tree: Tree, reach: float, weights: Array | None, totals: Array, need: int) -> Array:
+    def tree_count(
+        self, tree: Tree, reduced_radius: float, weights: Array | None, totals: Array, need: int
+    ) -> Array:
         out = np.zeros(len(tree.ids), np.int64)
-        beyond = math.nextafter(reach, math.inf)
+        beyond = math.nextafter(reduced_radius, math.inf)
         weights = _NO_WEIGHTS if weights is None else weights
         self._over_tiles(
             neighbours_tree.count, tree, tree.tiles, 1, tree.boxes, beyond, weights, totals, need, out
@@ -122,9 +127,9 @@ class Primitives:
         return out
 
     def tree_unite(
-        self, tree: Tree, reach: float, low: int, high: int, node_components: Array, parents: Array
+        self, tree: Tree, reduced_radius: float, low: int, high: int, node_components: Array, parents: Array
     ) -> None:
-        beyond = math.nextafter(reach, math.inf)
+        beyond = math.nextafter(reduced_radius, math.inf)
         if high == 0:
             self._over_tiles(neighbours_tree.unite_within_leaves, tree, tree.tiles, 0, beyond, parents)
         else:
@@ -137,10 +142,10 @@ class Primitives:
         queries: Array,
         rows: Array,
         m: int,
-        terms: tuple[MutualReachability, TreeTerms] | None,
+        reachability: tuple[MutualReachability, TreeReachability] | None,
     ) -> tuple[Array, Array]:
         lists = np.empty((len(rows), m), np.int32), np.empty((len(rows), m))
-        by_id, by_slot = terms or _NO_TERMS
+        by_id, by_slot = reachability or _NO_TERMS
         arguments = tree.boxes, tree.least_ids, queries, rows, *by_id, *by_slot, *lists
         self._over_tiles(neighbours_tree.nearest, tree, queries, m, *arguments)
         return lists
@@ -163,10 +168,17 @@ class Primitives:
         self._over_rows(walk.unite_pairs, screen, len(rows), len(rows), *arguments)
 
     def walk_nearest(
-        self, screen: Screen, rows: Array, others: Array, m: int, terms: MutualReachability | None
+        self, screen: Screen, rows: Array, others: Array, m: int, reachability: MutualReachability | None
     ) -> tuple[Array, Array]:
         lists = np.empty((len(rows), m), np.int32), np.empty((len(rows), m))
-        arguments = screen.relative, screen.absolute, rows, others, *(terms or _NO_TERMS[0])[:2], *lists
+        arguments = (
+            screen.relative,
+            screen.absolute,
+            rows,
+            others,
+            *(reachability or _NO_TERMS[0])[:2],
+            *lists,
+        )
         self._over_rows(walk.nearest, screen, len(rows), len(others), *arguments)
         return lists
 
@@ -174,8 +186,21 @@ class Primitives:
         _flatten(parents)
 
     def review_edges(
-        self, ids: Array, levels: Array, terms: MutualReachability, targets: Array, costs: Array
+        self,
+        ids: Array,
+        reduced_distances: Array,
+        reachability: MutualReachability,
+        targets: Array,
+        costs: Array,
     ) -> None:
         parallel_for(
-            self._threads, len(ids), 10 * ids.size, _review_edges, ids, levels, *terms, targets, costs
+            self._threads,
+            len(ids),
+            10 * ids.size,
+            _review_edges,
+            ids,
+            reduced_distances,
+            *reachability,
+            targets,
+            costs,
         )

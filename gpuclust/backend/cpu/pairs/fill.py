@@ -33,7 +33,6 @@ from gpuclust.backend.cpu.pairs.formulas import (
     HALF,
     JENSEN,
     KL,
-    MAXIMUM,
     POWER,
     ROOT,
     STORED,
@@ -43,10 +42,12 @@ from gpuclust.backend.cpu.pairs.formulas import (
     finished,
 )
 from gpuclust.backend.cpu.tiles import DIFFERENCES, PRODUCTS, WIDTH32, WIDTH64, differences, pack
-from gpuclust.backend.families.pairs import Measure
+from gpuclust.backend.families.pairs import Measure, PairFormula
 from gpuclust.backend.protocol import Array
 from gpuclust.host.jit import callback, helper, inlined
 
+SQUARES = int(PairFormula.SQUARES)
+ABSOLUTE = int(PairFormula.ABSOLUTE)
 LANES = WIDTH32
 STRIP = 48  # other rows whose distances stay in the first-level cache
 _CHUNK = 64  # columns in one chain of products, whose length sets the error
@@ -178,7 +179,7 @@ def _fill_exact(
         for half in range(1 + (count > WIDTH64)):
             tile = tiles[half]
             at = first * LANES + half * WIDTH64
-            if formula < MAXIMUM:
+            if formula == SQUARES or formula == ABSOLUTE:  # noqa: SIM109
                 s0, s1, s2, s3 = differences(tile, near[:group], 0, formula)
                 store(out, at + min(3, group - 1) * LANES, s3)
                 store(out, at + min(2, group - 1) * LANES, s2)
@@ -195,7 +196,7 @@ def _fill_exact(
                         out,
                         at + c * LANES,
                     )
-                elif formula >= MAXIMUM:
+                elif formula != SQUARES and formula != ABSOLUTE:
                     store(out, at + c * LANES, by_vectors(formula, tile, near[c], columns))
                 itself = others[first + c] if context[_SAME] else -1
                 finish_line(context[_FINISH], parameter, float_ids, half, itself, out, at + c * LANES)

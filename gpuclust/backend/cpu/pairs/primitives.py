@@ -240,12 +240,12 @@ def _frame_rows(
                 framed[row, j] = (values[row, j] - origin[j]) * scale
 
 
-def _framed(threads: int, rows: Array, leeway: Tolerance) -> tuple[Array, float, Array, Array]:
+def _framed(threads: int, rows: Array, tolerance: Tolerance) -> tuple[Array, float, Array, Array]:
     """What `make_context` takes as `quick`. Rows that lie around the origin already need no copy."""
     n, d = rows.shape
-    dtype = np.dtype(np.float32 if leeway.single else np.float64)
-    origin = leeway.normalization.origin[0]
-    scale = float(leeway.normalization.scale[0])
+    dtype = np.dtype(np.float32 if tolerance.single else np.float64)
+    origin = tolerance.normalization.origin[0]
+    scale = float(tolerance.normalization.scale[0])
     as_they_are = (
         rows.dtype == dtype and 2**-16 < scale < 2**16 and (origin @ origin) * scale**2 < _TYPICAL_SQUARE
     )
@@ -260,7 +260,7 @@ class CpuWalker:
     """See `families.pairs.Walker`. Other reductions take `context`, and count `cycles` a pair."""
 
     def __init__(
-        self, threads: int, measure: Measure, left: Array, right: Array | None, leeway: Tolerance | None
+        self, threads: int, measure: Measure, left: Array, right: Array | None, tolerance: Tolerance | None
     ) -> None:
         self.threads = threads
         self.measure = measure
@@ -271,8 +271,8 @@ class CpuWalker:
             3 + d * _CYCLES_PER_COLUMN.get(measure.formula, 0.15) + 20 * (measure.finish == Finish.ARC)
         )
         quick = None
-        if leeway and measure.formula == PairFormula.SQUARES and d >= _FEWEST_QUICK_COLUMNS:
-            quick = _framed(threads, np.ascontiguousarray(left if right is None else right), leeway)
+        if tolerance and measure.formula == PairFormula.SQUARES and d >= _FEWEST_QUICK_COLUMNS:
+            quick = _framed(threads, np.ascontiguousarray(left if right is None else right), tolerance)
         self.context, self._kept = make_context(measure, left, right, quick)
 
     def _over_rows(self, reduction: Array, items: int, rows: Array, others: Array, *arguments: Array) -> None:
@@ -330,6 +330,6 @@ class Primitives:
         self._threads = cpu.threads
 
     def walker(
-        self, measure: Measure, left: Array, right: Array | None, leeway: Tolerance | None = None
+        self, measure: Measure, left: Array, right: Array | None, tolerance: Tolerance | None = None
     ) -> CpuWalker:
-        return CpuWalker(self._threads, measure, left, right, leeway)
+        return CpuWalker(self._threads, measure, left, right, tolerance)

@@ -11,17 +11,17 @@ from gpuclust.backend.cuda.pairs.primitives import CudaWalker, by_width
 from gpuclust.backend.cuda.transfer import upload
 from gpuclust.backend.families.linkage import (
     MOST_BISECTING_STEPS,
+    RUN_TILE_ROWS,
     SCREEN_FLOOR,
     SCREEN_REACH,
     SCREEN_SLACK,
-    SURVEY_ROWS,
     Means,
     Merges,
     Rule,
     box_levels,
+    run_tiles,
     screen_gain,
     spans_of,
-    survey_tiles,
 )
 from gpuclust.backend.protocol import Array, on_host
 
@@ -189,7 +189,7 @@ class Primitives:
         n = len(rows)
         module = walker.module("linkage/splinter")
         spans = spans_of(ends)
-        tiles = upload(survey_tiles(ends))
+        tiles = upload(run_tiles(ends))
         farthest = cupy.empty(n)
         moved = cupy.zeros(n, np.int32)
         arguments = walker.arguments | {
@@ -199,11 +199,11 @@ class Primitives:
         }
         arguments |= {"farthest": farthest, "moved": moved}
         longest = int(np.diff(spans).max())
-        for part in walker.batches(len(tiles) * SURVEY_ROWS, longest):
-            some = tiles[part.start // SURVEY_ROWS : part.stop // SURVEY_ROWS]
+        for part in walker.batches(len(tiles) * RUN_TILE_ROWS, longest):
+            some = tiles[part.start // RUN_TILE_ROWS : part.stop // RUN_TILE_ROWS]
             for met in walker.stretches(len(some), longest):
                 own = {"tiles": some, "begin": met.start, "end": met.stop}
-                module.bind("splinter_survey", len(some), arguments | own)()
+                module.bind("splinter_totals", len(some), arguments | own)()
         diameters = np.maximum.reduceat(on_host(farthest), spans[:, 0])
         spans = spans[diameters > 0]
         counts = np.zeros(len(spans), np.int32)

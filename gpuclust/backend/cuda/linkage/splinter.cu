@@ -5,9 +5,9 @@
 
 constexpr int SPLINTER_THREADS = 512;
 
-// A block owns one of `tiles` (t, 3), as `survey_tiles` makes them: each row's summed and largest distance in its run.
+// A block owns one of `tiles` (t, 3), as `run_tiles` makes them: each row's summed and largest distance in its run.
 // A launch meets places `begin` to `end` of the run, and goes on from what the last one wrote.
-KERNEL(THREADS, 3) splinter_survey(Pairs pairs, const int* rows, const int* tiles, int begin, int end, double* totals, double* farthest) {
+KERNEL(THREADS, 3) splinter_totals(Pairs pairs, const int* rows, const int* tiles, int begin, int end, double* totals, double* farthest) {
     __shared__ PairStage stage;
     const int* const tile = tiles + 3 * (i64)blockIdx.x;
     const int top = tile[0], own_count = min(TILE_ROWS, tile[2] - top), m = min(end, tile[2] - tile[1]) - begin;

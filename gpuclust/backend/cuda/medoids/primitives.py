@@ -24,7 +24,7 @@ _FEWEST_SPAN_ROWS = 256
 
 def _fields(search: Search) -> dict[str, Any]:
     b, n, k = search.table.shape
-    m = search.merits.shape[1]
+    m = search.swap_gains.shape[1]
     return search._asdict() | {"b": b, "n": n, "k": k, "m": m, "sure_share": SURE_SHARE}
 
 

@@ -11,7 +11,7 @@ struct Search {
     int* labels;
     double* near;
     double* second;
-    double* merits;
+    double* swap_gains;
     int* slots;
     int* visits;
     int* calm;
@@ -123,7 +123,7 @@ KERNEL(THREADS) choose_slots(Search search, Batch batch, int spans, const double
     if (warp_id() || c % 32 != lane_id()) return;
     for (int warp = 1; warp < WARPS; ++warp) gain += gains[warp][lane_id()], best = better(best, cheapest[warp][lane_id()]);
     const i64 at = (i64)p * search.m + batch.begin + c;
-    search.merits[at] = __dmul_rn(gain, search.sure_share) + best.value, search.slots[at] = best.place;
+    search.swap_gains[at] = __dmul_rn(gain, search.sure_share) + best.value, search.slots[at] = best.place;
 }
 
 // Every thread gets the warps' values, combined in order.
@@ -139,9 +139,9 @@ DEVICE V across_warps(V value, Combine combine) {
     return value;
 }
 
-DEVICE Leader best_candidate(const double* merits, int count) {
+DEVICE Leader best_candidate(const double* swap_gains, int count) {
     Leader best = {0, -1};
-    for (int c = threadIdx.x; c < count; c += SWAP_THREADS) best = better(best, {merits[c], c});
+    for (int c = threadIdx.x; c < count; c += SWAP_THREADS) best = better(best, {swap_gains[c], c});
 #pragma unroll
     for (int step = 16; step; step /= 2)
         best = better(best, {__shfl_xor_sync(WHOLE_WARP, best.value, step), __shfl_xor_sync(WHOLE_WARP, best.place, step)});
@@ -178,9 +178,9 @@ KERNEL(SWAP_THREADS, 1) make_swaps(Search search, Batch batch, int tries, int la
     const int p = blockIdx.x;
     int calm = search.calm[p];
     if (calm >= search.patience) return;
-    double* const merits = search.merits + (i64)p * search.m + batch.begin;
+    double* const swap_gains = search.swap_gains + (i64)p * search.m + batch.begin;
     const int* const slots = search.slots + (i64)p * search.m + batch.begin;
-    for (Leader best; tries-- > 0 && (best = best_candidate(merits, batch.count)).place >= 0;) {
+    for (Leader best; tries-- > 0 && (best = best_candidate(swap_gains, batch.count)).place >= 0;) {
         const int candidate = batch.begin + best.place, slot = slots[best.place];
         if (merit_now(search, batch, (i64)p * search.n, candidate, slot) > 0) {
             replace_medoid(search, batch, (i64)p * search.n, candidate, slot);
@@ -188,7 +188,7 @@ KERNEL(SWAP_THREADS, 1) make_swaps(Search search, Batch batch, int tries, int la
             calm = -1;
         }
         for (int c = threadIdx.x; c < batch.count; c += SWAP_THREADS)
-            if (slots[c] == slot) merits[c] = 0;
+            if (slots[c] == slot) swap_gains[c] = 0;
     }
     if (threadIdx.x == 0) search.calm[p] = calm + last, search.visits[p] += last;
 }

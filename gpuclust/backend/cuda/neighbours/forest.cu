@@ -11,21 +11,21 @@ KERNEL(THREADS) flatten(int* parents, int n) {
 }
 
 // ids, levels: (n, m); targets, costs: (n,)
-KERNEL(THREADS) review_edges(const int* ids, const double* levels, int n, int m, MutualReachability terms, int* targets, double* costs) {
+KERNEL(THREADS) review_edges(const int* ids, const double* levels, int n, int m, MutualReachability reachability, int* targets, double* costs) {
     const i64 row = global_thread();
     if (row >= n) return;
-    const int own = terms.components[row], last = targets[row];
-    const double core = terms.cores[row], unlisted = fmax(core, levels[row * m + m - 1]);
+    const int own = reachability.components[row], last = targets[row];
+    const double core = reachability.cores[row], unlisted = fmax(core, levels[row * m + m - 1]);
     Neighbour best = {INFINITE, NOBODY};
     for (i64 at = row * m; at < (row + 1) * m; ++at) {
-        if (terms.components[ids[at]] == own) continue;
-        const double cost = fmax(fmax(levels[at], core), terms.cores[ids[at]]);
+        if (reachability.components[ids[at]] == own) continue;
+        const double cost = fmax(fmax(levels[at], core), reachability.cores[ids[at]]);
         if (cost < best.level) best = {cost, ids[at]};
     }
     if (best.level <= unlisted) targets[row] = best.id, costs[row] = best.level;
-    else if (last != NOBODY && terms.components[last] != own) best.level = costs[row];
+    else if (last != NOBODY && reachability.components[last] != own) best.level = costs[row];
     else targets[row] = NOBODY, costs[row] = fmax(costs[row], unlisted);
-    lower_bound_to(terms.bounds + own, best.level);
+    lower_bound_to(reachability.bounds + own, best.level);
 }
 
 // Merges each row's `spread` sorted lists. parts, part_levels: (n, spread, m); ids, levels: (n, m)

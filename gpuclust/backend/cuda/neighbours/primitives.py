@@ -15,7 +15,7 @@ from gpuclust.backend.families.neighbours import (
     MutualReachability,
     Screen,
     Tree,
-    TreeTerms,
+    TreeReachability,
 )
 from gpuclust.backend.protocol import Array
 
@@ -26,7 +26,7 @@ _RESIDENT_TILES = 32  # that a multiprocessor may hold at once, however few are 
 _BLOCKS_A_PROCESSOR = 6
 _MOST_SPREAD = 64  # so many weights, each below 2**56, still add up in 64 bits
 _LEAST_SPREAD = 16  # that a batch counts on, so that it can be short and still fill the GPU
-_NO_TERMS = dict.fromkeys(MutualReachability._fields + TreeTerms._fields)
+_NO_TERMS = dict.fromkeys(MutualReachability._fields + TreeReachability._fields)
 
 
 class Primitives:
@@ -118,12 +118,12 @@ class Primitives:
         queries: Array,
         rows: Array,
         m: int,
-        terms: tuple[MutualReachability, TreeTerms] | None,
+        reachability: tuple[MutualReachability, TreeReachability] | None,
     ) -> tuple[Array, Array]:
         found = cupy.empty((len(rows), m), np.int32)
         levels = cupy.empty((len(rows), m))
         arguments = {"queries": queries, "rows": rows, "n": len(rows), "found": found, "levels": levels}
-        arguments |= terms[0]._asdict() | terms[1]._asdict() if terms else _NO_TERMS
+        arguments |= reachability[0]._asdict() | reachability[1]._asdict() if reachability else _NO_TERMS
         self._search("tree_nearest", tree, len(queries), m, **arguments)
         return found, levels
 
@@ -180,15 +180,15 @@ class Primitives:
             self._walk("walk_unite", screen, n, part.stop, self._shares(blocks(n, 4), part.stop), **arguments)
 
     def walk_nearest(
-        self, screen: Any, rows: Array, others: Array, m: int, terms: MutualReachability | None
+        self, screen: Any, rows: Array, others: Array, m: int, reachability: MutualReachability | None
     ) -> tuple[Array, Array]:
         products = product_walk(screen.exact, len(rows), len(others))
-        if products and (nearest := products.nearest(rows, others, m, terms)):
+        if products and (nearest := products.nearest(rows, others, m, reachability)):
             return nearest
         ids = cupy.empty((len(rows), m), np.int32)
         levels = cupy.empty((len(rows), m))
         arguments = {"others": others, "m": len(others), "wanted": m}
-        arguments |= terms._asdict() if terms else _NO_TERMS
+        arguments |= reachability._asdict() if reachability else _NO_TERMS
         for part, n in _batches(screen, len(rows), len(others)):
             shares = self._shares(n, len(others), TILE_ROWS * m)
             shape = (n, shares["spread"], m)
@@ -210,10 +210,12 @@ class Primitives:
         self._over_rows("flatten", len(parents), parents=parents)
 
     def review_edges(
-        self, ids: Array, levels: Array, terms: MutualReachability, targets: Array, costs: Array
+        self, ids: Array, levels: Array, reachability: MutualReachability, targets: Array, costs: Array
     ) -> None:
         lists = {"ids": ids, "levels": levels, "m": ids.shape[1]}
-        self._over_rows("review_edges", len(ids), targets=targets, costs=costs, **lists, **terms._asdict())
+        self._over_rows(
+            "review_edges", len(ids), targets=targets, costs=costs, **lists, **reachability._asdict()
+        )
 
 
 def _batches(screen: Any, n: int, m: int, spread: int = 1) -> Iterator[tuple[slice, int]]:

@@ -203,16 +203,16 @@ KERNEL(BLOCK_ROWS, 1) screen_unite(Pairs pairs, Sides sides, double eps, int fir
 
 // A thread keeps one row's heap from launch to launch, and sorts it at the last of the m others. ids, levels: (n, wanted)
 KERNEL(BLOCK_ROWS, 1)
-screen_nearest(Pairs pairs, Sides sides, int m, int wanted, MutualReachability terms, int first_block, int* ids, double* levels) {
+screen_nearest(Pairs pairs, Sides sides, int m, int wanted, MutualReachability reachability, int first_block, int* ids, double* levels) {
     const int top = (first_block + blockIdx.x) * BLOCK_ROWS, own = top + threadIdx.x;
     const Heap heap = {ids + (i64)own * wanted, levels + (i64)own * wanted, wanted};
     if (own < sides.n && sides.left == 0) heap.open();
-    const auto core_of = [&](int row) { return terms.cores ? terms.cores[row] : 0; };
+    const auto core_of = [&](int row) { return reachability.cores ? reachability.cores[row] : 0; };
     walk_products(
         // Later panels have higher places, which lose ties.
         pairs, sides, top, sides.right, [&](int at) { return heap.levels[0] > core_of(sides.rows[at]) ? heap.levels[0] : -1; },
         [&](int at, int place) {
-            return !terms.cores || (terms.components[sides.rows[at]] != terms.components[place] && terms.cores[place] <= levels[at]);
+            return !reachability.cores || (reachability.components[sides.rows[at]] != reachability.components[place] && reachability.cores[place] <= levels[at]);
         },
         [&](bool real, int at, int place, double distance) {
             const bool too_far = real && distance > levels[(i64)at * wanted];

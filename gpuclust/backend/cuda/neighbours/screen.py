@@ -90,11 +90,11 @@ class ProductWalk:
         return self._run("screen_unite", rows, None, eps=eps, parents=parents)
 
     def nearest(
-        self, rows: Array, others: Array, m: int, terms: MutualReachability | None
+        self, rows: Array, others: Array, m: int, reachability: MutualReachability | None
     ) -> tuple[Array, Array] | None:
         ids = cupy.empty((len(rows), m), np.int32)
         levels = cupy.empty((len(rows), m))
-        by_id = terms._asdict() if terms else dict.fromkeys(MutualReachability._fields)
+        by_id = reachability._asdict() if reachability else dict.fromkeys(MutualReachability._fields)
         whole = self._run("screen_nearest", rows, others, wanted=m, ids=ids, levels=levels, **by_id)
         return (ids, levels) if whole else None
 

@@ -17,7 +17,7 @@ struct Tree {
     int base;  // the node of the first leaf
 };
 
-struct TreeTerms {
+struct TreeReachability {
     const int* slot_components;
     const double* slot_cores;
     const int* node_components;
@@ -189,13 +189,13 @@ unite_across(Tree tree, int first, int last, Bookmarks bookmarks, double reach, 
 
 // queries: (tiles, d, LEAF); rows: (n,); found, levels: (n, m)
 KERNEL(THREADS) tree_nearest(Tree tree, int first, int last, Bookmarks bookmarks, const double* queries, const int* rows, int n, int m,
-                             MutualReachability terms, TreeTerms laid_out, int* found, double* levels) {
+                             MutualReachability reachability, TreeReachability laid_out, int* found, double* levels) {
     const i64 tile = first + global_warp(), place = tile * LEAF + lane_id();
     if (tile >= last) return;
     const double* const query = query_of(queries, tree.d, tile);
-    const bool asked = place < n, edges = terms.components != nullptr;
-    const int own = edges && asked ? terms.components[rows[place]] : 0;
-    const double core = edges && asked ? terms.cores[rows[place]] : 0;
+    const bool asked = place < n, edges = reachability.components != nullptr;
+    const int own = edges && asked ? reachability.components[rows[place]] : 0;
+    const double core = edges && asked ? reachability.cores[rows[place]] : 0;
     const Heap heap = {found + place * m, levels + place * m, m};
     int* const mark = mark_of(bookmarks);
     if (mark[0] == FINISHED) return;
@@ -223,7 +223,7 @@ KERNEL(THREADS) tree_nearest(Tree tree, int first, int last, Bookmarks bookmarks
             return;
         }
         if (edges && asked) {
-            const Neighbour shared = {*(volatile double*)(terms.bounds + own), NOBODY};
+            const Neighbour shared = {*(volatile double*)(reachability.bounds + own), NOBODY};
             if (shared < limit) limit = shared;
         }
         if (node < tree.base && any_lane(wanted)) {
@@ -249,7 +249,7 @@ KERNEL(THREADS) tree_nearest(Tree tree, int first, int last, Bookmarks bookmarks
             if (edges) met.level = fmax(fmax(met.level, core), laid_out.slot_cores[slot]);
             if (met < limit) limit = m == 1 ? met : heap.sink(m, met);
         }
-        if (edges && wanted) lower_bound_to(terms.bounds + own, limit.level);
+        if (edges && wanted) lower_bound_to(reachability.bounds + own, limit.level);
         if (!depth) break;
         const int next = stack[--depth];
         node = next < 0 ? -next : next, wanted = next > 0 && floor_of(node) < limit;

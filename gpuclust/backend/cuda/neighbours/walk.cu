@@ -79,7 +79,7 @@ KERNEL(THREADS, 3) walk_unite(Pairs pairs, Slack slack, const int* rows, int sta
 // A launch meets places `begin` to `end` of each span. They come up in order, so only a strictly nearer one
 // replaces a neighbour.
 KERNEL(THREADS, 3) walk_nearest(Pairs pairs, Slack slack, const int* rows, int n, const int* others, int m, int span, int spread,
-                                int begin, int end, int wanted, MutualReachability terms, int* places, double* distances) {
+                                int begin, int end, int wanted, MutualReachability reachability, int* places, double* distances) {
     __shared__ PairStage stage;
     const int top = blockIdx.x / spread * TILE_ROWS, own_count = min(TILE_ROWS, n - top);
     const int left = blockIdx.x % spread * span + begin, other_count = min(end - begin, m - left);
@@ -88,7 +88,7 @@ KERNEL(THREADS, 3) walk_nearest(Pairs pairs, Slack slack, const int* rows, int n
         const i64 at = ((i64)(top + slot_of(r)) * spread + blockIdx.x % spread) * wanted;
         return Heap{places + at, distances + at, wanted};
     };
-    const auto core_of = [&](int row) { return terms.cores ? terms.cores[row] : 0; };
+    const auto core_of = [&](int row) { return reachability.cores ? reachability.cores[row] : 0; };
     const auto limit_for = [&](double farthest, double least) -> WORK {  // negative once nothing can be nearer
         return farthest <= least ? -1 : ceiling(slack, __longlong_as_double(__double_as_longlong(farthest) - 1));
     };
@@ -103,7 +103,7 @@ KERNEL(THREADS, 3) walk_nearest(Pairs pairs, Slack slack, const int* rows, int n
         for (int r = 0; r < OWNED; ++r)
             for (unsigned hits = up_to(found[r], other_count - first, limits[r]); hits && limits[r] >= 0; hits &= hits - 1) {
                 const int place = left + first + __ffs(hits) - 1, row = rows[top + slot_of(r)], other = others[place];
-                if (terms.components && terms.components[row] == terms.components[other]) continue;
+                if (reachability.components && reachability.components[row] == reachability.components[other]) continue;
                 const Heap heap = heap_of(r);
                 const double least = core_of(row), floor = fmax(least, core_of(other));
                 if (floor >= heap.levels[0]) continue;

@@ -39,7 +39,7 @@ class CudaWalker:
     """See `families.pairs.Walker`. Other reductions include pairs.cuh, and take `module` and `arguments`."""
 
     def __init__(
-        self, gpu: Gpu, measure: Measure, left: Array, right: Array | None, leeway: Tolerance | None
+        self, gpu: Gpu, measure: Measure, left: Array, right: Array | None, tolerance: Tolerance | None
     ) -> None:
         self.gpu = gpu
         self.measure = measure
@@ -47,12 +47,8 @@ class CudaWalker:
         self.right = right
         d = left.shape[1]
         stored = measure.formula == PairFormula.STORED
-        suits = (
-            measure.formula <= PairFormula.MAXIMUM
-            and measure.finish != Finish.ARC
-            and d <= _MOST_FLOAT_COLUMNS
-        )
-        scale = leeway.float_scale if leeway and leeway.single and suits else 0.0
+        suits = measure.formula.is_plain_norm and measure.finish != Finish.ARC and d <= _MOST_FLOAT_COLUMNS
+        scale = tolerance.float_scale if tolerance and tolerance.single and suits else 0.0
         self.work = "float" if scale else "double"
         self.terms = 16 if stored else d * _COLUMN_TERMS.get(measure.formula, 1) + 16  # of one pair
         self.pair_seconds = self.terms * gpu.pace.term(self.work)
@@ -171,6 +167,6 @@ class Primitives:
         self._gpu = gpu
 
     def walker(
-        self, measure: Measure, left: Array, right: Array | None, leeway: Tolerance | None = None
+        self, measure: Measure, left: Array, right: Array | None, tolerance: Tolerance | None = None
     ) -> CudaWalker:
-        return CudaWalker(self._gpu, measure, left, right, leeway)
+        return CudaWalker(self._gpu, measure, left, right, tolerance)
