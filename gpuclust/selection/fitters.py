@@ -75,13 +75,13 @@ class Fitter:
         inertia = float(model.inertia_) if hasattr(model, "inertia_") else None
         explained = None
         if self._values is not None:
-            spread = scatter(self.backend, self._values, codes)
-            explained = _share_removed(spread.within, spread.within + spread.between)
-            inertia = spread.within if inertia is None else inertia
+            squares = scatter(self.backend, self._values, codes)
+            explained = _share_removed(squares.within, squares.within + squares.between)
+            inertia = squares.within if inertia is None else inertia
         elif inertia is not None:
             explained = 0.0 if k == 1 else _share_removed(inertia, self.single.inertia)
         bic = float(model.bic(self.X)) if hasattr(model, "bic") else None
-        return Fit(codes, lambda: model, inertia, explained, bic)
+        return Fit(codes=codes, model=lambda: model, inertia=inertia, explained=explained, bic=bic)
 
     @cached_property
     def _values(self) -> Any:

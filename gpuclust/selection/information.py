@@ -58,7 +58,7 @@ def differential_entropy(
             "x repeats a value too often to have a density, so its differential entropy is minus infinity. "
             "Use entropy for discrete values, or a larger window_length."
         )
-    return _plain(np.where(np.isfinite(found), found, -np.inf))
+    return _float_if_scalar(np.where(np.isfinite(found), found, -np.inf))
 
 
 def kl_divergence(p: Any, q: Any, *, axis: int = -1) -> Any:
@@ -69,9 +69,8 @@ def kl_divergence(p: Any, q: Any, *, axis: int = -1) -> Any:
     p = _finite(p, "p")
     q = _finite(q, "q")
     ndim = max(p.ndim, q.ndim)
-    p, q = (each.reshape((1,) * (ndim - each.ndim) + each.shape) for each in (p, q))
-    p = _distribution(p, "p", axis)
-    q = _distribution(q, "q", axis)
+    p = _distribution(p.reshape((1,) * (ndim - p.ndim) + p.shape), "p", axis)
+    q = _distribution(q.reshape((1,) * (ndim - q.ndim) + q.shape), "q", axis)
     if p.shape[axis] != q.shape[axis]:
         raise ValueError(f"p has {p.shape[axis]} outcomes and q has {q.shape[axis]}; they must be the same.")
     pieces = np.nditer([p, q, None], ["external_loop", "buffered"], buffersize=_CELLS_IN_THE_CACHE)
@@ -79,7 +78,7 @@ def kl_divergence(p: Any, q: Any, *, axis: int = -1) -> Any:
         for some_p, some_q, terms in pieces:
             terms[...] = _terms(some_p, some_q)
         every_term = pieces.operands[2]
-    return _plain(every_term.sum(axis=axis))
+    return _float_if_scalar(every_term.sum(axis=axis))
 
 
 def _terms(p: np.ndarray, q: np.ndarray) -> np.ndarray:
@@ -88,10 +87,10 @@ def _terms(p: np.ndarray, q: np.ndarray) -> np.ndarray:
         ratios = p / q
         terms = p * np.log(ratios) - p + q
     near = np.flatnonzero(abs(ratios - 1) < _SERIES_WITHIN)
-    odd = np.flatnonzero(~np.isfinite(terms))
+    not_finite = np.flatnonzero(~np.isfinite(terms))
     gaps = (p[near] - q[near]) / q[near]
     terms[near] = q[near] * gaps**2 * np.polyval(_SERIES, gaps)
-    terms[odd] = scipy.special.rel_entr(p[odd], q[odd]) - p[odd] + q[odd]
+    terms[not_finite] = scipy.special.rel_entr(p[not_finite], q[not_finite]) - p[not_finite] + q[not_finite]
     return terms
 
 
@@ -114,13 +113,15 @@ def _codes(noise: str, *labellings: Any) -> np.ndarray:
 
 def _finite(given: Any, name: str) -> np.ndarray:
     array = as_array(given, name)
-    array = on_host(as_floats(array, name, min(max(array.ndim, 1), 3))).astype(np.float64, copy=False)
-    _refuse(array, ~np.isfinite(array), name, "Drop or fill it.")
+    ndim = min(max(array.ndim, 1), 3)
+    array = on_host(as_floats(array, name, ndim)).astype(np.float64, copy=False)
+    _refuse_cells(array, ~np.isfinite(array), name, "Drop or fill it.")
     return array
 
 
 def _distribution(array: np.ndarray, name: str, axis: int) -> np.ndarray:
-    _refuse(array, array < 0, name, "Pass probabilities or counts, which are never negative.")
+    """Probabilities or counts, scaled to sum to 1 along `axis`."""
+    _refuse_cells(array, array < 0, name, "Pass probabilities or counts, which are never negative.")
     largest = array.max(axis=axis, keepdims=True)
     if not largest.all():
         raise ValueError(f"{name} holds a distribution that is all zeros. Drop it.")
@@ -129,13 +130,14 @@ def _distribution(array: np.ndarray, name: str, axis: int) -> np.ndarray:
     return array / array.sum(axis=axis, keepdims=True)
 
 
-def _refuse(array: np.ndarray, wrong: np.ndarray, name: str, advice: str) -> None:
+def _refuse_cells(array: np.ndarray, wrong: np.ndarray, name: str, advice: str) -> None:
     if wrong.any():
         at = np.argwhere(wrong)[0].tolist()
         place = "row {}, column {}".format(*at) if len(at) == 2 else f"position {', '.join(map(str, at))}"
         value = array[tuple(at)]
-        raise ValueError(f"{name} contains {'NaN' if np.isnan(value) else f'{value:g}'} at {place}. {advice}")
+        shown = "NaN" if np.isnan(value) else f"{value:g}"
+        raise ValueError(f"{name} contains {shown} at {place}. {advice}")
 
 
-def _plain(result: np.ndarray) -> Any:
+def _float_if_scalar(result: np.ndarray) -> Any:
     return result if result.ndim else float(result)

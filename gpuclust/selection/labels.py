@@ -17,12 +17,25 @@ def encode_labels(labels: Any, n: int) -> np.ndarray:
     labels = labels[:, 0] if labels.shape == (n, 1) else labels
     if labels.shape != (n,):
         raise ValueError(f"labels must hold one value for each of {n:,} rows, but has shape {labels.shape}.")
-    if labels.dtype.kind == "i" and n and (low := int(labels.min())) + n > int(labels.max()):
-        offsets = labels - np.int64(low)  # a table of them is far quicker than sorting
-        values = low + np.arange(int(offsets.max()) + 1)
-        present = (np.bincount(offsets) > 0) & (values != NOISE)
-        return np.where(present, np.cumsum(present) - 1, NOISE).astype(np.int32).take(offsets)
+    if labels.dtype.kind == "i" and n and int(labels.max()) - int(labels.min()) < n:
+        return _codes_by_lookup(labels)
+    return _codes_by_sorting(labels)
+
+
+def _codes_by_lookup(labels: np.ndarray) -> np.ndarray:
+    """Codes of integers in a narrow range, for which a lookup table is far quicker than sorting."""
+    lowest = int(labels.min())
+    offsets = labels - np.int64(lowest)
+    values = lowest + np.arange(int(offsets.max()) + 1)
+    present = (np.bincount(offsets) > 0) & (values != NOISE)
+    lookup = np.where(present, np.cumsum(present) - 1, NOISE).astype(np.int32)
+    return lookup.take(offsets)
+
+
+def _codes_by_sorting(labels: np.ndarray) -> np.ndarray:
+    n = len(labels)
     if labels.dtype.kind == "O":
+        # NaN differs from itself, and pandas' NA answers NA, which has no truth value.
         missing = np.array([label is None or str(label != label) != "False" for label in labels])
     else:
         missing = labels != labels
@@ -41,12 +54,14 @@ def scored_codes(labels: Any, n: int, noise: str) -> np.ndarray:
     """The codes that a score works on: noise stays -1, or becomes cluster 0 if `noise` is "cluster"."""
     parameters.one_of("noise", noise, ("exclude", "cluster"))
     codes = encode_labels(labels, n)
-    codes += noise == "cluster" and codes.min() == NOISE
+    if noise == "cluster" and codes.min() == NOISE:
+        codes += 1
     check_count(int(codes.max()) + 1, int(np.count_nonzero(codes != NOISE)))
     return codes
 
 
 def check_count(k: int, rows: int) -> None:
+    """Refuse a number of clusters for which no score is defined."""
     if not 2 <= k < rows:
         raise ValueError(
             f"Number of labels is {k}, on {rows:,} rows that are not noise. "

@@ -140,7 +140,8 @@ def _from_distances(distances: np.ndarray) -> Maker:
     needing far fewer axes when read that way, and their references are squared too.
     """
     distances = (distances + distances.T) / (distances.max() or 1)
-    (points, axes), (roots, root_axes) = map(_principal_coordinates, (distances**2, distances))
+    points, axes = _principal_coordinates(distances**2)
+    roots, root_axes = _principal_coordinates(distances)
     formula = "sqeuclidean" if 2 * root_axes < axes else "euclidean"
     plain = _continuous(points if formula == "euclidean" else roots)
 

@@ -29,12 +29,12 @@ def calinski_harabasz_score(
     It is infinite if every row lies on its cluster's mean, and 0 if all the means coincide.
     Rows labelled -1 are left out, unless `noise` is "cluster".
     """
-    _, spread = _measured(X, labels, noise, device, n_jobs)
-    n = int(spread.sizes.sum())
-    k = len(spread.sizes)
-    if spread.within == 0:
-        return math.inf if spread.between else 0.0
-    return spread.between / spread.within * (n - k) / (k - 1)
+    _, clusters = _measured(X, labels, noise, device, n_jobs)
+    n = int(clusters.sizes.sum())
+    k = len(clusters.sizes)
+    if clusters.within == 0:
+        return math.inf if clusters.between else 0.0
+    return clusters.between / clusters.within * (n - k) / (k - 1)
 
 
 @falls_back
@@ -46,27 +46,28 @@ def davies_bouldin_score(
     It is infinite if two clusters have the same mean. Rows labelled -1 are left out, unless `noise` is
     "cluster".
     """
-    backend, spread = _measured(X, labels, noise, device, n_jobs)
+    backend, clusters = _measured(X, labels, noise, device, n_jobs)
     xp = backend.xp
-    k = len(spread.sizes)
+    k = len(clusters.sizes)
     worst = []
     step = max(1, _PAIRS_AT_ONCE // k)
     with backend.active():
-        means = backend.to_device(spread.means[None])
-        radii = backend.to_device(spread.distances / spread.sizes)
-        for at in range(0, k, step):
+        means = backend.to_device(clusters.means[None])
+        radii = backend.to_device(clusters.distances / clusters.sizes)
+        for start in range(0, k, step):
             gaps = backend.primitives(KMEANS).centre_distances(
-                Rows(means[:, at : at + step]), means, Formula.SQUARES, True, 1.0
+                Rows(means[:, start : start + step]), means, Formula.SQUARES, True, 1.0
             )
             own = xp.arange(len(gaps))
-            gaps[own, own + at] = math.inf
+            gaps[own, own + start] = math.inf
             if not gaps.all():
                 return math.inf
-            worst.append(on_host(((radii[at : at + step, None] + radii) / gaps).max(axis=1)))
+            worst.append(on_host(((radii[start : start + step, None] + radii) / gaps).max(axis=1)))
     return float(np.concatenate(worst).mean())
 
 
 def _measured(X: Any, labels: Any, noise: str, device: str, n_jobs: int | None) -> tuple[Backend, Scatter]:
+    """Check the input, and take the clusters' scatter at a scale where squares cannot overflow."""
     values = as_floats(X)
     codes = scored_codes(labels, len(values), noise)
     backend = select_backend(device, n_jobs, holding_gpu(values))
@@ -74,6 +75,7 @@ def _measured(X: Any, labels: Any, noise: str, device: str, n_jobs: int | None) 
     require(backend, needed, f"Scoring an array of shape {values.shape}", "Score a sample of the rows.")
     with backend.active():
         values = backend.to_device(values)
-        exponent = np.frexp(checked_magnitudes(backend, values[None], "X", column_names(X))[0, 0])[1]
+        largest = checked_magnitudes(backend, values[None], "X", column_names(X))[0, 0]
+        _, exponent = np.frexp(largest)
         scale = 1.0 if int(exponent) in _SAFE_EXPONENTS else float(power_of_two(-exponent, 1000))
         return backend, scatter(backend, values, codes, scale)

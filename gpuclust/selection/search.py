@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 _EVERY_K_TO = 20
-_RUNG = 1.2
+_LARGEST_RATIO = 1.2
 _PEAKS_CLIMBED = 3  # every peak gets one closer look; only the highest are followed to the top
 _RIPPLE = 0.25  # a peak in this lowest share of the curve's range is noise, and gets no look
 _LEAST_BEND = 0.01  # in the logarithm of inertia
 
 
 def rule_of_thumb(n: int) -> int:
+    """The usual guess at k for n rows, √(n/2)."""
     return max(1, round(math.sqrt(n / 2)))
 
 
@@ -22,8 +23,8 @@ def ladder(n: int) -> list[int]:
     top = rule_of_thumb(n)
     if top <= _EVERY_K_TO:
         return ks
-    rungs = math.ceil(math.log(top / _EVERY_K_TO, _RUNG))
-    return ks + [round(k) for k in np.geomspace(_EVERY_K_TO, top, rungs + 1)[1:].tolist()]
+    steps = math.ceil(math.log(top / _EVERY_K_TO, _LARGEST_RATIO))
+    return ks + [round(k) for k in np.geomspace(_EVERY_K_TO, top, steps + 1)[1:].tolist()]
 
 
 def most_closer_looks(ks: list[int]) -> int:
@@ -32,30 +33,32 @@ def most_closer_looks(ks: list[int]) -> int:
     return len(gaps) + 2 * _PEAKS_CLIMBED * max(gaps, default=0).bit_length()
 
 
-def peaks(merits: Mapping[int, float]) -> list[int]:
+def peaks(scores: Mapping[int, float]) -> list[int]:
     """The k that beat their neighbours among those tried, best first. A tie goes to the smaller k."""
-    ks = sorted(merits)
-    heights = [-math.inf, *(merits[k] for k in ks), -math.inf]
+    ks = sorted(scores)
+    heights = [-math.inf, *(scores[k] for k in ks), -math.inf]
     found = [k for at, k in enumerate(ks) if heights[at] < heights[at + 1] >= heights[at + 2]]
-    return sorted(found, key=lambda k: -merits[k])
+    return sorted(found, key=lambda k: -scores[k])
 
 
-def look_closer(merits: Mapping[int, float], attempt: Callable[[int], None]) -> None:
-    """Halve the gaps beside peaks. `attempt(k)` adds k to `merits`."""
+def look_closer(scores: Mapping[int, float], attempt: Callable[[int], None]) -> None:
+    """Halve the gaps beside peaks. `attempt(k)` adds k to `scores`."""
 
     def halve(peak: int) -> int | None:
         """The best of `peak` and the middles of its gaps; None if it has no gaps."""
-        ks = sorted(merits)
+        ks = sorted(scores)
         at = ks.index(peak)
         middles = [(peak + k) // 2 for k in ks[max(at - 1, 0) : at + 2] if abs(k - peak) > 1]
         for k in middles:
             attempt(k)
-        return max(sorted([peak, *middles]), key=merits.__getitem__) if middles else None
+        return max(sorted([peak, *middles]), key=scores.__getitem__) if middles else None
 
-    finite = [merit for merit in merits.values() if math.isfinite(merit)] or [0.0]
+    finite = [score for score in scores.values() if math.isfinite(score)] or [0.0]
     floor = min(finite) + _RIPPLE * (max(finite) - min(finite))
-    open_peaks = [k for k in map(halve, [k for k in peaks(merits) if merits[k] >= floor]) if k is not None]
-    for peak in sorted(open_peaks, key=lambda k: -merits[k])[:_PEAKS_CLIMBED]:
+    high_peaks = [k for k in peaks(scores) if scores[k] >= floor]
+    open_peaks = [k for k in map(halve, high_peaks) if k is not None]
+    open_peaks.sort(key=lambda k: -scores[k])
+    for peak in open_peaks[:_PEAKS_CLIMBED]:
         while (higher := halve(peak)) is not None:
             peak = higher
 
@@ -67,7 +70,8 @@ def elbow(inertias: Mapping[int, float]) -> int | None:
     curve has a bend of its own, whose place depends on the range of k.
     """
     ks = sorted(inertias)
-    if perfect := [k for k in ks if inertias[k] == 0]:
+    perfect = [k for k in ks if inertias[k] == 0]
+    if perfect:
         return perfect[0]
     if len(ks) < 3:
         return None

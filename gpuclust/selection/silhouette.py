@@ -42,7 +42,8 @@ def silhouette_samples(
     `noise="cluster"` makes them a cluster. X may be sparse under "euclidean", "sqeuclidean" and "cosine".
     """
     space = load_either(X, metric, metric_params, device, n_jobs)
-    return deliver(widths(space, _codes(labels, space.n, noise)).astype(space.dtype), space.gpu)
+    codes = _codes(labels, space.n, noise)
+    return deliver(widths(space, codes).astype(space.dtype), space.gpu)
 
 
 @falls_back
@@ -71,7 +72,8 @@ def silhouette_score(
 
 def _codes(labels: Any, n: int, noise: str) -> np.ndarray:
     codes = scored_codes(labels, n, noise)
-    if (share := np.mean(codes == NOISE)) > _MOST_QUIET_NOISE:
+    share = np.mean(codes == NOISE)
+    if share > _MOST_QUIET_NOISE:
         message = f"{share:.0%} of rows are noise (-1) and are left out, which flatters the silhouette."
         warn(f"{message} Pass noise='cluster' to keep them.")
     return codes
@@ -101,30 +103,33 @@ def widths(space: Space | SparseSpace, codes: np.ndarray, rows: np.ndarray | Non
             step = n
         else:
             sums_of = _walked_sums(space, order, sizes)
-        for part in (asked[start : start + step] for start in range(0, len(asked), step)):
+        for start in range(0, len(asked), step):
+            part = asked[start : start + step]
             own = backend.to_device(labels[part])
             result[part] = on_host(_from_sums(backend.xp, sums_of(part), own, counts))
     return result if rows is None else result[rows]
 
 
 def _mutual_pays(space: Space, n: int, k: int) -> bool:
+    """Whether to take each pair once, which holds every row's sums at once and needs well filled tiles."""
     few = k * MUTUAL_TILE_ROWS <= 2 * n and (k <= _FEW_CLUSTERS or n * k <= _CELLS)
     return few and space.metric.measure.symmetric
 
 
 def _mutual_sums(space: Space, sizes: np.ndarray) -> _Sums:
-    """For all clustered rows at once, in order of cluster."""
+    """Sums that take each pair once. They must be asked for all clustered rows, in order of cluster."""
     walker = space.walker(exact=False)
-    to = space.backend.to_device
-    return lambda order: walker.mutual_label_sums(to(order), to(_tiles(sizes)), len(sizes))
+    to_device = space.backend.to_device
+    return lambda order: walker.mutual_label_sums(to_device(order), to_device(_tiles(sizes)), len(sizes))
 
 
 def _walked_sums(space: Space, order: np.ndarray, sizes: np.ndarray) -> _Sums:
+    """Sums for any rows, where `order` lists the rows of each cluster in turn."""
     walker = space.walker(exact=False)
-    to = space.backend.to_device
-    others = to(order)
-    ends = to(np.cumsum(sizes, dtype=np.int32))
-    return lambda part: walker.label_sums(to(part), others, ends)
+    to_device = space.backend.to_device
+    others = to_device(order)
+    ends = to_device(np.cumsum(sizes, dtype=np.int32))
+    return lambda part: walker.label_sums(to_device(part), others, ends)
 
 
 def _tiles(sizes: np.ndarray) -> np.ndarray:
@@ -139,6 +144,7 @@ def _tiles(sizes: np.ndarray) -> np.ndarray:
 
 
 def _from_sums(xp: Any, sums: Array, labels: Array, sizes: Array) -> Array:
+    """Silhouettes from rows' sums of distances to each cluster, which are overwritten."""
     own = (xp.arange(len(labels)), labels)
     others = sizes[labels] - 1
     inside = sums[own] / xp.maximum(others, 1)

@@ -89,8 +89,8 @@ def _chosen(sweep: "_Sweep", given: list[int] | None, verbose: bool) -> KChoice:
         )
     sweep.run(given, verbose)
 
-    best_k, *others = search.peaks(sweep.merits) or [1]
-    nearly = [k for k in others if sweep.merits[k] >= sweep.merits[best_k] - _NEARLY_AS_GOOD[sweep.criterion]]
+    best_k, *others = search.peaks(sweep.scores) or [1]
+    nearly = [k for k in others if sweep.scores[k] >= sweep.scores[best_k] - _NEARLY_AS_GOOD[sweep.criterion]]
     noise = sweep.reference_silhouettes(best_k) if best_k > 1 else {}
     table = [sweep.table[k] for k in sorted(sweep.table)]
     silhouettes = {row["k"]: row["silhouette"] for row in table if row["silhouette"] is not None}
@@ -135,7 +135,7 @@ class _Sweep:
         size = _sample_size(sample_size, self.n)
         self.sample = None if size == self.n else self._some_rows(size, self._stream(_SAMPLE))
         self.table: dict[int, Row] = {}
-        self.merits: dict[int, float] = {}  # higher is better, and minus infinity is never recommended
+        self.scores: dict[int, float] = {}  # higher is better, and minus infinity is never recommended
         self.leader: Fit | None = None
 
     def run(self, given: list[int] | None, verbose: bool) -> None:
@@ -152,7 +152,7 @@ class _Sweep:
             if not given and self._is_out_of_rows(self.table[k]):
                 break
         if not given:
-            search.look_closer(self.merits, attempt)
+            search.look_closer(self.scores, attempt)
 
     def inertias(self) -> dict[int, float]:
         """By k, where there are any. One cluster's is added, without which 2 could not be the elbow."""
@@ -162,7 +162,7 @@ class _Sweep:
         return found
 
     def reference_silhouettes(self, k: int) -> dict[str, float]:
-        """The silhouette that the estimator reaches with k clusters on each kind of noise."""
+        """The silhouette that the estimator half_widthes with k clusters on each kind of noise."""
         size = max(_REFERENCE_ROWS, _REFERENCE_ROWS_PER_CLUSTER * k)
         if self._space.metric.precomputed:
             size = max(references.MOST_PRECOMPUTED_ROWS, 2 * k)
@@ -186,7 +186,7 @@ class _Sweep:
     def _attempt(self, k: int) -> None:
         fit = self.fitter.fit(k)
         silhouette, low, high = self._silhouette(fit.codes)
-        self.table[k] = row = Row(
+        row = Row(
             k=k,
             inertia=fit.inertia,
             explained_variance=fit.explained,
@@ -196,10 +196,11 @@ class _Sweep:
             bic=fit.bic,
             sizes=sorted(np.bincount(fit.codes + 1)[1:].tolist(), reverse=True),
         )
-        merit = silhouette if fit.bic is None else -fit.bic
+        self.table[k] = row
+        score = silhouette if fit.bic is None else -fit.bic
         unfilled = fit.bic is None and len(row["sizes"]) < k
-        self.merits[k] = -math.inf if merit is None or unfilled or is_lopsided(row) else merit
-        if search.peaks(self.merits)[:1] == [k]:
+        self.scores[k] = -math.inf if score is None or unfilled or is_lopsided(row) else score
+        if search.peaks(self.scores)[:1] == [k]:
             self.leader = fit
 
     def _is_out_of_rows(self, row: Row) -> bool:
@@ -213,8 +214,8 @@ class _Sweep:
         values = widths(self._space, codes, self.sample)
         mean = float(values.mean())
         m = len(values)
-        reach = 1.96 * float(values.std(ddof=1)) * math.sqrt((1 - m / self.n) / m)
-        return mean, max(mean - reach, -1.0), min(mean + reach, 1.0)
+        half_width = 1.96 * float(values.std(ddof=1)) * math.sqrt((1 - m / self.n) / m)
+        return mean, max(mean - half_width, -1.0), min(mean + half_width, 1.0)
 
     def _stream(self, purpose: int) -> np.random.Generator:
         # A key of its own, as X may well have been drawn with the same seed.
