@@ -2,7 +2,7 @@
 
 from gpuclust.backend.protocol import Backend
 
-NOT_WORTH_ASKING = 1 << 24
+NOT_WORTH_ASKING = 1 << 24  # bytes that are taken to fit without a look at free memory
 
 
 class NoRoomError(MemoryError):
@@ -21,7 +21,8 @@ class NoRoomError(MemoryError):
 
 def how_many_fit(backend: Backend, wanted: int, each: int, limit: int | None = None) -> int:
     """How many pieces of `each` bytes to hold at once: at least one, leaving most memory free."""
-    wanted = wanted if limit is None else max(1, min(wanted, limit // 4 // each))
+    if limit is not None:
+        wanted = max(1, min(wanted, limit // 4 // each))
     if wanted == 1 or wanted * each < NOT_WORTH_ASKING:
         return wanted
     return max(1, min(wanted, backend.free_bytes() // 4 // each))
@@ -29,6 +30,9 @@ def how_many_fit(backend: Backend, wanted: int, each: int, limit: int | None = N
 
 def require(backend: Backend, needed: int, what: str, instead: str) -> None:
     """Refuse `what` before it starts, unless `needed` bytes are free."""
-    if needed >= NOT_WORTH_ASKING and needed > (free := backend.free_bytes()):
+    if needed < NOT_WORTH_ASKING:
+        return
+    free = backend.free_bytes()
+    if needed > free:
         shortage = f"{what} needs {needed:,} bytes on {backend.name}, and {free:,} are free."
         raise NoRoomError(shortage, instead, backend.name)

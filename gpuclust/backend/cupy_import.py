@@ -17,6 +17,7 @@ class OldCupyError(ImportError):
 
 
 def import_cupy() -> Any:
+    """CuPy with its guards in place. Raises `ImportError` if it is missing or too old."""
     if find_spec("cupy"):
         _do_without_unwritable_cache()
     cupy = import_module("cupy")
@@ -33,7 +34,7 @@ def release(version: str) -> tuple[int, ...]:
 
 
 def _do_without_unwritable_cache() -> None:
-    """CuPy makes its cache folder on import and writes to it after each compilation, or else raises."""
+    """Keep CuPy's kernel cache in memory where its folder cannot be written, as CuPy would raise."""
     folder = os.environ.get("CUPY_CACHE_DIR", os.path.expanduser("~/.cupy/kernel_cache"))
     try:
         os.makedirs(folder, exist_ok=True)

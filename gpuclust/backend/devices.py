@@ -44,13 +44,16 @@ def parse_device(device: str) -> tuple[str, int | None]:
 
 
 def thread_count(n_jobs: int | None) -> int:
+    """The threads that `n_jobs` means: -1 is every core, and None is that within OMP_NUM_THREADS."""
     if n_jobs is None:
         # Dask and joblib workers, and batch schedulers, set this to share a machine.
         limit = os.environ.get("OMP_NUM_THREADS", "")
         return min(core_count(), int(limit)) if limit.isdigit() and int(limit) else core_count()
     if not isinstance(n_jobs, Integral) or n_jobs == 0:
         raise ValueError(f"n_jobs must be None or a non-zero integer, not {n_jobs!r}.")
-    return min(int(n_jobs), core_count()) if n_jobs > 0 else max(1, core_count() + 1 + int(n_jobs))
+    if n_jobs > 0:
+        return min(int(n_jobs), core_count())
+    return max(1, core_count() + 1 + int(n_jobs))
 
 
 def probe(index: int | None, strict: bool = False) -> Backend | str:
@@ -71,6 +74,7 @@ def _current_gpu() -> int:
 
 @cache
 def _open(index: int, strict: bool) -> Backend | str:
+    """A working backend on GPU `index`, or the reason there is none."""
     try:
         cupy = import_cupy()
         from gpuclust.backend.cuda.backend import CudaBackend

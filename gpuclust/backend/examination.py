@@ -11,6 +11,8 @@ from gpuclust.backend.protocol import Backend
 
 
 class Finding(NamedTuple):
+    """The outcome of one check, for `gpuclust doctor`."""
+
     name: str
     fault: str | None  # None if the check passed
     earlier_fault: str | None = None  # what was on record for a GPU
@@ -33,6 +35,7 @@ def _on_cpu(backend: Backend, instance: Instance) -> Finding:
 
 
 def _on_gpu(backend: Any, wanted: list[Instance]) -> Iterator[Finding]:
+    """Check afresh the `wanted` instances, and all others that have a verdict on record."""
     from gpuclust.backend.cuda.trust import examiner
 
     judge = examiner(backend.gpu.index)
@@ -51,4 +54,5 @@ def _on_gpu(backend: Any, wanted: list[Instance]) -> Iterator[Finding]:
             if found is None:  # this card has no use for it
                 continue
             fault = found.cause
-        yield Finding(str(instance), fault or None, (verdict and verdict.cause) or None)
+        earlier_fault = verdict.cause if verdict else None
+        yield Finding(name=str(instance), fault=fault or None, earlier_fault=earlier_fault or None)

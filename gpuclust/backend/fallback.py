@@ -98,7 +98,7 @@ def _comes_from_the_gpu(error: Exception) -> bool:
 
 
 def _rewinder(random_state: Any) -> Callable[[], None]:
-    """What puts a generator back as it is now."""
+    """A function that puts a random generator back as it is now."""
     if isinstance(random_state, np.random.RandomState):
         legacy_state = random_state.get_state(legacy=False)
         return lambda: random_state.set_state(legacy_state)

@@ -22,6 +22,8 @@ _SECONDS_BETWEEN_SAMPLES = 0.02
 
 
 class Gpu(NamedTuple):
+    """One physical GPU, as NVML describes it."""
+
     name: str
     bus_id: str
     capability: tuple[int, int]
@@ -29,6 +31,8 @@ class Gpu(NamedTuple):
 
 
 class Driver(NamedTuple):
+    """The NVIDIA driver, as NVML describes it."""
+
     version: str = "unknown"
     cuda_major: int | None = None
     gpus: Sequence[Gpu] = ()  # those that answer
@@ -43,7 +47,7 @@ def driver() -> Driver | None:
     try:
         pynvml.nvmlInit()
         try:
-            return _survey()
+            return _query_driver()
         finally:
             with suppress(pynvml.NVMLError):
                 pynvml.nvmlShutdown()
@@ -53,7 +57,7 @@ def driver() -> Driver | None:
         return Driver(faults=[_fault("the NVIDIA driver", error)])
 
 
-def _survey() -> Driver:
+def _query_driver() -> Driver:
     gpus = []
     faults = []
     for index in range(pynvml.nvmlDeviceGetCount()):
@@ -71,6 +75,7 @@ def _survey() -> Driver:
 
 
 def _fault(subject: str, error: Any) -> str:
+    """A sentence on what an NVML error means for `subject`."""
     if error.value == pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH:
         return "the loaded NVIDIA driver and its libraries differ in version, as after an update. Reboot."
     if error.value == pynvml.NVML_ERROR_GPU_IS_LOST:
@@ -129,6 +134,7 @@ class MemoryWatch:
 
 
 def _handle(index: int) -> object:
+    """NVML's handle of the GPU that CUDA numbers `index`."""
     import cupy
 
     listed = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[index:]
@@ -184,6 +190,7 @@ def explain(error: Exception) -> str:
 
 
 def _advise_on_cupy(error: Exception, cause: str, found: Driver) -> str:
+    """What is wrong with the installed CuPy, and the command that mends it."""
     installed = cupy_versions()
     # CUDA 13 dropped the cards below compute capability 7.5.
     takes_13 = (found.cuda_major or 0) >= 13 and all(gpu.capability >= (7, 5) for gpu in found.gpus)
@@ -204,6 +211,7 @@ def _advise_on_cupy(error: Exception, cause: str, found: Driver) -> str:
 
 
 def _install(package: str) -> str:
+    """The command that installs a recent enough `package`."""
     if package == "cupy":
         return f'conda install -c conda-forge "cupy>={OLDEST_CUPY}"'
     return f'pip install "{package}[ctk]>={OLDEST_CUPY}"'

@@ -46,9 +46,8 @@ class SparseBackend:
         scales = np.ldexp(1.0, np.array([0, bits]) - np.frexp([longest, max(heaviest, SHORTEST)])[1])
         sums = xp.zeros((1, 1, 2, k, d + 1), np.int64)
         summed = xp.full((1, n), -1, np.int32)
-        self.family.move_rows(
-            rows, FixedPointFormat(self.to_device(scales[None]), bits, 2), labels, summed, sums
-        )
+        fixed_point = FixedPointFormat(scales=self.to_device(scales[None]), bits=bits, limbs=2)
+        self.family.move_rows(rows, fixed_point, labels, summed, sums)
         totals = (sums[0, 0, 1] / 2.0**bits + sums[0, 0, 0]) / float(scales[1])
         totals[:, :d] /= float(scales[0])
         return totals

@@ -102,34 +102,44 @@ class SparseKMeans:
         xp = self.xp
         b, k, trials = draws.shape
         n = rows.values.shape[1]
-        index = postings(self.xp, self.family, replace(rows.values, data=self.family.points(rows, False)))
+        points = replace(rows.values, data=self.family.points(rows, unit=False))
+        index = postings(self.xp, self.family, points)
         problems = xp.arange(b)
         chosen = xp.empty((b, k), np.int32)
         tried = xp.tile(first[:, None], (1, trials))
         closest = xp.full((b, 1, n), np.inf)
         found = xp.empty((b, trials, n))
         for step in range(k):
-            arguments = index.rows, index.squares, tried.ravel(), index, Finish.NONE, None
-            self.family.pair_distances(*arguments, found.reshape(-1, n))
+            self.family.pair_distances(
+                left=index.rows,
+                squares=index.squares,
+                chosen=tried.ravel(),
+                right=index,
+                finish=Finish.NONE,
+                ends=None,
+                out=found.reshape(-1, n),
+            )
             costs = xp.minimum(found, closest, out=found) * (1.0 if rows.weights is None else rows.weights)
-            totals = self._whole(costs.reshape(b, -1), n).reshape(b, trials, n).sum(axis=2)
+            totals = self._as_integers(costs.reshape(b, -1), n).reshape(b, trials, n).sum(axis=2)
             best = xp.argmax(totals * SEED_TIE <= totals.min(axis=1, keepdims=True), axis=1)
             kept = tried[problems, best]
             closest = found[problems, best][:, None]
             chosen[:, step] = kept
-            through = xp.cumsum(self._whole(costs[problems, best], n), axis=1)
+            # The next candidates are drawn in proportion to their costs.
+            through = xp.cumsum(self._as_integers(costs[problems, best], n), axis=1)
             total = through[:, -1:]
             targets = xp.minimum((draws[:, step] * total).astype(np.int64), total - 1)
             drawn = (through[:, None] <= targets[:, :, None]).sum(axis=2)
             tried = xp.where(total > 0, drawn, kept[:, None]).astype(np.int32)
         return chosen
 
-    def _whole(self, costs: Array, n: int) -> Array:
+    def _as_integers(self, costs: Array, n: int) -> Array:
         """Integers in proportion to each line of `costs`, of which any n can be added."""
         largest = self.xp.maximum(costs.max(axis=1, keepdims=True), 1e-280)
         return (costs * (2.0**62 / n / largest)).astype(np.int64)
 
     def _described(self, centres: Array) -> Centres:
+        """The centres with their supports and sums of squares."""
         described = _undescribed(self.xp, *centres.shape)._replace(centres=self.to_device(centres))
         self.family.describe(described, self.xp.zeros(len(centres), np.int32))
         return described
@@ -139,16 +149,27 @@ def postings(xp: Any, family: SparsePrimitives, rows: Csr) -> Postings:
     """An index of float64 rows by column."""
     owners = rows.owners()
     order = xp.argsort(rows.columns.astype(np.int64) << 32 | owners)
-    listed = rows.columns[order], owners.astype(np.int32)[order], rows.data[order]
-    return Postings(rows, family.squares(Rows(rows)), *listed)
+    return Postings(
+        rows=rows,
+        squares=family.squares(Rows(rows)),
+        terms=rows.columns[order],
+        holders=owners.astype(np.int32)[order],
+        amounts=rows.data[order],
+    )
 
 
 def _undescribed(xp: Any, b: int, k: int, d: int) -> Centres:
-    return Centres(None, xp.empty((b, k, d), np.int32), xp.zeros((b, k), np.int32), xp.zeros((b, k, 2)))
+    """Room for what `describe` finds out, with no centres yet."""
+    return Centres(
+        centres=None,
+        support=xp.empty((b, k, d), np.int32),
+        counts=xp.zeros((b, k), np.int32),
+        totals=xp.zeros((b, k, 2)),
+    )
 
 
 class SparseTracker:
-    """See `protocol.Tracker`. A row is skipped while the centres' moves cannot have used up its margin."""
+    """See `families.kmeans.Tracker`. A row is skipped while the centres' moves cannot use up its margin."""
 
     def __init__(
         self, primitives: SparseKMeans, rows: Rows, fixed_point: FixedPointFormat | None, b: int, k: int
@@ -158,7 +179,7 @@ class SparseTracker:
         self._xp = xp
         self._family = primitives.family
         self._rows = rows
-        self._grid = fixed_point
+        self._fixed_point = fixed_point
         self._squares = self._family.squares(rows)
         self._lengths = xp.sqrt(self._squares) + SHORTEST
         self._table = self._family.new_table(b, k, d, np.float32)
@@ -179,15 +200,18 @@ class SparseTracker:
         family.nearest(
             rows, self._squares, self.centres, self._table, stage, self._margins, self.labels, seconds
         )
-        if self._grid is not None:
-            family.move_rows(rows, self._grid, self.labels, self._summed, self.sums)
+        if self._fixed_point is not None:
+            family.move_rows(rows, self._fixed_point, self.labels, self._summed, self.sums)
 
     def _spend_margins(self, before: Array, now: Array, moves: Array) -> None:
-        """When c moves by m, |x - c|^2 changes by the change in |c|^2, give or take 2 |x| m."""
+        """Lower each margin by the most that the centres' moves can have taken from it.
+
+        When c moves by m, |x - c|^2 changes by the change in |c|^2, give or take 2 |x| m.
+        """
         xp = self._xp
         rounding = 8 * (self._rows.values.d + 8) * EPSILON64
         growth = now - before
         largest = xp.maximum(before, now).max(axis=1, keepdims=True)
-        spread = (growth.max(axis=1) - growth.min(axis=1))[:, None] + rounding * largest
+        growth_range = (growth.max(axis=1) - growth.min(axis=1))[:, None] + rounding * largest
         farthest = xp.sqrt(moves.max(axis=1, keepdims=True)) + 2 * EPSILON32 * xp.sqrt(largest) + 4 * SHORTEST
-        self._margins -= spread + self._lengths * (4 * farthest + rounding * self._lengths)
+        self._margins -= growth_range + self._lengths * (4 * farthest + rounding * self._lengths)

@@ -33,6 +33,8 @@ _BY_FILE_SYSTEM = {
 
 
 class _Group(NamedTuple):
+    """One control group that holds the process."""
+
     folder: Path
     layout: _Layout
     innermost: bool
@@ -88,11 +90,13 @@ def _unescaped(field: str) -> str:
 
 
 def _number(file: Path, otherwise: int) -> int:
+    """The whole number in a file, or `otherwise` if it holds none."""
     text = _read(file).strip()
     return int(text) if text.isdigit() else otherwise
 
 
 def _read(file: Path) -> str:
+    """A file's text, which is empty if it cannot be read."""
     try:
         return os.fsdecode(file.read_bytes())
     except OSError:

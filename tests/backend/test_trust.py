@@ -39,7 +39,7 @@ JOBS = {
     "statistics": (
         "statistics/statistics",
         "moments",
-        ("sum += weight * gap,", "sum += weight * gap * 1.000001,"),
+        ("sum += weight * gap;", "sum += weight * gap * 1.000001;"),
         lambda device: kmeans(X, 3, device),
     ),
     "kmeans": (
@@ -57,7 +57,7 @@ JOBS = {
     "neighbours": (
         "neighbours/forest",
         "review_edges",
-        ("costs[row] = best.level;", "costs[row] = best.level * 1.000001;"),
+        ("costs[row] = best.distance;", "costs[row] = best.distance * 1.000001;"),
         lambda device: [gpuclust.HDBSCAN(device=device).fit(X).linkage_matrix_],
     ),
     "medoids": (
@@ -69,7 +69,7 @@ JOBS = {
     "linkage": (
         "linkage/splinter",
         "splinter_grow",
-        ("total[r] += found[r][c],", "total[r] += found[r][c] * 1.01,"),
+        ("total[r] += found[r][c];", "total[r] += found[r][c] * 1.01;"),
         lambda device: [gpuclust.DivisiveClustering(3, device=device).fit(X).linkage_matrix_],
     ),
     "mixture": (

@@ -1,4 +1,4 @@
-"""Rows and centres whose rounding errors line up. They are in the frame already: origin 0 and scale 1."""
+"""Rows and centres whose rounding errors line up. They are normalized already: origin 0 and scale 1."""
 
 from typing import NamedTuple
 

@@ -76,7 +76,7 @@ TERMS = [
         QUARTERED,
         labels(inputs.lost_differences(ABSOLUTE)),
     ),
-    Term("Manhattan frame", CPU_SCREEN, "$norm * (4 * ROUNDOFF)$", REMOVED, labels(FRAME_ABSOLUTE)),
+    Term("Manhattan normalization", CPU_SCREEN, "$norm * (4 * ROUNDOFF)$", REMOVED, labels(FRAME_ABSOLUTE)),
     Term(
         "Manhattan underflow",
         CPU_SCREEN,
@@ -128,7 +128,7 @@ TERMS = [
     ),
     Term("sum", DIRECT, "$1.1f * (d + 16) * ROUNDOFF$", QUARTERED, labels(inputs.lost_differences(SQUARES))),
     Term(
-        "frame",
+        "normalization",
         DIRECT,
         "$4 * ROUNDOFF * (t.norms[index[r]] + near)$",
         REMOVED,
@@ -144,21 +144,21 @@ TERMS = [
     Term(
         "row's rounding",
         TENSOR,
-        "$halves.slop[share.set * rows.n + row]$",
+        "$halves.row_errors[share.set * rows.n + row]$",
         QUARTERED,
         labels(inputs.rounded_row(), "tensor"),
     ),
     Term(
         "centres' rounding",
         TENSOR,
-        "$centre_slop * reach$",
+        "$centre_error * reach$",
         QUARTERED,
         labels(inputs.rounded_centres(), "tensor"),
     ),
     Term(
         "subnormal centres",
         TENSOR,
-        "* reach + $subnormal_slop(rows.d)$",
+        "* reach + $subnormal_error(rows.d)$",
         REMOVED,
         labels(inputs.subnormal_centres(), "tensor"),
     ),

@@ -28,7 +28,7 @@ def finds_nearer(searcher, met_first, nearer):
 
 
 def rounded_apart(gap):
-    """The frame moves the searcher and its nearest mean, `gap` away, a roundoff each away from the other."""
+    """Normalizing moves the searcher and its nearest mean, `gap` away, each a roundoff from the other."""
     searcher = 1 + 0.99 * U
     return finds_nearer([searcher], [searcher - gap - 0.1 * U], [1 + gap + 1.01 * U])
 
@@ -47,8 +47,8 @@ FAMILY = "backend.families.linkage"
 SPECKS = finds_nearer([0], [2e-30], [-1e-30])
 
 TERMS = [
-    Term("frame", CPU, "$SCREEN_SLACK$ * norm", QUARTERED, rounded_apart(2.0**-15)),
-    Term("frame", GPU, '"slack": $SCREEN_SLACK$', QUARTERED, rounded_apart(2.0**-15), cuda=True),
+    Term("normalization", CPU, "$SCREEN_SLACK$ * norm", QUARTERED, rounded_apart(2.0**-15)),
+    Term("normalization", GPU, '"slack": $SCREEN_SLACK$', QUARTERED, rounded_apart(2.0**-15), cuda=True),
     Term("underflow", CPU, "norm + $SCREEN_FLOOR$", REMOVED, SPECKS),
     Term("underflow", GPU, '"floor": $SCREEN_FLOOR$', REMOVED, SPECKS, cuda=True),
     Term("cross term, CPU", FAMILY, "$2.0**-8$", QUARTERED, rounded_apart(2.0**-13)),

@@ -13,7 +13,7 @@ from tests.bounds.terms import HALF_STEP, QUARTERED, REMOVED, Term, assert_neede
 
 
 def tensor_pair(row, other):
-    """A witness that the tensor-core walk finds a pair at exactly eps. The rows are in the frame already."""
+    """A witness that the tensor-core walk finds a pair at exactly eps. The rows are normalized already."""
 
     def witness(backend):
         left, right = (backend.to_device(np.array([each], np.float64)) for each in (row, other))
@@ -60,9 +60,15 @@ HIGH = [1.5 + 0.51 * HALF_STEP] * 32
 FAINT = led_by(1, 1.375 * 2.0**-12)  # exact in float16, with squares that a truncating sum drops
 
 TERMS = [
-    Term("float16 rounding", TENSOR, "$sqrt(warp_sum(slop))$", QUARTERED, tensor_pair(LOW, HIGH)),
-    Term("own rounding", TENSOR, "$sides.own_slops[at]$", REMOVED, tensor_pair(LOW, [1.5] * 32)),
-    Term("other's rounding", TENSOR, "$1025 * slop * slop$", QUARTERED, tensor_pair([1] * 32, HIGH)),
+    Term("float16 rounding", TENSOR, "$sqrt(warp_sum(rounding_error))$", QUARTERED, tensor_pair(LOW, HIGH)),
+    Term("own rounding", TENSOR, "$sides.own_rounding_errors[at]$", REMOVED, tensor_pair(LOW, [1.5] * 32)),
+    Term(
+        "other's rounding",
+        TENSOR,
+        "$1025 * rounding_error * rounding_error$",
+        QUARTERED,
+        tensor_pair([1] * 32, HIGH),
+    ),
     Term("cross term", TENSOR, "$1.001$ * reach", REMOVED, tensor_pair([1] * 32, HIGH), neutral=1),
     Term("truncation", TENSOR, "$(d + 32) * 0x1p-21$", REMOVED, tensor_pair(FAINT, FAINT)),
     Term("overflow", TENSOR, "(x - kept) : $INFINITE$", REMOVED, tensor_pair([64990] * 32, [65010] * 32)),

@@ -77,7 +77,7 @@ TERMS = [
     Term(
         "reference's rounding, closer",
         CPU,
-        "error += $(described[2][p, c] + 8)$",
+        "error += $(described.counts[p, c] + 8)$",
         REMOVED,
         LOST_IN_THE_CENTRE,
     ),

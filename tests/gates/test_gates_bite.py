@@ -52,7 +52,7 @@ def test_a_copy_that_is_not_awaited_spoils_the_screen(mutant):
 
 @pytest.fixture
 def launch(cupy):
-    good = {"values": cupy.ones(8, np.float32), "cells": 8, "spread": 1, "out": cupy.zeros(2, np.uint64)}
+    good = {"values": cupy.ones(8, np.float32), "cells": 8, "set_blocks": 1, "out": cupy.zeros(2, np.uint64)}
     return lambda **changes: (
         unchecked_backend()
         .gpu.module("statistics/statistics", REAL="float")
@@ -63,7 +63,7 @@ def launch(cupy):
 def test_the_launcher_refuses_bad_arguments(cupy, launch):
     launch()
     for changes, message in [
-        ({"spread": np.int64(1)}, "spread must be int32, not int64"),
+        ({"set_blocks": np.int64(1)}, "set_blocks must be int32, not int64"),
         ({"cells": 8.0}, "cells must be int64, not float"),
         ({"values": np.ones(8, np.float32)}, "values must be a device array"),
         ({"values": cupy.ones(8)}, "values must have dtype float32"),
@@ -72,7 +72,7 @@ def test_the_launcher_refuses_bad_arguments(cupy, launch):
         with pytest.raises(TypeError, match=message):
             launch(**changes)
     with pytest.raises(OverflowError):
-        launch(spread=2**31)
+        launch(set_blocks=2**31)
 
 
 def test_a_write_outside_an_array_is_noticed(cupy, launch):

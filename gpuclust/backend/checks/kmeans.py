@@ -20,6 +20,8 @@ _SCREEN_SHAPES = {("4", "64"): (37, 21), ("4", "128"): (21, 131), ("8", "128"): 
 
 
 class _Case(NamedTuple):
+    """Weighted rows, and centres near some of them."""
+
     X: np.ndarray  # far from the origin
     weights: np.ndarray  # whole numbers
     centres: np.ndarray
@@ -32,10 +34,12 @@ def _case(backend: Backend, variant: Variant, d: int = _D, k: int = _K) -> _Case
     X[-1] = X[0] + 1
     weights = random.integers(1, 4, _N).astype(float)
     centres = X[:k] + random.normal(size=(k, d)) / 10
-    return _Case(X, weights, centres, Rows(backend.to_device(X[None]), backend.to_device(weights[None])))
+    rows = Rows(values=backend.to_device(X[None]), weights=backend.to_device(weights[None]))
+    return _Case(X=X, weights=weights, centres=centres, rows=rows)
 
 
 def _reference(X: np.ndarray, centres: np.ndarray, formula: Formula) -> np.ndarray:
+    """(n, k) reference values, added from left to right."""
     gaps = X[:, None].astype(float) - centres
     return np.cumsum(gaps * gaps if formula == Formula.SQUARES else abs(gaps), axis=2)[:, :, -1]
 
@@ -55,7 +59,9 @@ def _follow_centres(backend: Backend, variant: Variant, d: int, k: int) -> None:
     # Float16 rounds these two apart, and so that the farther one seems the nearer to the last row.
     centres[13:15] = X[0].astype(float) + 1.5 + np.array([[0.51], [0.49]]) * 2.0**-10
     normalization = Normalization(backend.to_device(X[:1].astype(float)), backend.xp.ones(1))
-    tracker = backend.primitives(KMEANS).tracker(rows, normalization, _fixed_point(backend), 1, k, formula)
+    tracker = backend.primitives(KMEANS).tracker(
+        rows, normalization, _fixed_point(backend), b=1, k=k, formula=formula
+    )
     stage = backend.xp.zeros(1, np.int32)
     far_move = np.eye(k)[-1, :, None] * (X.mean(axis=0) - centres[-1])
     for move in (0, random.normal(size=d) / 50, far_move):
@@ -103,7 +109,10 @@ def check_recentre(backend: Backend, variant: Variant) -> None:
         before=centres.copy(),
     )
     recentre = backend.primitives(KMEANS).recentre
-    recentre(backend.to_device(sums), _fixed_point(backend), None, False, 100, centres, progress)
+    medians = None
+    spherical = False
+    max_iter = 100
+    recentre(backend.to_device(sums), _fixed_point(backend), medians, spherical, max_iter, centres, progress)
     assert_allclose(on_host(centres), means, rtol=1e-14)
     assert_allclose(on_host(progress.shift), np.square(means).sum(axis=(1, 2)), rtol=1e-12)
     assert_array_equal(on_host(progress.stage), [Stage.RUNNING, Stage.CLOSING])
@@ -141,11 +150,12 @@ def check_exact(backend: Backend, variant: Variant) -> None:
     own, total = primitives.own_distances(rows, given, labels[0], formula)
     assert_array_equal(on_host(own)[0], expected.min(axis=1))
     assert_allclose(total, [weights @ expected.min(axis=1)], rtol=1e-12)
-    matrix = primitives.centre_distances(rows, given, formula, True, 0.5)
+    matrix = primitives.centre_distances(rows, given, formula, root=True, gain=0.5)
     assert_allclose(on_host(matrix), np.sqrt(expected) / 2, rtol=1e-6 if variant.single else 1e-14)
 
 
 def check_seed(backend: Backend, variant: Variant) -> None:
+    """Greedy k-means++ in plain NumPy, with the same draws, must choose the same rows."""
     X, weights, _, rows = _case(backend, variant)
     formula = Formula[variant.formula]
     draws = np.random.default_rng(1).random((_K, 9))

@@ -24,13 +24,14 @@ def _squares(X: np.ndarray) -> np.ndarray:
 
 
 def _expect_nearest(found: tuple[np.ndarray, np.ndarray], values: np.ndarray) -> None:
-    """`values` lose their diagonal."""
+    """`found` is each row's least of `values` off the diagonal, which is overwritten."""
     np.fill_diagonal(values, np.inf)
     assert_array_equal(found[0], values.argmin(axis=1))
     assert_allclose(found[1], values.min(axis=1), 1e-11)
 
 
 def check_means(backend: Backend, variant: Variant) -> None:
+    """Ward's values between means, after some merges."""
     xp = backend.xp
     X = np.random.default_rng(0).normal(size=(150, 5))
     start = Means(

@@ -17,7 +17,11 @@ def _rows(n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def check_swaps(backend: Backend, variant: Variant) -> None:
-    b, n, k, m = (2, 601, 5, 150)
+    """Swap gains against their definition, then swaps that must lower the cost."""
+    b = 2
+    n = 601
+    k = 5
+    m = 150
     xp = backend.xp
     to = backend.to_device
     _, weights, matrix = _rows(n)
@@ -38,16 +42,16 @@ def check_swaps(backend: Backend, variant: Variant) -> None:
         cap=np.inf,
     )
     primitives = backend.primitives(MEDOIDS)
-    panel = Panel(to(matrix[:, 20:m]), 20)
+    panel = Panel(values=to(matrix[:, 20:m]), start=20)
     primitives.rank(search)
-    primitives.scan(search, panel, 20, m, False)
+    primitives.scan(search, panel, begin=20, end=m, swapping=False)
     before = weights @ matrix[:, starts].min(axis=2)
     for p, start in enumerate(starts):
         rest = (matrix[:, np.delete(start, slot)].min(axis=1, keepdims=True) for slot in range(k))
         swap_gains = before[p] - np.stack([weights @ np.minimum(matrix[:, 20:m], near) for near in rest])
         assert_allclose(on_host(search.swap_gains)[p, 20:], swap_gains.max(axis=0), atol=1e-8)
         assert_array_equal(on_host(search.slots)[p, 20:], swap_gains.argmax(axis=0))
-    primitives.scan(search, panel, 20, m, True)
+    primitives.scan(search, panel, begin=20, end=m, swapping=True)
     table = matrix[:, on_host(search.medoids)].transpose(1, 0, 2)
     assert_array_equal(on_host(search.labels), table.argmin(axis=2))
     assert_array_equal(np.stack([on_host(search.near), on_host(search.second)], 2), np.sort(table)[:, :, :2])
@@ -55,6 +59,7 @@ def check_swaps(backend: Backend, variant: Variant) -> None:
 
 
 def check_update(backend: Backend, variant: Variant) -> None:
+    """Tasks of ragged sizes, in two parts, with a cap that some distances reach."""
     to = backend.to_device
     case = pair_case(variant, 301)
     weights = 0.5 + np.random.default_rng(0).random(301)

@@ -10,7 +10,7 @@ from gpuclust.backend.protocol import Backend, Rows, on_host
 
 
 def compare(backend: Backend, n: int, d: int, k: int, full: bool, dtype: type, place: float = 1000) -> None:
-    """Both sweeps on overlapping components around `place`."""
+    """Check the posterior and the moments of overlapping components around `place`."""
     random = np.random.default_rng(0)
     primitives = backend.primitives(MIXTURE)
     to = backend.to_device
@@ -20,7 +20,9 @@ def compare(backend: Backend, n: int, d: int, k: int, full: bool, dtype: type, p
     roots *= 1 + random.normal(size=(k, 1, d)).clip(-2, 2) / 10
     means = place + random.normal(size=(k, d)) / d**0.5
     offsets = -random.random(k)
-    components = Components(means, roots if full else np.einsum("cii->ci", roots), offsets)
+    components = Components(
+        means=means, roots=roots if full else np.einsum("cii->ci", roots), offsets=offsets
+    )
     logs = offsets - np.square((X - means[:, None]) @ roots).sum(axis=2).T / 2
     rows = Rows(to(X[None]), to(weights[None]))
     tolerance = 1e-4 if dtype == np.float32 else 1e-11
@@ -32,7 +34,7 @@ def compare(backend: Backend, n: int, d: int, k: int, full: bool, dtype: type, p
     # Rounding may settle a near tie either way.
     assert_allclose(logs[np.arange(n), labels], logs.max(axis=1), rtol=tolerance / 10, atol=tolerance / 10)
 
-    request = Request(means[::-1].astype(dtype), np.full(k, -30.0), full)
+    request = Request(about=means[::-1].astype(dtype), floors=np.full(k, -30.0), full=full)
     gaps = X.astype(float) - request.about[:, None]
     for owners, expected, likelihood in (
         (components, softmax(logs, axis=1), logsumexp(logs, axis=1)),

@@ -32,7 +32,7 @@ def _squared_distances(X: np.ndarray) -> np.ndarray:
 
 
 def _radius(distances: np.ndarray) -> float:
-    """One that takes in a few neighbours of each row, and lies midway between two distances."""
+    """A radius that takes in a few neighbours of each row, and lies midway between two distances."""
     values = np.unique(distances)
     above = max(1, int(np.searchsorted(values, np.quantile(distances, 0.03))))
     return float(values[above - 1 : above + 1].mean())
@@ -48,6 +48,7 @@ def _expect_groups(parents: Array, linked: np.ndarray) -> None:
 
 
 def _expect_lists(lists: tuple[Array, Array], distances: np.ndarray) -> None:
+    """The lists hold each row's nearest, with ties to the lowest id."""
     ids, found = map(on_host, lists)
     assert_array_equal(ids, distances.argsort(axis=1, kind="stable")[:, : ids.shape[1]])
     assert_allclose(found, np.sort(distances, axis=1)[:, : ids.shape[1]], _TOLERANCE)
@@ -57,7 +58,11 @@ def _reachability(backend: Backend, distances: np.ndarray) -> MutualReachability
     components = np.arange(len(distances), dtype=np.int32) % _COMPONENTS
     cores = np.sort(distances, axis=1)[:, _LISTED]
     bounds = np.full(len(distances), np.inf)
-    return MutualReachability._make(map(backend.to_device, (components, cores, bounds)))
+    return MutualReachability(
+        components=backend.to_device(components),
+        cores=backend.to_device(cores),
+        bounds=backend.to_device(bounds),
+    )
 
 
 def _expect_cheapest_edges(
@@ -133,12 +138,18 @@ def check_tree(backend: Backend, variant: Variant) -> None:
     _expect_lists(primitives.tree_nearest(tree, tree.tiles, tree.ids, _LISTED, None), distances)
     reachability = _reachability(backend, distances)
     least_cores = to(np.array([on_host(reachability.cores)[node].min() for node in nodes]))
-    by_node = TreeReachability(reachability.components, reachability.cores, mixed, least_cores)
+    by_node = TreeReachability(
+        slot_components=reachability.components,
+        slot_cores=reachability.cores,
+        node_components=mixed,
+        node_cores=least_cores,
+    )
     edges = primitives.tree_nearest(tree, tree.tiles, tree.ids, 1, (reachability, by_node))
     _expect_cheapest_edges(edges, reachability, distances)
 
 
 def _walk_all_pairs(backend: Backend, screen: Screen, distances: np.ndarray) -> None:
+    """Check counts, components, lists and cheapest edges by the walk over all pairs."""
     primitives = backend.primitives(NEIGHBOURS)
     rows = backend.xp.arange(len(distances), dtype=np.int32)
     radius = _radius(distances)
@@ -188,7 +199,8 @@ def _expect_few_rechecks(backend: Backend, screen: Any, n: int) -> None:
         return
     from gpuclust.backend.cuda.neighbours.screen import product_walk
 
-    if walk := product_walk(screen.exact, n, n):
+    walk = product_walk(screen.exact, n, n)
+    if walk:
         rows = backend.xp.arange(n, dtype=np.int32)
         walk.count(rows, rows, 1.0, None, _NEED)
         assert_array_less(on_host(walk.wasted), n)

@@ -15,6 +15,8 @@ _GOWER = PairFormula.GOWER, PairFormula.GOWER_FARTHEST
 
 
 class PairCase(NamedTuple):
+    """Rows in two groups, with a measure and their distances under it."""
+
     measure: Measure
     X: np.ndarray
     distances: np.ndarray  # (n, n) float64
@@ -23,13 +25,16 @@ class PairCase(NamedTuple):
     def walker(self, backend: Backend, single: bool = False) -> Walker:
         """An exact walker, or one that may take float32 differences."""
         normalization = Normalization(backend.to_device(self.X[:1].astype(float)), backend.xp.ones(1))
-        tolerance = Tolerance(True, normalization, 2.0**40) if single else None
+        tolerance = (
+            Tolerance(single=True, normalization=normalization, float_scale=2.0**40) if single else None
+        )
         rows = backend.to_device(self.X)
         others = rows if self.measure.formula == PairFormula.PRODUCT else None  # which is no distance
         return backend.primitives(PAIRS).walker(self.measure, rows, others, tolerance)
 
 
 def pair_case(variant: Variant, n: int) -> PairCase:
+    """A case of n rows that are valid under the variant's formula."""
     formula = PairFormula[variant.formula]
     random = np.random.default_rng(0)
     minority = np.arange(n) % 7 == 3
@@ -54,11 +59,11 @@ def pair_case(variant: Variant, n: int) -> PairCase:
     distances = _distances(measure, X.astype(float))
     if formula != PairFormula.PRODUCT:
         np.fill_diagonal(distances, 0)
-    return PairCase(measure, X, distances, minority)
+    return PairCase(measure=measure, X=X, distances=distances, minority=minority)
 
 
 def _summed(terms: np.ndarray) -> np.ndarray:
-    """Left to right, as the reference formulas add."""
+    """Sums over the last axis, from left to right, as the reference formulas add."""
     return np.cumsum(terms, axis=2)[:, :, -1]
 
 

@@ -23,7 +23,8 @@ def _rows(backend: Backend, dtype: str) -> tuple[np.ndarray, Csr]:
     X[0] = random.random(_D)
     X = (X / np.maximum(np.linalg.norm(X, axis=1, keepdims=True), 1e-9)).astype(dtype)
     starts = np.concatenate([[0], np.count_nonzero(X, axis=1).cumsum()]).astype(np.int64)
-    return X.astype(float), Csr(to(starts), to(X.nonzero()[1].astype(np.int32)), to(X[X != 0]), _D)
+    columns = X.nonzero()[1].astype(np.int32)
+    return X.astype(float), Csr(starts=to(starts), columns=to(columns), data=to(X[X != 0]), d=_D)
 
 
 def _reference(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
@@ -37,7 +38,7 @@ def check_rows(backend: Backend, variant: Variant) -> None:
     squares = np.square(X).sum(axis=1)
     assert_allclose(on_host(sparse.family.squares(rows)), squares, 1e-14)
     assert_allclose(
-        on_host(sparse.family.points(rows, True)), X[X != 0] / np.sqrt(squares[X.nonzero()[0]]), 1e-14
+        on_host(sparse.family.points(rows, unit=True)), X[X != 0] / np.sqrt(squares[X.nonzero()[0]]), 1e-14
     )
     labels = np.arange(_N, dtype=np.int32) % _K
     members = labels == np.arange(_K)[:, None]
@@ -55,7 +56,7 @@ def check_centres(backend: Backend, variant: Variant) -> None:
     assert_allclose(
         on_host(distances[:, 0]), np.sort(expected, axis=1)[:, :2].T, 1e-6 if variant.single else 1e-9
     )
-    matrix = primitives.centre_distances(Rows(csr), centres, Formula.SQUARES, False, 1.0)
+    matrix = primitives.centre_distances(Rows(csr), centres, Formula.SQUARES, root=False, gain=1.0)
     assert_allclose(on_host(matrix), expected, 1e-6 if variant.single else 1e-9)
 
 

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 
 class Variant(NamedTuple):
+    """One instance of a kernel file, as its check sees it."""
+
     single: bool  # whether the kernel's rows, sums or results are float32
     formula: str  # a member of `Formula` or `PairFormula`
     macros: Mapping[str, str]

@@ -21,24 +21,23 @@ WARPS = THREADS // 32
 TILE_ROWS = 256  # of walk.cuh
 _SECONDS_TO_LOAD = 0.3  # a module that takes longer was not in CuPy's cache
 _DEFAULT_SHARED_BYTES = 48 * 1024
-_DTYPES = {
-    name: np.dtype(dtype)
-    for name, dtype in {
-        "f16": "f2",
-        "float": "f4",
-        "double": "f8",
-        "int": "i4",
-        "i64": "i8",
-        "u64": "u8",
-    }.items()
+_DTYPES: dict[str, np.dtype] = {
+    "f16": np.dtype(np.float16),
+    "float": np.dtype(np.float32),
+    "double": np.dtype(np.float64),
+    "int": np.dtype(np.int32),
+    "i64": np.dtype(np.int64),
+    "u64": np.dtype(np.uint64),
 }
 
 
 def c_type(array: Array) -> str:
+    """The C name of a float32 or float64 array's type."""
     return "float" if array.dtype == np.float32 else "double"
 
 
 def blocks(items: int, each: int) -> int:
+    """How many groups of `each` hold `items`: their ratio, rounded up."""
     return -(-items // each)
 
 
@@ -112,20 +111,24 @@ class Module:
         return launch
 
     def _pack(self, kernel: str, parameter: Parameter, arguments: Mapping[str, Any]) -> Any:
+        """The checked value that CuPy is to pass for one parameter."""
         if parameter.fields:
-            values = [self._pack(kernel, field, arguments) for field in parameter.fields]
-            record = (
-                (0 if value is None else value.data.ptr) if field.pointer else value
-                for field, value in zip(parameter.fields, values, strict=True)
-            )
+            record = []
+            for field in parameter.fields:
+                value = self._pack(kernel, field, arguments)
+                if field.pointer:
+                    value = 0 if value is None else value.data.ptr
+                record.append(value)
             return np.array([tuple(record)], _struct_dtype(parameter.fields))  # CuPy passes it by value
         value = arguments[parameter.name]
         dtype = _DTYPES[parameter.type]
-        if fault := (self._array_fault if parameter.pointer else _scalar_fault)(value, dtype):
+        fault = self._array_fault(value, dtype) if parameter.pointer else _scalar_fault(value, dtype)
+        if fault:
             raise TypeError(f"{kernel}: {parameter.name} {fault}")
         return value if parameter.pointer else dtype.type(value)
 
     def _array_fault(self, value: Any, dtype: np.dtype) -> str | None:
+        """What is wrong with `value` as a pointer to `dtype`, if anything. None is a null pointer."""
         if value is None:
             return None
         if not isinstance(value, cupy.ndarray):
@@ -134,11 +137,16 @@ class Module:
             return f"must have dtype {dtype}, not {value.dtype}"
         if not value.flags.c_contiguous:
             return "must be C-contiguous"
-        return None if value.device.id == self._device else f"is on GPU {value.device.id}, not {self._device}"
+        if value.device.id != self._device:
+            return f"is on GPU {value.device.id}, not {self._device}"
+        return None
 
 
 def _scalar_fault(value: Any, dtype: np.dtype) -> str | None:
-    """Python numbers take the declared width, and overflow raises. NumPy scalars must have it already."""
+    """What is wrong with `value` as a scalar of `dtype`, if anything.
+
+    Python numbers take the declared width, and overflow raises. NumPy scalars must have it already.
+    """
     if isinstance(value, np.generic):
         return None if value.dtype == dtype else f"must be {dtype}, not {value.dtype}"
     fits = isinstance(value, float | int if dtype.kind == "f" else int)
@@ -147,6 +155,7 @@ def _scalar_fault(value: Any, dtype: np.dtype) -> str | None:
 
 @cache
 def _struct_dtype(fields: tuple[Parameter, ...]) -> np.dtype:
+    """The NumPy record with the layout of a C struct."""
     return np.dtype(
         [(field.name, np.uint64 if field.pointer else _DTYPES[field.type]) for field in fields], align=True
     )

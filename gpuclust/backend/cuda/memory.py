@@ -22,7 +22,7 @@ def free_bytes() -> int:
 
 
 def _free_with_pool(pool: Any) -> int:
-    """For CuPy's pools. The free part of a split block does not count, as the pool cannot give it back."""
+    """Free bytes under a CuPy pool. Part of a split block does not count, as the pool cannot give it back."""
 
     def unclaimed() -> int:
         free, _ = cupy.cuda.runtime.memGetInfo()
@@ -37,7 +37,7 @@ def _free_with_pool(pool: Any) -> int:
 
 
 def _free_by_trial(allocate: Callable[[int], Any]) -> int:
-    """For other allocators, such as RMM's, whose pool may hold most of the card and not say what is free.
+    """Free bytes under another allocator, such as RMM's, whose pool may hold most of the card unseen.
 
     Only sizes above the driver's free memory are tried, so no trial makes the pool grow.
     """

@@ -38,10 +38,12 @@ class Instance(NamedTuple):
 
 
 def every_instance() -> list[Instance]:
+    """Every .cu file under every choice of macros that it lists."""
     return [Instance.of(name, options) for name in names() for options in instances(name)]
 
 
 def read(name: str) -> str:
+    """The text of one kernel file or header, without its includes pasted in."""
     return (_KERNELS / name).read_text(encoding="utf-8")
 
 
@@ -89,9 +91,10 @@ def signatures(source: str, options: Mapping[str, object]) -> dict[str, tuple[Pa
         match = re.fullmatch(r"(?:const )?(\w+)(\*?) (\w+)", " ".join(declaration.split()))
         if not match:
             raise TypeError(f"cannot read the kernel parameter {declaration!r}")
-        struct = re.search(rf"^struct {match[1]} {{([^{{}}]*)}};", code, re.MULTILINE)
+        c_type, star, name = match.groups()
+        struct = re.search(rf"^struct {c_type} {{([^{{}}]*)}};", code, re.MULTILINE)
         fields = tuple(map(parse, struct[1].split(";")[:-1])) if struct else ()
-        return Parameter(match[3], str(macros.get(match[1], match[1])), bool(match[2]), fields)
+        return Parameter(name=name, type=str(macros.get(c_type, c_type)), pointer=bool(star), fields=fields)
 
     found = re.findall(r"^KERNEL\(.*?\)\s+(\w+)\(([^)]*)\)", code, re.MULTILINE)
     return {name: tuple(map(parse, parameters.split(","))) for name, parameters in found}

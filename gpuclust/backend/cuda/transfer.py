@@ -77,6 +77,7 @@ class _Staging:
                 buffer.copied.synchronize()
 
     def _pieces(self, host: np.ndarray, device: Any) -> Iterator[tuple[np.ndarray, Any, _Buffer]]:
+        """Matching pieces of the two arrays, each with the buffer whose turn it is."""
         step = PIECE_BYTES // host.itemsize
         for start in range(0, host.size, step):
             piece = slice(start, start + step)
@@ -85,6 +86,7 @@ class _Staging:
 
     @staticmethod
     def _empty(arriving: list[tuple[np.ndarray, _Buffer]]) -> None:
+        """Wait for each buffer, and copy it to its place on the host."""
         for host, buffer in arriving:
             _copy_on_host(buffer.once_idle(host.dtype, len(host)), host)
 

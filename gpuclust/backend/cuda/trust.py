@@ -52,9 +52,11 @@ class Examiner:
             return self.compiled(instance)
 
     def verdict(self, instance: Instance) -> Verdict | None:
-        """What this or an earlier process has found."""
+        """The outcome of the check, as this or an earlier process found it, or None."""
         known = self._known.get(instance)
-        return known if known or not self._reads_disk else self.verdicts.read(instance)
+        if known or not self._reads_disk:
+            return known
+        return self.verdicts.read(instance)
 
     def forget(self) -> None:
         """Have every instance checked again."""
@@ -166,6 +168,7 @@ def _zeroed_memory() -> Iterator[None]:
 
 @cache
 def examiner(index: int) -> Examiner:
+    """The process's one examiner of GPU `index`."""
     return Examiner(index)
 
 

@@ -27,7 +27,10 @@ class Verdict(NamedTuple):
 
 
 class Verdicts:
-    """A file for each instance, so that processes need no lock. Without a folder, it keeps nothing."""
+    """The store of verdicts: a file for each instance, so that processes need no lock.
+
+    Where its folder cannot be written, it keeps nothing.
+    """
 
     def __init__(self, index: int) -> None:
         self.folder = _cache_folder() / "checks" / _digest(_setting(index))
@@ -48,13 +51,14 @@ class Verdicts:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def _path(self, instance: Instance) -> Path:
-        """The source is in the name too, as a checkout changes it without a new version."""
+        """A verdict's file. It is named by the source too, which a checkout changes within a version."""
         stem = instance.name.replace("/", "-")
         return self.folder / f"{stem}-{_digest([instance.macros, source.text(instance.name)])}.json"
 
 
 def _cache_folder() -> Path:
-    if given := os.environ.get("GPUCLUST_CACHE_DIR"):
+    given = os.environ.get("GPUCLUST_CACHE_DIR")
+    if given:
         return Path(given)
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "gpuclust")
 
@@ -65,7 +69,7 @@ def _setting(index: int) -> list[object]:
     driver = gpus.driver()
     return [
         [properties.get(name) for name in ("name", "uuid", "major", "minor", "multiProcessorCount")],
-        driver and driver.version,
+        driver.version if driver else None,
         cupy.cuda.runtime.driverGetVersion(),
         cupy.cuda.nvrtc.getVersion(),
         cupy.__version__,

@@ -1,11 +1,11 @@
-"""The loops over clusters, each written once for a `Table` and for `Boxes`."""
+"""The loops over clusters, each written once for a `LoggedMatrix` and for `Boxes`."""
 
 from typing import Any
 
 import numpy as np
 from numba.extending import overload
 
-from gpuclust.backend.cpu.linkage.matrix import Table, search_table, unite_in_table
+from gpuclust.backend.cpu.linkage.matrix import LoggedMatrix, search_matrix, unite_in_matrix
 from gpuclust.backend.cpu.linkage.means import new_workspace, search_means, unite_means
 from gpuclust.backend.protocol import Array
 from gpuclust.host.jit import helper, kernel
@@ -17,22 +17,24 @@ _index: Any = np.int64  # one integer type, so that each helper compiles once
 
 
 def _search(state: Any, slot: int, workspace: Array) -> tuple[int, float, int]:
+    """A slot's nearest cluster, its value, and the cycles spent, for either kind of `state`."""
     raise NotImplementedError("only inside kernels")
 
 
 def _unite(state: Any, kept: int, gone: int, value: float) -> None:
+    """Merge two clusters, for either kind of `state`."""
     raise NotImplementedError("only inside kernels")
 
 
 def _choose_search(state, slot, workspace):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
-    if state.instance_class is Table:
-        return lambda state, slot, workspace: search_table(state, slot)
+    if state.instance_class is LoggedMatrix:
+        return lambda state, slot, workspace: search_matrix(state, slot)
     return lambda state, slot, workspace: search_means(state, slot, workspace)
 
 
 def _choose_unite(state, kept, gone, value):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
-    if state.instance_class is Table:
-        return lambda state, kept, gone, value: unite_in_table(state, kept, gone, value)
+    if state.instance_class is LoggedMatrix:
+        return lambda state, kept, gone, value: unite_in_matrix(state, kept, gone, value)
     return lambda state, kept, gone, value: unite_means(state, kept, gone)
 
 
@@ -43,6 +45,7 @@ overload(_unite)(_choose_unite)
 
 @kernel
 def search_all(first: int, last: int, state: Any, d: int, slots: Array, found: Array, values: Array) -> None:
+    """Each slot's nearest cluster, and the value to it."""
     workspace = new_workspace(d)
     for i in range(first, last):
         found[i], values[i], _ = _search(state, _index(slots[i]), workspace)
@@ -79,8 +82,8 @@ def follow_chain(
             values[count] = links[tip]
             _unite(state, min(tip, before), max(tip, before), links[tip])
             links[tip] = links[before] = np.nan
-            length = length - 2
-            count = count + 1
+            length -= 2
+            count += 1
             continue
         if not np.isnan(links[found]):  # rounding has led the chain into itself, so it starts again here
             for i in range(1, length):
@@ -131,9 +134,10 @@ def merge_closest(
         if other < 0 or changed[other] > searched[slot]:
             neighbours[slot], keys[slot], cycles = _search(state, slot, workspace)
             searched[slot] = count
-            spent = spent + cycles
+            spent += cycles
         else:
-            slot, other, value = min(slot, other), max(slot, other), keys[slot]
+            value = keys[slot]
+            slot, other = min(slot, other), max(slot, other)
             kept[count] = slot
             gone[count] = other
             values[count] = value

@@ -14,12 +14,16 @@ from gpuclust.backend.families.linkage import Rule
 from gpuclust.backend.protocol import Array
 from gpuclust.host.jit import helper, inlined, kernel
 
-COMPLETE, WEIGHTED, WARD, CENTROID, MEDIAN = (
-    int(Rule[name]) for name in ("COMPLETE", "WEIGHTED", "WARD", "CENTROID", "MEDIAN")
-)
+COMPLETE = int(Rule.COMPLETE)
+WEIGHTED = int(Rule.WEIGHTED)
+WARD = int(Rule.WARD)
+CENTROID = int(Rule.CENTROID)
+MEDIAN = int(Rule.MEDIAN)
 
 
-class Table(NamedTuple):
+class LoggedMatrix(NamedTuple):
+    """A matrix of distances between clusters, and the log of merges that its rows catch up with."""
+
     cells: Array  # (n, n), of which the first m columns are in use
     lines: Array  # (m,) the line of `cells` that each slot has
     sizes: Array  # (m,)
@@ -29,10 +33,17 @@ class Table(NamedTuple):
     rule: int
 
 
-def new_table(cells: Array, lines: Array, sizes: Array, rule: int) -> Table:
+def new_matrix(cells: Array, lines: Array, sizes: Array, rule: int) -> LoggedMatrix:
+    """A matrix with an empty log."""
     m = len(lines)
-    return Table(
-        cells, lines, sizes, np.zeros(m + 1, np.int64), np.empty((m, 2), np.uint32), np.empty((m, 4)), rule
+    return LoggedMatrix(
+        cells=cells,
+        lines=lines,
+        sizes=sizes,
+        seen=np.zeros(m + 1, np.int64),
+        pairs=np.empty((m, 2), np.uint32),
+        terms=np.empty((m, 4)),
+        rule=rule,
     )
 
 
@@ -52,26 +63,27 @@ def _combined(
 
 
 @helper
-def _current_row(table: Table, slot: int, until: int) -> Array:
-    row = table.cells[table.lines[slot]][: len(table.lines)]
-    size = table.sizes[slot]
-    rule = table.rule
-    pairs = table.pairs
-    terms = table.terms
-    for t in range(np.uint64(table.seen[slot]), np.uint64(until)):
+def _current_row(matrix: LoggedMatrix, slot: int, until: int) -> Array:
+    """A slot's row, once it has applied the log's merges before `until`."""
+    row = matrix.cells[matrix.lines[slot]][: len(matrix.lines)]
+    size = matrix.sizes[slot]
+    rule = matrix.rule
+    pairs = matrix.pairs
+    terms = matrix.terms
+    for t in range(np.uint64(matrix.seen[slot]), np.uint64(until)):
         a = pairs[t, 0]
         b = pairs[t, 1]
         row[a] = _combined(rule, row[a], row[b], size, terms[t, 0], terms[t, 1], terms[t, 2], terms[t, 3])
         row[b] = np.inf
-    table.seen[slot] = until
+    matrix.seen[slot] = until
     return row
 
 
 @helper
-def search_table(table: Table, slot: int) -> tuple[int, float, int]:
+def search_matrix(matrix: LoggedMatrix, slot: int) -> tuple[int, float, int]:
     """The nearest cluster, its value, and the cycles spent."""
-    m = len(table.lines)
-    row = _current_row(table, slot, table.seen[m])
+    m = len(matrix.lines)
+    row = _current_row(matrix, slot, matrix.seen[m])
     best = np.inf
     found = -1
     for left in range(0, m, WIDTH64):
@@ -84,61 +96,66 @@ def search_table(table: Table, slot: int) -> tuple[int, float, int]:
 
 
 @helper
-def _note(table: Table, kept: int, gone: int, value: float) -> None:
-    t = table.seen[-1]
-    a = table.sizes[kept]
-    b = table.sizes[gone]
-    table.pairs[t, 0] = kept
-    table.pairs[t, 1] = gone
-    table.terms[t, 0] = 0.5 if table.rule == WEIGHTED or table.rule == MEDIAN else b / (a + b)
-    table.terms[t, 1] = value
-    table.terms[t, 2] = a
-    table.terms[t, 3] = b
-    table.seen[-1] = t + 1
+def _note(matrix: LoggedMatrix, kept: int, gone: int, value: float) -> None:
+    """Write one merge to the log."""
+    t = matrix.seen[-1]
+    a = matrix.sizes[kept]
+    b = matrix.sizes[gone]
+    matrix.pairs[t, 0] = kept
+    matrix.pairs[t, 1] = gone
+    matrix.terms[t, 0] = 0.5 if matrix.rule == WEIGHTED or matrix.rule == MEDIAN else b / (a + b)
+    matrix.terms[t, 1] = value
+    matrix.terms[t, 2] = a
+    matrix.terms[t, 3] = b
+    matrix.seen[-1] = t + 1
 
 
 @helper
-def _join_rows(table: Table, t: int) -> None:
+def _join_rows(matrix: LoggedMatrix, t: int) -> None:
     """Make the row of merge t's union. Every cell has the bits that its mirror image will get."""
-    kept = np.int64(table.pairs[t, 0])
-    gone = np.int64(table.pairs[t, 1])
-    row = _current_row(table, kept, t)
-    other = _current_row(table, gone, t)
-    sizes = table.sizes
-    rule = table.rule
-    share = table.terms[t, 0]
-    value = table.terms[t, 1]
-    a = table.terms[t, 2]
-    b = table.terms[t, 3]
+    kept = np.int64(matrix.pairs[t, 0])
+    gone = np.int64(matrix.pairs[t, 1])
+    row = _current_row(matrix, kept, t)
+    other = _current_row(matrix, gone, t)
+    sizes = matrix.sizes
+    rule = matrix.rule
+    share = matrix.terms[t, 0]
+    value = matrix.terms[t, 1]
+    a = matrix.terms[t, 2]
+    b = matrix.terms[t, 3]
     for j in range(len(row)):
         row[j] = _combined(rule, row[j], other[j], sizes[j], share, value, a, b)
     row[kept] = row[gone] = np.inf
     sizes[kept] = a + b
     sizes[gone] = 0.0
-    table.seen[kept] = t + 1
+    matrix.seen[kept] = t + 1
 
 
 @helper
-def unite_in_table(table: Table, kept: int, gone: int, value: float) -> None:
-    _note(table, kept, gone, value)
-    _join_rows(table, table.seen[-1] - 1)
+def unite_in_matrix(matrix: LoggedMatrix, kept: int, gone: int, value: float) -> None:
+    """Log one merge, and make the union's row."""
+    _note(matrix, kept, gone, value)
+    _join_rows(matrix, matrix.seen[-1] - 1)
 
 
 @kernel
-def note_merges(table: Table, kept: Array, gone: Array, values: Array) -> None:
+def note_merges(matrix: LoggedMatrix, kept: Array, gone: Array, values: Array) -> None:
+    """Log disjoint merges, whose rows `join_noted` then makes."""
     for i in range(len(kept)):
-        _note(table, np.int64(kept[i]), np.int64(gone[i]), values[i])
+        _note(matrix, np.int64(kept[i]), np.int64(gone[i]), values[i])
 
 
 @kernel
-def join_noted(first: int, last: int, table: Table, start: int) -> None:
+def join_noted(first: int, last: int, matrix: LoggedMatrix, start: int) -> None:
+    """Make the rows of the logged merges, counted from `start`."""
     for t in range(start + first, start + last):
-        _join_rows(table, t)
+        _join_rows(matrix, t)
 
 
 @kernel
-def close_gaps(first: int, last: int, table: Table, slots: Array) -> None:
+def close_gaps(first: int, last: int, matrix: LoggedMatrix, slots: Array) -> None:
+    """Move the columns of the ascending `slots` to the front, in each of their rows."""
     for i in range(first, last):
-        row = _current_row(table, np.int64(slots[i]), table.seen[-1])
+        row = _current_row(matrix, np.int64(slots[i]), matrix.seen[-1])
         for j in range(len(slots)):
             row[j] = row[np.uint32(slots[j])]

@@ -31,6 +31,8 @@ _MOST_LEVELS = 8
 
 
 class Boxes(NamedTuple):
+    """The fields of `Means`, and the float32 tree of boxes over them."""
+
     anchors: Array
     offsets: Array
     sizes: Array
@@ -45,19 +47,25 @@ class Boxes(NamedTuple):
 
 
 def new_boxes(means: Means, rule: int) -> Boxes:
+    """The tree of boxes over `means`, which it takes over."""
     m, d = means.anchors.shape
     starts = box_levels(len(means.sizes), WIDTH32)
     room = np.full((starts[-1] * d + 1) * WIDTH32, SCREEN_REACH, np.float32)
-    low = room[-room.ctypes.data % 64 // 4 :][: starts[-1] * d * WIDTH32].reshape(-1, d, WIDTH32)
+    skip = -room.ctypes.data % 64 // 4  # to the start of a cache line
+    low = room[skip : skip + starts[-1] * d * WIDTH32].reshape(-1, d, WIDTH32)
     high = np.full((starts[-1] - starts[1], d, WIDTH32), -SCREEN_REACH, np.float32)
     ease = np.full((starts[-1], WIDTH32), -np.inf, np.float32)
-    boxes = Boxes(*means, screen_gain(means), rule, starts, low, high, ease)
+    boxes = Boxes(
+        **means._asdict(), gain=screen_gain(means), rule=rule, starts=starts, low=low, high=high, ease=ease
+    )
     _place_all(boxes, m)
     return boxes
 
 
 @intrinsic
 def _lane_bits(typer: Any, mask: Any) -> Any:
+    """A mask of lanes as the bits of an integer."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         bits = builder.bitcast(args[0], ir.IntType(mask.count))
         return bits if mask.count == 64 else builder.zext(bits, ir.IntType(64))
@@ -67,6 +75,7 @@ def _lane_bits(typer: Any, mask: Any) -> Any:
 
 @intrinsic
 def _lowest_bit(typer: Any, bits: Any) -> Any:
+    """The place of the lowest set bit."""
     return types.int64(types.int64), lambda context, builder, _, args: builder.cttz(args[0], ir.IntType(1)(0))
 
 
@@ -102,6 +111,7 @@ def _place_all(boxes: Boxes, m: int) -> None:
 
 @helper
 def unite_means(boxes: Boxes, kept: int, gone: int) -> None:
+    """Merge cluster `gone` into cluster `kept`."""
     anchors = boxes.anchors
     offsets = boxes.offsets
     sizes = boxes.sizes
@@ -109,7 +119,7 @@ def unite_means(boxes: Boxes, kept: int, gone: int) -> None:
     for j in range(anchors.shape[1]):
         gap = (anchors[gone, j] - anchors[kept, j]) + (offsets[gone, j] - offsets[kept, j])
         offsets[kept, j] += gap * share
-    sizes[kept] = sizes[kept] + sizes[gone]
+    sizes[kept] += sizes[gone]
     sizes[gone] = 0.0
     boxes.ease[gone >> _SHIFT, gone % WIDTH32] = -np.inf
     _place(boxes, kept)
@@ -123,12 +133,13 @@ def unite_all(boxes: Boxes, kept: Array, gone: Array) -> None:
 
 @helper
 def new_workspace(d: int) -> Array:
-    """For a search: the screen distances and the lanes yet to visit on each level, then the searcher."""
+    """A search's memory: each level's screen distances and lanes yet to visit, then the searcher."""
     return np.empty(_MOST_LEVELS * (WIDTH32 + 2) + d, np.float32)
 
 
 @inlined
 def _to_means(low: Array, group: int, point: Array) -> Any:
+    """Squared screen distances from `point` to a group of means, one in each lane."""
     at = group * len(point) * WIDTH32
     total = splat(0.0, load(low, 0))
     for j in range(len(point)):
@@ -139,6 +150,7 @@ def _to_means(low: Array, group: int, point: Array) -> Any:
 
 @inlined
 def _to_boxes(low: Array, high: Array, group: int, skipped: int, point: Array) -> Any:
+    """Squared screen distances from `point` to a group of boxes. `high` lacks the `skipped` first groups."""
     total = zero = splat(0.0, load(low, 0))
     for j in range(len(point)):
         at = (group * len(point) + j) * WIDTH32
@@ -188,10 +200,10 @@ def search_means(boxes: Boxes, slot: int, workspace: Array) -> tuple[int, float,
                     store(workspace, level * WIDTH32, gaps)
                 pending[level] = bits
                 entering = False
-                steps = steps + 1
+                steps += 1
             if not pending[level]:
-                level = level + 1
-                node = node >> _SHIFT
+                level += 1
+                node >>= _SHIFT
                 continue
             lane = _lowest_bit(pending[level])
             pending[level] &= pending[level] - 1
@@ -199,12 +211,12 @@ def search_means(boxes: Boxes, slot: int, workspace: Array) -> tuple[int, float,
                 continue
             child = node * WIDTH32 + lane
             if level:
-                level = level - 1
+                level -= 1
                 node = child
                 entering = True
                 continue
             value = 0.0
-            steps = steps + 1
+            steps += 1
             for j in range(d):
                 gap = (anchors[slot, j] - anchors[child, j]) + (offsets[slot, j] - offsets[child, j])
                 value += gap * gap

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuclust.backend.cpu.cpu import Cpu
 from gpuclust.backend.cpu.linkage.loops import CYCLES_A_CALL, follow_chain, merge_closest, search_all
-from gpuclust.backend.cpu.linkage.matrix import close_gaps, join_noted, new_table, note_merges
+from gpuclust.backend.cpu.linkage.matrix import close_gaps, join_noted, new_matrix, note_merges
 from gpuclust.backend.cpu.linkage.means import new_boxes, unite_all
 from gpuclust.backend.cpu.linkage.splits import bisect_runs, grow_splinters, sum_distances
 from gpuclust.backend.cpu.pairs.primitives import CpuWalker
@@ -24,11 +24,10 @@ class HostClusters:
     """What clusters on the host share. They also run the serial loops for those from a GPU."""
 
     def __init__(self, threads: int, state: Any, d: int, cycles: float) -> None:
-        # Of a search, at most.
         self._threads = threads
         self._state = state
         self._d = d
-        self._cycles = cycles
+        self._cycles = cycles  # of one search, at most
         self._chain = np.zeros(len(state.sizes) + 1, np.int32)
         self._links = np.full(len(state.sizes), np.nan)
 
@@ -52,14 +51,17 @@ class HostClusters:
         return self._run(merge_closest, most, neighbours, keys)
 
     def _run(self, loop: Any, most: int, *arguments: Array) -> Merges:
-        merges = Merges(np.empty(most, np.int32), np.empty(most, np.int32), np.empty(most))
+        """The merges, at most `most`, that one call of a kernel of `loops` makes."""
+        merges = Merges(kept=np.empty(most, np.int32), gone=np.empty(most, np.int32), values=np.empty(most))
         count = loop(self._state, self._d, *arguments, *merges)
         return Merges(*(field[:count].copy() for field in merges))
 
 
 class CpuMatrix(HostClusters):
+    """`ChainedClusters` held as a matrix of distances."""
+
     def __init__(self, threads: int, cells: Array, lines: Array, sizes: Array, rule: int) -> None:
-        super().__init__(threads, new_table(cells, lines, sizes, rule), 0, 100 + 3 * len(lines))
+        super().__init__(threads, new_matrix(cells, lines, sizes, rule), d=0, cycles=100 + 3 * len(lines))
 
     def merge(self, merges: Merges) -> None:
         count = len(merges.kept)
@@ -68,15 +70,17 @@ class CpuMatrix(HostClusters):
         parallel_for(self._threads, count, 2 * count * self._cycles, join_noted, self._state, start)
 
     def subset(self, slots: np.ndarray) -> Self:
-        table = self._state
-        parallel_for(self._threads, len(slots), len(slots) * self._cycles, close_gaps, table, slots)
-        return type(self)(self._threads, table.cells, table.lines[slots], table.sizes[slots], table.rule)
+        matrix = self._state
+        parallel_for(self._threads, len(slots), len(slots) * self._cycles, close_gaps, matrix, slots)
+        return type(self)(self._threads, matrix.cells, matrix.lines[slots], matrix.sizes[slots], matrix.rule)
 
 
 class CpuMeans(HostClusters):
+    """`MeanClusters` under a tree of boxes."""
+
     def __init__(self, threads: int, means: Means, rule: int) -> None:
         m, d = means.anchors.shape
-        super().__init__(threads, new_boxes(means, rule), d, 1000 + m * d / 6)
+        super().__init__(threads, new_boxes(means, rule), d=d, cycles=1000 + m * d / 6)
         self.means = means
 
     def merge(self, merges: Merges) -> None:
@@ -87,6 +91,8 @@ class CpuMeans(HostClusters):
 
 
 class Primitives:
+    """See `families.linkage.LinkagePrimitives`."""
+
     def __init__(self, cpu: Cpu) -> None:
         self._threads = cpu.threads
 

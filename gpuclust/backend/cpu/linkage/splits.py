@@ -92,15 +92,17 @@ def grow_splinters(
 ) -> None:
     """Grow each run's group for about so many `pairs`. `pulls` are the summed distances to the group."""
     for run in range(first, last):
-        a = spans[run, 0]
-        b = spans[run, 1]
-        steps = pairs // (b - a) + 1
-        counts[run] = _grow(context, rows[a:b], totals[a:b], pulls[a:b], moved[a:b], counts[run], steps)
+        own = slice(spans[run, 0], spans[run, 1])
+        steps = pairs // (own.stop - own.start) + 1
+        counts[run] = _grow(context, rows[own], totals[own], pulls[own], moved[own], counts[run], steps)
 
 
 @helper
 def _two_means(cells: Array, sides: Array, sums: Array, normal: Array, scores: Array) -> float:
-    """`cells` is (d, m), less the first row. Returns the sum of squares."""
+    """Fill `sides` by 2-means, and return the sum of squares about the mean.
+
+    `cells` are the (d, m) rows less the first row. The other arrays are working memory.
+    """
     d, m = cells.shape
     for i in range(m):
         scores[i] = 0.0
@@ -134,8 +136,8 @@ def _two_means(cells: Array, sides: Array, sums: Array, normal: Array, scores: A
             if (scores[i] > threshold) != sides[i]:
                 sides[i] = not sides[i]
                 sign = 1 if sides[i] else -1
-                count = count + sign
-                changes = changes + 1
+                count += sign
+                changes += 1
                 for j in range(d):
                     sums[j] += sign * cells[j, i]
         if changes == 0 or count == 0 or count == m:
@@ -153,6 +155,7 @@ def _two_means(cells: Array, sides: Array, sums: Array, normal: Array, scores: A
 def bisect_runs(
     first: int, last: int, values: Array, rows: Array, spans: Array, sides: Array, squares: Array
 ) -> None:
+    """See `LinkagePrimitives.bisect`."""
     d = values.shape[1]
     longest = 0
     for run in range(first, last):

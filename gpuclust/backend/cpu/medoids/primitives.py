@@ -32,18 +32,21 @@ def _member_sums(
     cap: float,
     out: Array,
 ) -> None:
-    """Members are the lanes, as distances run from them."""
+    """See `MedoidPrimitives.member_sums`. Members are the lanes, as distances run from them."""
     scratch = new_scratch(context)
     strip = new_strip(STRIP)
     held = aligned(LANES)
     sums = aligned(TASK_CANDIDATES * WIDTH64)
     zero = splat(0.0, load(held, 0))
     for task in tasks[first:last]:
-        own = candidates[task[0] : task[0] + task[1]]
-        end = task[2] + task[3]
+        first_candidate = task[0]
+        first_member = task[2]
+        part = task[4]
+        own = candidates[first_candidate : first_candidate + task[1]]
+        end = first_member + task[3]
         for c in range(len(own)):
             store(sums, c * WIDTH64, zero)
-        for top in range(task[2], end, LANES):
+        for top in range(first_member, end, LANES):
             hold(scratch, members[top : min(end, top + LANES)])
             for lane in range(LANES):
                 held[lane] = weights[top + lane] if top + lane < end else 0.0
@@ -60,10 +63,12 @@ def _member_sums(
             whole = 0.0
             for lane in range(WIDTH64):
                 whole += sums[c * WIDTH64 + lane]
-            out[task[4], task[0] + c] = whole
+            out[part, first_candidate + c] = whole
 
 
 class Primitives:
+    """See `families.medoids.MedoidPrimitives`."""
+
     def __init__(self, cpu: Cpu) -> None:
         self._threads = cpu.threads
 

@@ -15,6 +15,7 @@ _ROWS_AHEAD = 4  # a batch is a short piece of each row, which the processor doe
 
 @inlined
 def _two_nearest(table: Array, row: int, cap: float) -> tuple[int, float, float]:
+    """The slot of a row's nearest medoid, the distance to it, and the distance to the next."""
     label = 0
     near = cap
     second = cap
@@ -29,6 +30,7 @@ def _two_nearest(table: Array, row: int, cap: float) -> tuple[int, float, float]
 
 @kernel
 def rank(first: int, last: int, search: Search) -> None:
+    """See `MedoidPrimitives.rank`."""
     for p in range(first, last):
         table = search.table[p]
         labels = search.labels[p]
@@ -50,7 +52,7 @@ def add_spans(
     end: int,
     parts: Array,
 ) -> None:
-    """parts[span], (k + 1, batch): the loss of each slot and then the gain, over one span of the rows."""
+    """Fill parts[span], (k + 1, batch), with each slot's loss and then the gain, over a span of the rows."""
     n, pitch = values.shape
     spans, lines, batch = parts.shape
     count = end - begin
@@ -71,7 +73,7 @@ def add_spans(
                 prefetch(cells, ahead + c)
             terms = weights[row], nears[row], seconds[row]
             if begin <= row < end and cells[at + row - begin] != 0:
-                for c in range(count):
+                for c in range(count):  # a row's distance to itself is read as 0
                     mended[c] = cells[at + c] if c != row - begin else 0
                 _add_line(mended, 0, count, terms, sums, labels[row] * batch, (lines - 1) * batch)
             else:
@@ -82,6 +84,7 @@ def add_spans(
 def _add_line(
     cells: Array, at: int, count: int, terms: tuple[float, float, float], sums: Array, losses: int, gains: int
 ) -> None:
+    """Add one row's terms for `count` candidates to the lines of `sums` at `losses` and `gains`."""
     weight, near, second = terms
     for c in range(np.uint64(count)):  # unsigned, or the test for a negative index stops vectorising
         distance = np.float64(cells[np.uint64(at) + c])
@@ -94,7 +97,7 @@ def _add_line(
 def settle(
     search: Search, p: int, values: Array, start: int, begin: int, end: int, parts: Array, swapping: bool
 ) -> None:
-    """Turn the spans' sums into swap_gains, and make the swaps."""
+    """Turn the spans' sums into swap gains, and make the swaps."""
     swap_gains = search.swap_gains[p, begin:end]
     slots = search.slots[p, begin:end]
     k = parts.shape[1] - 1
@@ -114,7 +117,7 @@ def settle(
             column[row] = values[row, np.uint64(begin + best - start)]
         column[begin + best] = 0.0
         slot = slots[best]
-        if _merit(search, p, column, slot) > 0:
+        if _swap_gain(search, p, column, slot) > 0:
             _replace(search, p, column, slot)
             search.medoids[p, slot] = begin + best
             search.calm[p] = 0
@@ -124,6 +127,7 @@ def settle(
 
 @helper
 def _choose_slots(parts: Array, k: int, swap_gains: Array, slots: Array) -> None:
+    """Add up the spans, and give each candidate its cheapest slot and that swap's gain."""
     for span in range(1, len(parts)):
         for line in range(k + 1):
             for c in range(len(swap_gains)):
@@ -142,23 +146,24 @@ def _choose_slots(parts: Array, k: int, swap_gains: Array, slots: Array) -> None
 
 
 @helper
-def _merit(search: Search, p: int, column: Array, slot: int) -> float:
+def _swap_gain(search: Search, p: int, column: Array, slot: int) -> float:
+    """The gain of putting in `slot` the candidate whose distances are `column`, as the medoids are now."""
     weights = search.weights
     labels = search.labels[p]
     near = search.near[p]
     second = search.second[p]
     gain = loss = 0.0
     for row in range(len(column)):
-        change = weights[row] * (
-            min(column[row], second[row] if labels[row] == slot else near[row]) - near[row]
-        )
-        gain = gain - min(change, 0.0)
-        loss = loss + max(change, 0.0)
+        remaining = second[row] if labels[row] == slot else near[row]
+        change = weights[row] * (min(column[row], remaining) - near[row])
+        gain -= min(change, 0.0)
+        loss += max(change, 0.0)
     return gain * SURE_SHARE - loss
 
 
 @helper
 def _replace(search: Search, p: int, column: Array, slot: int) -> None:
+    """Put in `slot` the candidate whose distances are `column`, and update each row's nearest two."""
     table = search.table[p]
     labels = search.labels[p]
     near = search.near[p]
@@ -170,7 +175,9 @@ def _replace(search: Search, p: int, column: Array, slot: int) -> None:
         if old <= second[row]:  # one of the nearest two may have left
             labels[row], near[row], second[row] = _two_nearest(table, row, search.cap)
         elif new < near[row]:
-            labels[row], near[row], second[row] = slot, new, near[row]
+            labels[row] = slot
+            second[row] = near[row]
+            near[row] = new
         else:
             second[row] = min(new, second[row])
 
@@ -187,6 +194,7 @@ def scan_problems(
     spans: int,
     swapping: bool,
 ) -> None:
+    """`MedoidPrimitives.scan`, for whole problems in one thread."""
     parts = np.empty((spans, search.medoids.shape[1] + 1, search.batch), np.float64)
     for p in range(first, last):
         for left in range(begin, end, search.batch):

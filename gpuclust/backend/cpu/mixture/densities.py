@@ -15,7 +15,7 @@ from gpuclust.host.jit import helper, inlined
 _MOST_SHIFT = {4: 32.0, 8: 2.0**16}
 
 
-class Table(NamedTuple):
+class PackedComponents(NamedTuple):
     """Components in the rows' dtype. A full one has `height` whitening rows, and a diagonal one has one."""
 
     anchors: Array  # (k, d)
@@ -27,7 +27,8 @@ class Table(NamedTuple):
     shifts: Array  # (k, height) if all share one anchor and root, whose whitened row they shift; else empty
 
 
-def table_of(components: Components, dtype: np.dtype) -> Table:
+def pack_components(components: Components, dtype: np.dtype) -> PackedComponents:
+    """Lay components out for `weigh`. Tied ones with nearby means share one whitening of each row."""
     k, d = components.means.shape
     means, roots, offsets = components
     height = 1
@@ -39,15 +40,21 @@ def table_of(components: Components, dtype: np.dtype) -> Table:
         if np.einsum("ci,ij->cj", abs(means - middle), abs(roots[0])).max() < _MOST_SHIFT[dtype.itemsize]:
             shifts = np.pad(np.einsum("ci,ij->cj", middle - means, roots[0]), ((0, 0), (height - d, 0)))
             k = 1
-            components = Components(middle, roots[:1], offsets)
+            components = Components(means=middle, roots=roots[:1], offsets=offsets)
     anchors, biases = components.anchored(dtype)
     if roots.ndim == 3:
         roots = np.zeros((k, height, d), dtype)
         biases = np.hstack([np.zeros((k, height - d)), biases])
         roots[:, height - d :] = components.roots.transpose(0, 2, 1)
-    arrays = anchors, roots.reshape(-1, d), biases.ravel(), offsets, shifts
-    anchors, roots, biases, offsets, shifts = (np.array(array, dtype, order="C") for array in arrays)
-    return Table(anchors, roots, biases, offsets, height, LEAST_LOG[dtype.itemsize], shifts)
+    return PackedComponents(
+        anchors=np.array(anchors, dtype, order="C"),
+        roots=np.array(roots.reshape(-1, d), dtype, order="C"),
+        biases=np.array(biases.ravel(), dtype),
+        offsets=np.array(offsets, dtype),
+        height=height,
+        least=LEAST_LOG[dtype.itemsize],
+        shifts=np.array(shifts, dtype, order="C"),
+    )
 
 
 @helper
@@ -63,6 +70,7 @@ def new_room(k: int, values: Array) -> tuple[Array, ...]:
 
 @inlined
 def _diagonal_square(tile: Array, anchors: Array, roots: Array, biases: Array, c: int) -> Array:
+    """Squared Mahalanobis distances to the diagonal component c."""
     d, width = tile.shape
     square = splat(0.0, load(tile, 0))
     for j in range(d):
@@ -73,6 +81,7 @@ def _diagonal_square(tile: Array, anchors: Array, roots: Array, biases: Array, c
 
 @inlined
 def _triangular_square(gaps: Array, roots: Array, biases: Array, first: int, height: int) -> Array:
+    """Squared Mahalanobis distances to the full component whose whitening rows start at `first`."""
     square = splat(0.0, load(gaps, 0))
     for top in range(0, height, PRODUCTS):
         z0, z1, z2, z3, z4, z5 = products(
@@ -84,6 +93,7 @@ def _triangular_square(gaps: Array, roots: Array, biases: Array, first: int, hei
 
 @helper
 def _whiten(gaps: Array, roots: Array, biases: Array, white: Array) -> None:
+    """Fill `white` with the gaps whitened by the one root that tied components share."""
     height = len(roots)
     width = gaps.shape[1]
     for top in range(0, height, PRODUCTS):
@@ -94,6 +104,7 @@ def _whiten(gaps: Array, roots: Array, biases: Array, white: Array) -> None:
 
 @inlined
 def _shifted_square(white: Array, shifts: Array, c: int) -> Array:
+    """Squared Mahalanobis distances to the tied component c, from whitened rows."""
     square = splat(0.0, load(white, 0))
     for j in range(shifts.shape[1]):
         z = load(white, j * white.shape[1]) + shifts[c, j]
@@ -103,13 +114,18 @@ def _shifted_square(white: Array, shifts: Array, c: int) -> Array:
 
 @helper
 def weigh(
-    values: Array, start: int, table: Table, room: tuple[Array, ...], summary: Array, labels: Array
+    values: Array,
+    start: int,
+    packed: PackedComponents,
+    room: tuple[Array, ...],
+    summary: Array,
+    labels: Array,
 ) -> Array:
     """(k, width) exp(log - top) for the tile of rows from `start`. Lanes past the last row repeat it.
 
     The two rows of `summary` get each lane's top and total, and `labels` its best component.
     """
-    anchors, roots, biases, offsets, height, least, shifts = table
+    anchors, roots, biases, offsets, height, least, shifts = packed
     tile, gaps, white, logs, ids, origin = room
     d, width = tile.shape
     for lane in range(width):

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuclust.backend.cpu.cpu import Cpu
 from gpuclust.backend.cpu.lanes import TILE_BYTES, load, splat, store, where
-from gpuclust.backend.cpu.mixture.densities import Table, new_room, table_of, weigh
+from gpuclust.backend.cpu.mixture.densities import PackedComponents, new_room, pack_components, weigh
 from gpuclust.backend.cpu.mixture.moments import BAND, BATCH, add_moments, padded_width
 from gpuclust.backend.cpu.tiles import new_tile, read_only, unpacked
 from gpuclust.backend.families.mixture import Components, Moments, Posterior, Request, mirrored
@@ -25,6 +25,7 @@ _CYCLES_IN_A_ROUND = 2e8  # for one segment; Ctrl-C is seen between rounds
 
 @helper
 def _aligned(rows: int, columns: int, like: Array) -> Array:
+    """An array of `like`'s dtype that starts on a vector's boundary."""
     cells = rows * columns
     return new_tile(cells * like.itemsize // TILE_BYTES + 1, like).reshape(-1)[:cells].reshape(rows, columns)
 
@@ -35,7 +36,7 @@ def _share_out(
     weights: Array,
     start: int,
     count: int,
-    table: Table,
+    packed: PackedComponents,
     floors: Array,
     room: tuple[Array, ...],
     shares: Array,
@@ -46,7 +47,7 @@ def _share_out(
     width = summary.shape[1]
     labels = np.empty(width, np.int32)
     for left in range(0, count, width):
-        odds = weigh(values, start + left, table, room, summary, labels)
+        odds = weigh(values, start + left, packed, room, summary, labels)
         for lane in range(min(width, count - left)):
             weight = weights[start + left + lane] if weights.size else 1.0
             likelihood += weight * (np.float64(summary[0, lane]) + np.log(summary[1, lane]))
@@ -65,13 +66,16 @@ def _add_segments(
     values: Array,
     weights: Array,
     labels: Array,
-    table: Table,
+    packed: PackedComponents,
     about: Array,
     floors: Array,
     sums: Array,
     masses: Array,
 ) -> None:
-    """Panels go to the segments in turn. The last column of `masses` is for the log-likelihood."""
+    """Add the rows' moments to their segments' sums. Panels of rows go to the segments in turn.
+
+    The last column of `masses` is for the log-likelihood.
+    """
     n, d = values.shape
     k, width = about.shape
     room = new_room(k, values)
@@ -89,7 +93,7 @@ def _add_segments(
                 for row in range(count):
                     shares[labels[start + row], row] = weights[start + row] if weights.size else 1.0
             else:
-                masses[segment, k] += _share_out(values, weights, start, count, table, floors, room, shares)
+                masses[segment, k] += _share_out(values, weights, start, count, packed, floors, room, shares)
             for row in range(count):
                 for j in range(d):
                     panel[row, j] = values[np.uint64(start + row), j]
@@ -97,7 +101,7 @@ def _add_segments(
                 own = shares[c]
                 kept = np.uint64(0)
                 mass = 0.0
-                for row in range(count):
+                for row in range(count):  # lists the rows with a share, without a branch
                     ids[kept] = row
                     kept += np.uint64(own[row] > 0)
                 gathered = ids[:kept]
@@ -112,15 +116,16 @@ def _add_segments(
 
 @kernel
 def _fill_posterior(
-    first: int, last: int, values: Array, table: Table, out: Posterior, shares: Array
+    first: int, last: int, values: Array, packed: PackedComponents, out: Posterior, shares: Array
 ) -> None:
-    room = new_room(len(table.offsets), values)
+    """The E-step on tiles `first` to `last`. `shares` has no columns where it is not wanted."""
+    room = new_room(len(packed.offsets), values)
     summary = new_tile(2, values)
     width = summary.shape[1]
     top, total, labels = out
     best = np.empty(width, np.int32)
     for start in range(first * width, last * width, width):
-        odds = weigh(values, start, table, room, summary, best)
+        odds = weigh(values, start, packed, room, summary, best)
         for lane in range(min(width, len(values) - start)):
             row = start + lane
             top[row] = summary[0, lane]
@@ -131,6 +136,7 @@ def _fill_posterior(
 
 
 def _cycles_per_row(k: int, d: int, full: bool, itemsize: int) -> float:
+    """A rough cost of the E-step, for sharing out work."""
     return 30 + d + k * (2 + d * (d / 2 + 6 if full else 3) * itemsize / 64)
 
 
@@ -148,36 +154,39 @@ class Primitives:
         k = len(request.about)
         full = request.full
         if isinstance(owners, Components):
-            table = table_of(owners, dtype)
+            packed = pack_components(owners, dtype)
             labels = np.empty(0, np.int32)
         else:
-            table = table_of(Components(np.empty((0, d)), np.empty((0, d)), np.empty(0)), dtype)
+            none = Components(means=np.empty((0, d)), roots=np.empty((0, d)), offsets=np.empty(0))
+            packed = pack_components(none, dtype)
             labels = owners
         about = np.zeros((k, padded_width(d, dtype.itemsize)), dtype)
         about[:, :d] = request.about
-        shape = k, 2 + full * (d + -d % BAND), about.shape[1]
+        product_rows = d + -d % BAND if full else 0
+        shape = k, 2 + product_rows, about.shape[1]  # as `add_moments` lays out its sums
         affordable = max(_FEWEST_SEGMENTS, min(_MOST_SEGMENTS, _MOST_SUMS // (about.size * shape[1])))
         segments = min(affordable, -(-n // max(_PANEL, 16 * shape[1])))
         sums = np.zeros((segments, *shape))
         masses = np.zeros((segments, k + 1))
         cycles = 2 * _cycles_per_row(k, d, full, dtype.itemsize)
         step = segments * _PANEL * max(1, int(_CYCLES_IN_A_ROUND / cycles / _PANEL))
-        fixed = table, about, np.exp(request.floors).astype(dtype), sums, masses
+        fixed = packed, about, np.exp(request.floors).astype(dtype), sums, masses
         for start in range(0, n, step):
             own = [array[start : start + step] for array in (values, weights, labels)]
             parallel_for(self._threads, segments, cycles * len(own[0]), _add_segments, *own, *fixed)
         total = sums.sum(axis=0)[:, :, :d]
         mass = masses.sum(axis=0)
-        return Moments(mass[:k], total[:, 0], mirrored(total[:, 2 : 2 + d]) if full else total[:, 1], mass[k])
+        second = mirrored(total[:, 2 : 2 + d]) if full else total[:, 1]
+        return Moments(mass=mass[:k], first=total[:, 0], second=second, likelihood=mass[k])
 
     def posterior(self, rows: Rows, components: Components, shares: Array | None) -> Posterior:
         values = read_only(rows.values[0])
         n, d = values.shape
         dtype = values.dtype
-        out = Posterior(np.empty(n, dtype), np.empty(n, dtype), np.empty(n, np.int32))
+        out = Posterior(top=np.empty(n, dtype), total=np.empty(n, dtype), labels=np.empty(n, np.int32))
         cycles = n * _cycles_per_row(len(components.means), d, components.roots.ndim == 3, dtype.itemsize)
         shares = np.empty((n, 0), dtype) if shares is None else shares
         tiles = -(-n * dtype.itemsize // TILE_BYTES)
-        table = table_of(components, dtype)
-        parallel_for(self._threads, tiles, cycles, _fill_posterior, values, table, out, shares)
+        packed = pack_components(components, dtype)
+        parallel_for(self._threads, tiles, cycles, _fill_posterior, values, packed, out, shares)
         return out

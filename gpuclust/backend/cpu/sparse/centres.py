@@ -1,26 +1,32 @@
-"""Sparse rows against dense centres: a screen by products, a closer look, and at last the reference.
+"""Sparse rows against dense centres: a screen by products, a closer look, and at last the reference."""
 
-`csr` is (starts, columns, data, factors), and `described` is the four fields of `Centres`.
-"""
-
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuclust.backend.cpu.kmeans.sums import DONE
 from gpuclust.backend.cpu.lanes import BLOCK, TILE_BYTES, fma, load, load_block, prefetch, splat, store
-from gpuclust.backend.families.sparse import EPSILON32, EPSILON64, SHORTEST, TOLERANCE
+from gpuclust.backend.families.sparse import EPSILON32, EPSILON64, SHORTEST, TOLERANCE, Centres
 from gpuclust.backend.protocol import Array
 from gpuclust.host.jit import helper, inlined, kernel
 
-STRETCH = 2048  # the columns that one item transposes
-_SQUARE = 64  # and those that it takes from one centre before the next
+CHUNK_COLUMNS = 2048  # the columns that one item transposes
+_SQUARE = 64  # the columns that it takes from one centre before the next
 _AHEAD = 12  # stored values between asking for a line of the table and using it
 
 
+class ScaledRows(NamedTuple):
+    """The arrays of a `Csr`, and the rows' factors, which are empty where there are none."""
+
+    starts: Array
+    columns: Array
+    data: Array
+    factors: Array
+
+
 @inlined
-def factor_of(csr: Any, row: int) -> float:
-    return csr[3][row] if csr[3].size else 1.0
+def factor_of(csr: ScaledRows, row: int) -> float:
+    return csr.factors[row] if csr.factors.size else 1.0
 
 
 @inlined
@@ -32,7 +38,8 @@ def _add(high: float, low: float, term: float) -> tuple[float, float]:
 
 
 @kernel
-def describe(first: int, last: int, described: Any, stage: Array) -> None:
+def describe(first: int, last: int, described: Centres, stage: Array) -> None:
+    """See `SparsePrimitives.describe`. An item is one centre of one problem."""
     centres, support, counts, totals = described
     _, k, d = centres.shape
     for item in range(first, last):
@@ -43,7 +50,7 @@ def describe(first: int, last: int, described: Any, stage: Array) -> None:
         centre = centres[p, c]
         listed = support[p, c]
         count = np.uint64(0)
-        for j in range(np.uint64(d)):
+        for j in range(np.uint64(d)):  # lists the columns that are not zero, without a branch
             listed[count] = j
             count += np.uint64(centre[j] != 0)
         high = low = 0.0
@@ -62,23 +69,24 @@ def _inverse(length: float) -> float:
 
 @kernel
 def transpose(
-    first: int, last: int, described: Any, lengths: Array, stage: Array, table: Array, moves: Array
+    first: int, last: int, described: Centres, lengths: Array, stage: Array, table: Array, moves: Array
 ) -> None:
-    centres = described[0]
-    totals = described[3]
+    """See `SparsePrimitives.transpose`. An item is one chunk of one problem's columns."""
+    centres = described.centres
+    totals = described.totals
     _, k, d = centres.shape
-    stretches = moves.shape[1]
+    chunks = moves.shape[1]
     inverses = np.empty(k, np.float64)
     for item in range(first, last):
-        p = item // stretches
-        stretch = item % stretches
+        p = item // chunks
+        chunk = item % chunks
         if stage[p] >= DONE:
             continue
         mine = table[p]
         given = centres[p]
         for c in range(k):
             inverses[c] = _inverse(np.sqrt(totals[p, c, 0]))
-        for left in range(stretch * STRETCH, min(d, (stretch + 1) * STRETCH), _SQUARE):
+        for left in range(chunk * CHUNK_COLUMNS, min(d, (chunk + 1) * CHUNK_COLUMNS), _SQUARE):
             for c in range(np.uint64(k)):
                 move = 0.0
                 length = lengths[p, c]
@@ -87,11 +95,11 @@ def transpose(
                     gap = given[c, j] - mine[j, c] * length
                     move += gap * gap
                     mine[j, c] = given[c, j] * inverse
-                moves[p, stretch, c] += move
+                moves[p, chunk, c] += move
 
 
 @helper
-def _cosines(csr: Any, row: int, length: float, table: Array, k: int, out: Array) -> None:
+def _cosines(csr: ScaledRows, row: int, length: float, table: Array, k: int, out: Array) -> None:
     """The row at unit length times the table's k columns. Lanes beyond k read on, and are not used."""
     starts, columns, data, _ = csr
     stride = table.shape[1]
@@ -131,15 +139,15 @@ def _expanded(
 
 
 @helper
-def _closer(csr: Any, row: int, described: Any, p: int, c: int) -> tuple[float, float]:
+def _closer(csr: ScaledRows, row: int, described: Centres, p: int, c: int) -> tuple[float, float]:
     """Differences in the row's columns, plus the centre's squares elsewhere, and a bound on the error.
 
     The second part is a difference of two sums, each held in twice the precision.
     """
     starts, columns, data, _ = csr
-    centre = described[0][p, c]
+    centre = described.centres[p, c]
     factor = factor_of(csr, row)
-    totals = described[3]
+    totals = described.totals
     inside = high = low = 0.0
     for at in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
         value = centre[np.uint64(columns[at])]
@@ -148,19 +156,20 @@ def _closer(csr: Any, row: int, described: Any, p: int, c: int) -> tuple[float, 
         high, low = _add(high, low, value * value)
     value = inside + max((totals[p, c, 0] - high) + (totals[p, c, 1] - low), 0.0)
     rounding = (starts[row + 1] - starts[row] + 8) * EPSILON64
-    lost = (described[2][p, c] + 8) * EPSILON64
+    lost = (described.counts[p, c] + 8) * EPSILON64
     return value, rounding * value + lost * lost * totals[p, c, 0]
 
 
 @helper
-def _reference(csr: Any, row: int, described: Any, p: int, c: int) -> float:
+def _reference(csr: ScaledRows, row: int, described: Centres, p: int, c: int) -> float:
+    """The reference value, by merging the row's columns with the centre's."""
     starts, columns, data, _ = csr
-    centre = described[0][p, c]
-    listed = described[1][p, c]
+    centre = described.centres[p, c]
+    listed = described.support[p, c]
     factor = factor_of(csr, row)
     total = 0.0
     i = 0
-    count = described[2][p, c]
+    count = described.counts[p, c]
     for at in range(starts[row], starts[row + 1] + 1):
         column = columns[at] if at < starts[row + 1] else len(centre)
         while i < count and listed[i] < column:
@@ -169,19 +178,21 @@ def _reference(csr: Any, row: int, described: Any, p: int, c: int) -> float:
         if column < len(centre):
             gap = data[at] * factor - centre[column]
             total += gap * gap
-            i += i < count and listed[i] == column
+            if i < count and listed[i] == column:
+                i += 1
     return total
 
 
 @helper
-def _distance(csr: Any, row: int, described: Any, p: int, c: int) -> float:
+def _distance(csr: ScaledRows, row: int, described: Centres, p: int, c: int) -> float:
+    """The squared distance, within TOLERANCE of the reference."""
     value, error = _closer(csr, row, described, p, c)
     return value if error <= TOLERANCE * value else _reference(csr, row, described, p, c)
 
 
 @helper
 def _settle(
-    csr: Any, row: int, described: Any, p: int, levels: int, lows: Array, highs: Array
+    csr: ScaledRows, row: int, described: Centres, p: int, levels: int, lows: Array, highs: Array
 ) -> tuple[int, float]:
     """The nearest centre and its margin. Each level narrows the bounds of the centres that may still win."""
     best = 0
@@ -204,7 +215,7 @@ def _settle(
                 continue
             if level == 0:
                 value, error = _closer(csr, row, described, p, c)
-                error += (described[2][p, c] + 8) * EPSILON64 * value  # the reference's own rounding
+                error += (described.counts[p, c] + 8) * EPSILON64 * value  # the reference's own rounding
             else:
                 value = _reference(csr, row, described, p, c)
                 error = 0.0
@@ -217,18 +228,19 @@ def _settle(
 def nearest(
     first: int,
     last: int,
-    csr: Any,
+    csr: ScaledRows,
     squares: Array,
-    described: Any,
+    described: Centres,
     table: Array,
     stage: Array,
     margins: Array,
     labels: Array,
     seconds: Array,
 ) -> None:
-    starts = csr[0]
-    counts = described[2]
-    totals = described[3]
+    """See `SparsePrimitives.nearest`. An item is one row of one problem."""
+    starts = csr.starts
+    counts = described.counts
+    totals = described.totals
     n = len(squares)
     k = counts.shape[1]
     cosines = np.empty(k + TILE_BYTES, np.float32)
@@ -265,7 +277,10 @@ def nearest(
 
 
 @kernel
-def own_distances(first: int, last: int, csr: Any, described: Any, labels: Array, out: Array) -> None:
+def own_distances(
+    first: int, last: int, csr: ScaledRows, described: Centres, labels: Array, out: Array
+) -> None:
+    """See `SparsePrimitives.own_distances`. An item is one row of one problem."""
     n = labels.shape[1]
     for item in range(first, last):
         p = item // n
@@ -277,16 +292,17 @@ def own_distances(first: int, last: int, csr: Any, described: Any, labels: Array
 def centre_distances(
     first: int,
     last: int,
-    csr: Any,
+    csr: ScaledRows,
     squares: Array,
-    described: Any,
+    described: Centres,
     table: Array,
     root: bool,
     gain: float,
     out: Array,
 ) -> None:
-    starts = csr[0]
-    totals = described[3]
+    """See `SparsePrimitives.centre_distances`. An item is one row."""
+    starts = csr.starts
+    totals = described.totals
     k = out.shape[1]
     p = np.int64(0)
     cosines = np.empty(k + TILE_BYTES, np.float64)

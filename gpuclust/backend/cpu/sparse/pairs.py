@@ -1,6 +1,6 @@
 """Sparse rows against sparse rows. Products come from an index by column, and visit only shared columns."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,41 +15,62 @@ _HALF = int(Finish.HALF)
 _TILE = 4096  # rows of the right side, whose sums stay in the nearest cache
 
 
+class StoredRows(NamedTuple):
+    """The arrays of a `Csr`."""
+
+    starts: Array
+    columns: Array
+    data: Array
+
+
 @helper
-def _reference(left: Any, row: int, right: Any, other: int) -> float:
-    i = left[0][row]
-    j = right[0][other]
+def _reference(left: StoredRows, row: int, right: StoredRows, other: int) -> float:
+    """The reference value, by merging the two rows' columns."""
+    i = left.starts[row]
+    j = right.starts[other]
     total = 0.0
-    while i < left[0][row + 1] or j < right[0][other + 1]:
-        mine = left[1][i] if i < left[0][row + 1] else 2**31
-        theirs = right[1][j] if j < right[0][other + 1] else 2**31
-        gap = (left[2][i] if mine <= theirs else 0.0) - (right[2][j] if theirs <= mine else 0.0)
+    while i < left.starts[row + 1] or j < right.starts[other + 1]:
+        mine = left.columns[i] if i < left.starts[row + 1] else 2**31
+        theirs = right.columns[j] if j < right.starts[other + 1] else 2**31
+        gap = (left.data[i] if mine <= theirs else 0.0) - (right.data[j] if theirs <= mine else 0.0)
         total += gap * gap
-        i = i + (mine <= theirs)
-        j = j + (theirs <= mine)
+        i += 1 if mine <= theirs else 0
+        j += 1 if theirs <= mine else 0
     return total
 
 
 @helper
 def _first_at_least(values: Array, low: int, high: int, wanted: int) -> int:
+    """The first place from `low` to `high` in sorted `values` that is not below `wanted`."""
     while low < high:
         middle = (low + high) // 2
-        low, high = (middle + 1, high) if values[middle] < wanted else (low, middle)
+        if values[middle] < wanted:
+            low = middle + 1
+        else:
+            high = middle
     return low
 
 
 @inlined
 def _cancels(value: float, both: float, stored: int) -> bool:
+    """Whether `value`, found as `both` less twice a product, may be wrong by more than TOLERANCE."""
     return (stored + 8) * EPSILON64 * both + SHORTEST * SHORTEST > TOLERANCE * value
 
 
 @helper
 def _finish(
-    left: Any, row: int, square: float, right: Any, squares: Array, top: int, finish: int, line: Array
+    left: StoredRows,
+    row: int,
+    square: float,
+    right: StoredRows,
+    squares: Array,
+    top: int,
+    finish: int,
+    line: Array,
 ) -> None:
-    """From products with the rows from `top` on to distances, in place."""
-    stored = left[0][row + 1] - left[0][row]
-    starts = right[0][top:]
+    """Turn the products with the rows from `top` on into distances, in place."""
+    stored = left.starts[row + 1] - left.starts[row]
+    starts = right.starts[top:]
     theirs = squares[top:]
     doubts = 0
     for i in range(len(line)):
@@ -58,9 +79,10 @@ def _finish(
         doubtful = _cancels(value, both, stored + starts[i + 1] - starts[i])
         line[i] = -1.0 if doubtful else value
         doubts += doubtful
-    for i in range(len(line) if doubts else 0):
-        if line[i] < 0:
-            line[i] = _reference(left, row, right, top + i)
+    if doubts:
+        for i in range(len(line)):
+            if line[i] < 0:
+                line[i] = _reference(left, row, right, top + i)
     if finish == _ROOT:
         for i in range(len(line)):
             line[i] = np.sqrt(line[i])
@@ -71,6 +93,7 @@ def _finish(
 
 @helper
 def _total(line: Array, start: int, stop: int, lanes: Array) -> float:
+    """The sum of line[start:stop], in a fixed order. `lanes` is working memory."""
     total = 0.0
     middle = stop - (stop - start) % BLOCK
     if middle > start:
@@ -89,10 +112,10 @@ def _total(line: Array, start: int, stop: int, lanes: Array) -> float:
 def pair_distances(
     first: int,
     last: int,
-    left: Any,
+    left: StoredRows,
     left_squares: Array,
     chosen: Array,
-    right: Any,
+    right: StoredRows,
     squares: Array,
     terms: Array,
     holders: Array,
@@ -102,7 +125,7 @@ def pair_distances(
     ends: Array,
     out: Array,
 ) -> None:
-    """`left` and `right` are (starts, columns, data)."""
+    """See `SparsePrimitives.pair_distances`. An item is one of the `chosen` rows."""
     m = len(squares)
     zero: Any = np.int64(0)  # a literal would compile the helpers a second time
     room = np.empty(min(m, _TILE), np.float64)
@@ -111,12 +134,12 @@ def pair_distances(
         row = np.int64(chosen[item])
         mine = out[item]
         run = 0
-        begin = left[0][row]
-        stored = left[0][row + 1] - left[0][row]
+        begin = left.starts[row]
+        stored = left.starts[row + 1] - left.starts[row]
         cursors = np.empty(stored, np.int64)
         stops = np.empty(stored, np.int64)
         for t in range(stored):
-            column = np.int64(left[1][begin + t])
+            column = np.int64(left.columns[begin + t])
             cursors[t] = _first_at_least(terms, zero, len(terms), column)
             stops[t] = _first_at_least(terms, cursors[t], min(len(terms), cursors[t] + m), column + 1)
         for c in range(len(ends)):
@@ -126,7 +149,7 @@ def pair_distances(
             for i in range(len(line)):
                 line[i] = 0.0
             for t in range(stored):
-                value = left[2][begin + t]
+                value = left.data[begin + t]
                 at = np.uint64(cursors[t])
                 stop = np.uint64(stops[t])
                 while at < stop and holders[at] < top + _TILE:
@@ -146,4 +169,5 @@ def pair_distances(
                 stop_at = min(ends[run] - top, len(line))
                 mine[run] += _total(line, start, stop_at, lanes)
                 start = stop_at
-                run = run + (ends[run] == top + stop_at)
+                if ends[run] == top + stop_at:
+                    run += 1

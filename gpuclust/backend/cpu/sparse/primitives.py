@@ -8,7 +8,7 @@ from gpuclust.backend.cpu.cpu import Cpu
 from gpuclust.backend.cpu.lanes import BLOCK, TILE_BYTES
 from gpuclust.backend.cpu.sparse import centres as sparse_centres
 from gpuclust.backend.cpu.sparse import pairs
-from gpuclust.backend.cpu.sparse.centres import STRETCH, factor_of
+from gpuclust.backend.cpu.sparse.centres import CHUNK_COLUMNS, ScaledRows, factor_of
 from gpuclust.backend.cpu.tiles import read_only
 from gpuclust.backend.families.kmeans import FixedPointFormat
 from gpuclust.backend.families.pairs import Finish
@@ -23,7 +23,7 @@ _NO_ENDS = np.empty(0, np.int32)
 
 
 @kernel
-def _squares(first: int, last: int, csr: Any, out: Array) -> None:
+def _squares(first: int, last: int, csr: ScaledRows, out: Array) -> None:
     starts, _, data, _ = csr
     for row in range(first, last):
         total = 0.0
@@ -34,7 +34,7 @@ def _squares(first: int, last: int, csr: Any, out: Array) -> None:
 
 
 @kernel
-def _points(first: int, last: int, csr: Any, unit: bool, out: Array) -> None:
+def _points(first: int, last: int, csr: ScaledRows, unit: bool, out: Array) -> None:
     starts, _, data, _ = csr
     for row in range(first, last):
         line = out[starts[row] : starts[row + 1]]
@@ -54,6 +54,7 @@ def _points(first: int, last: int, csr: Any, unit: bool, out: Array) -> None:
 
 @inlined
 def _move(term: float, radix: float, old: int, new: int, column: int, sums: Array) -> None:
+    """Move a term's limbs from cluster `old` to cluster `new`. Either is -1 for none."""
     for limb in range(len(sums)):
         whole = np.rint(term)
         if old >= 0:
@@ -68,7 +69,7 @@ def _move_rows(
     first: int,
     last: int,
     shares: int,
-    csr: Any,
+    csr: ScaledRows,
     weights: Array,
     scales: Array,
     radix: float,
@@ -76,7 +77,7 @@ def _move_rows(
     summed: Array,
     sums: Array,
 ) -> None:
-    """An item owns one cluster in `shares` of a problem."""
+    """See `SparsePrimitives.move_rows`. An item owns every `shares`-th cluster of one problem."""
     starts, columns, data, _ = csr
     for item in range(first, last):
         p = item // shares
@@ -98,20 +99,24 @@ def _move_rows(
             _move(weight, radix, old, new, mine.shape[2] - 1, mine)
 
 
-def _arrays(csr: Csr) -> tuple[Array, ...]:
-    return read_only(csr.starts), read_only(csr.columns), read_only(csr.data)
+def _arrays(csr: Csr) -> pairs.StoredRows:
+    return pairs.StoredRows(
+        starts=read_only(csr.starts), columns=read_only(csr.columns), data=read_only(csr.data)
+    )
 
 
 def _line(values: Array | None) -> Array:
+    """One set's weights or factors, or an empty array where there are none."""
     return read_only(_ABSENT if values is None else np.ascontiguousarray(values[0]))
 
 
-def _csr(rows: Rows) -> tuple[Array, ...]:
-    return *_arrays(rows.values), _line(rows.factors)
+def _csr(rows: Rows) -> ScaledRows:
+    return ScaledRows(*_arrays(rows.values), factors=_line(rows.factors))
 
 
-def _described(centres: Centres) -> tuple[Array, ...]:
-    return read_only(centres.centres), *centres[1:]
+def _described(centres: Centres) -> Centres:
+    """The centres with read-only values, so that kernels compile once."""
+    return centres._replace(centres=read_only(centres.centres))
 
 
 def _work(rows: Rows) -> int:
@@ -145,12 +150,14 @@ class Primitives:
         size = np.dtype(dtype).itemsize
         step = BLOCK if k <= BLOCK else 64 // size
         shape = b, d + TILE_BYTES // size // BLOCK, -(-k // step) * step
-        room = np.zeros(int(np.prod(shape)) + 64 // size, dtype)
-        return room[-room.ctypes.data % 64 // size :][: len(room) - 64 // size].reshape(shape)
+        cells = int(np.prod(shape))
+        room = np.zeros(cells + 64 // size, dtype)
+        skip = -room.ctypes.data % 64 // size
+        return room[skip : skip + cells].reshape(shape)
 
     def transpose(self, centres: Centres, lengths: Array, stage: Array, table: Array) -> Array:
         b, k, d = centres.centres.shape
-        moves = np.zeros((b, -(-d // STRETCH), k))
+        moves = np.zeros((b, -(-d // CHUNK_COLUMNS), k))
         arguments = _described(centres), lengths, stage, table, moves
         parallel_for(self._threads, moves.size // k, 4 * b * k * d, sparse_centres.transpose, *arguments)
         return moves.sum(axis=1)
@@ -246,7 +253,10 @@ class Primitives:
             squares,
             chosen,
             _arrays(right.rows),
-            *right[1:],
+            right.squares,
+            right.terms,
+            right.holders,
+            right.amounts,
             left is right.rows,
             int(finish),
             _NO_ENDS if ends is None else ends,

@@ -11,9 +11,11 @@ typedef unsigned short f16;
 #define INFINITE __int_as_float(0x7f800000)
 
 constexpr unsigned WHOLE_WARP = 0xffffffffu;
-constexpr int THREADS = 128, WARPS = THREADS / 32;  // of every kernel but the tensor-core screen
+// A block of any kernel that states no other size.
+constexpr int THREADS = 128;
+constexpr int WARPS = THREADS / 32;
 
-enum Stage { RUNNING, CLOSING, FINAL, DONE, EMPTY_CLUSTER };  // protocol.Stage
+enum Stage { RUNNING, CLOSING, FINAL, DONE, EMPTY_CLUSTER };  // of families/kmeans.py
 
 DEVICE double widen(double x) { return x; }
 DEVICE int lane_id() { return threadIdx.x % 32; }

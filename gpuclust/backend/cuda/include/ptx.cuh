@@ -1,5 +1,5 @@
 // All inline PTX. The tests replace this file with a host twin, so nothing else belongs here.
-// The matrix and copy instructions need sm_80; only screen.cu calls them.
+// The matrix and copy instructions need sm_80; only the two screen.cu files call them.
 
 // Unlike a cast, which CuPy compiles with flush-to-zero, this keeps subnormal values.
 __device__ __forceinline__ double widen(float x) {

@@ -2,7 +2,7 @@
 #include "include/common.cuh"
 
 struct Rows {
-    const REAL* values;        // (s, n, d)
+    const REAL* values;     // (s, n, d)
     const double* weights;  // (s, n), or null
     const double* factors;  // (s, n), or null
     int n;
@@ -10,17 +10,18 @@ struct Rows {
     int restarts;  // problems on each set
 };
 
-// A block's share of the grid: one of `spread` blocks on `problem`. Neighbouring blocks are restarts
+// A block's share of the grid: one of `problem_blocks` blocks on `problem`. Neighbouring blocks are restarts
 // on the same rows, so that one read from device memory serves them all through the L2 cache.
 struct Share {
     i64 set, problem;
     int block;
 };
 
-DEVICE Share share_of(const Rows& rows, int spread, int first_block = 0) {
+DEVICE Share share_of(const Rows& rows, int problem_blocks, int first_block = 0) {
     const unsigned block = first_block + blockIdx.x;
-    const int group = block / rows.restarts, set = group / spread;
-    return {set, (i64)set * rows.restarts + block % rows.restarts, group % spread};
+    const int group = block / rows.restarts;
+    const int set = group / problem_blocks;
+    return {set, (i64)set * rows.restarts + block % rows.restarts, group % problem_blocks};
 }
 
 // The rows of one set.
@@ -40,19 +41,23 @@ DEVICE double point(const Rows& rows, int row, int j) {
 }
 
 // (point - origin) * scale in precision A, for one column. Float32 rows avoid float64 arithmetic, which
-// is slow on most cards, where the frame lets float32 give the same single rounding.
+// is slow on most cards, where the normalization lets float32 give the same single rounding.
 template <class A>
-struct FramedColumn {
+struct NormalizedColumn {
     Rows rows;
     int j;
     double origin, scale;
     bool quick;
     float quick_origin, quick_scale;
 
-    DEVICE FramedColumn(const Rows& rows, int j, double origin, double scale)
-        : rows(rows), j(j), origin(origin), scale(scale),
+    DEVICE NormalizedColumn(const Rows& rows, int j, double origin, double scale)
+        : rows(rows),
+          j(j),
+          origin(origin),
+          scale(scale),
           quick(sizeof(REAL) == 4 && sizeof(A) == 4 && !rows.factors && scale <= 0x1p60),
-          quick_origin((float)origin), quick_scale((float)scale) {}
+          quick_origin((float)origin),
+          quick_scale((float)scale) {}
 
     DEVICE A operator()(int row) const {
         if (quick) return (A)(((float)rows.values[(i64)row * rows.d + j] - quick_origin) * quick_scale);

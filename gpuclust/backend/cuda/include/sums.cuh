@@ -1,4 +1,5 @@
-// Exact sums of rows by label (FixedPointFormat of families/kmeans.py). Integer atomics give the same total in any order.
+// Exact sums of rows by label (FixedPointFormat of families/kmeans.py).
+// Integer atomics give the same total in any order.
 #include "include/rows.cuh"
 
 struct Sums {
@@ -13,25 +14,36 @@ struct Sums {
 // A block's list of rows that have changed cluster. `from` is -1 for a row that had none.
 template <int CAPACITY>
 struct Moves {
-    int row[CAPACITY], from[CAPACITY], to[CAPACITY];
+    int row[CAPACITY];
+    int from[CAPACITY];
+    int to[CAPACITY];
     int length;
 
     // The whole warp calls.
     DEVICE void note(bool moved, int moved_row, int old_label, int new_label) {
         const int at = warp_append(&length, moved);
-        if (moved) row[at] = moved_row, from[at] = old_label, to[at] = new_label;
+        if (moved) {
+            row[at] = moved_row;
+            from[at] = old_label;
+            to[at] = new_label;
+        }
     }
 };
 
 // Carry out the listed moves; `rows` is the share's set. Neighbouring threads take neighbouring columns.
 template <int CAPACITY>
 DEVICE void apply_moves(const Moves<CAPACITY>& moves, const Rows& rows, const Sums& sums, const Share& share) {
-    const int width = rows.d + 1, shift = covering_shift(rows.d, 32);
+    const int width = rows.d + 1;
+    const int shift = covering_shift(rows.d, 32);
     const i64 limb_size = (i64)sums.k * width;
-    u64* const copy = (u64*)sums.sums + (share.problem * sums.copies + share.block % sums.copies) * sums.limbs * limb_size;
-    const double value_scale = sums.scales[2 * share.set], weight_scale = sums.scales[2 * share.set + 1];
+    u64* const copy =
+        (u64*)sums.sums + (share.problem * sums.copies + share.block % sums.copies) * sums.limbs * limb_size;
+    const double value_scale = sums.scales[2 * share.set];
+    const double weight_scale = sums.scales[2 * share.set + 1];
     for (int i = threadIdx.x >> shift; i < moves.length; i += THREADS >> shift) {
-        const int row = moves.row[i], from = moves.from[i], to = moves.to[i];
+        const int row = moves.row[i];
+        const int from = moves.from[i];
+        const int to = moves.to[i];
         const double weight = weight_of(rows, row) * weight_scale;
         for (int j = threadIdx.x & ((1 << shift) - 1); j < width; j += 1 << shift) {
             double term = j < rows.d ? __dmul_rn(point(rows, row, j) * value_scale, weight) : weight;

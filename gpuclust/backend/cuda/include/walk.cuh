@@ -5,7 +5,8 @@
 // if they are narrow (one stage holds all their columns) or if one strip holds all the other rows.
 #include "include/common.cuh"
 
-constexpr int OWNED = 2, TILE_ROWS = THREADS * OWNED;
+constexpr int OWNED = 2;  // rows of one thread
+constexpr int TILE_ROWS = THREADS * OWNED;
 
 // The place in the tile of this thread's row r. Warps fill in order, so that empty ones can rest.
 DEVICE int slot_of(int r) { return (warp_id() * OWNED + r) * 32 + lane_id(); }
@@ -23,11 +24,17 @@ struct WalkStage {
 // last row, and slots past `own_count` hold rubbish. Only warps that own a row call it, with all their lanes.
 // The whole block must call, with at least one row on each side.
 template <class Sum, class A, int STRIP, class Terms, class Own, class Other, class Sink>
-DEVICE void walk(WalkStage<A, STRIP>& stage, Terms terms, int d, int own_count, Own own, int other_count, Other other, Sink sink) {
-    constexpr int COLUMNS = WalkStage<A, STRIP>::COLUMNS, BATCH = 8;
-    const bool narrow = d <= COLUMNS, busy = warp_id() * OWNED * 32 < own_count;
-    const int shift = covering_shift(d, COLUMNS), strips = COLUMNS >> shift;
-    const int column = threadIdx.x & ((1 << shift) - 1), line = threadIdx.x >> shift, lines = THREADS >> shift;
+DEVICE void walk(WalkStage<A, STRIP>& stage, Terms terms, int d, int own_count, Own own, int other_count, Other other,
+                 Sink sink) {
+    constexpr int COLUMNS = WalkStage<A, STRIP>::COLUMNS;
+    constexpr int BATCH = 8;
+    const bool narrow = d <= COLUMNS;
+    const bool busy = warp_id() * OWNED * 32 < own_count;
+    const int shift = covering_shift(d, COLUMNS);
+    const int strips = COLUMNS >> shift;
+    const int column = threadIdx.x & ((1 << shift) - 1);
+    const int line = threadIdx.x >> shift;
+    const int lines = THREADS >> shift;
 
     for (int first = 0, strip = 0; first < other_count; first += STRIP, strip = (strip + 1) & (strips - 1)) {
         Sum sums[OWNED][STRIP] = {};
@@ -36,8 +43,10 @@ DEVICE void walk(WalkStage<A, STRIP>& stage, Terms terms, int d, int own_count, 
                 __syncthreads();  // the last stage has been used
                 if (left + column < d) {
                     const auto read_other = other(left + column);
-                    for (int c = line; c < strips * STRIP; c += lines)
-                        stage.others[((c / STRIP) << shift) + column][c % STRIP] = read_other(min(first + c, other_count - 1));
+                    for (int c = line; c < strips * STRIP; c += lines) {
+                        stage.others[((c / STRIP) << shift) + column][c % STRIP] =
+                            read_other(min(first + c, other_count - 1));
+                    }
                     if (first == 0 || !narrow) {
                         const auto read_own = own(left + column);
                         for (int top = line; top < own_count; top += BATCH * lines) {
@@ -45,8 +54,9 @@ DEVICE void walk(WalkStage<A, STRIP>& stage, Terms terms, int d, int own_count, 
 #pragma unroll
                             for (int i = 0; i < BATCH; ++i) loaded[i] = read_own(min(top + i * lines, own_count - 1));
 #pragma unroll
-                            for (int i = 0; i < BATCH; ++i)
+                            for (int i = 0; i < BATCH; ++i) {
                                 if (top + i * lines < own_count) stage.own[column][top + i * lines] = loaded[i];
+                            }
                         }
                     }
                 }

@@ -14,24 +14,36 @@ struct Medians {
     int segments;
 };
 
+// tally[c, segment] = the weight of cluster c's rows in the segment.
 // A block owns one segment of one problem's column.
-KERNEL(THREADS) tally_segments(Rows rows, Medians m) {
-    const i64 line = blockIdx.x / m.segments, problem = line / rows.d, set = problem / rows.restarts;
+KERNEL(THREADS)
+tally_segments(Rows rows, Medians m) {
+    const i64 line = blockIdx.x / m.segments;
+    const i64 problem = line / rows.d;
+    const i64 set = problem / rows.restarts;
     if (m.stage[problem] != RUNNING) return;
-    const int segment = blockIdx.x % m.segments, first = segment * m.segment_rows;
+    const int segment = blockIdx.x % m.segments;
+    const int first = segment * m.segment_rows;
     const int* const order = m.order + (set * rows.d + line % rows.d) * rows.n + first;
     for (int i = threadIdx.x; i < min(m.segment_rows, rows.n - first); i += THREADS) {
-        const int row = order[i], label = m.labels[problem * rows.n + row];
+        const int row = order[i];
+        const int label = m.labels[problem * rows.n + row];
         atomicAdd((u64*)m.tally + (line * m.k + label) * m.segments + segment, (u64)m.counts[set * rows.n + row]);
     }
 }
 
+// out[c, j] = the value at which the running weight of cluster c passes half its total, along column j.
 // A warp owns one cluster's column. out: (b, k, d)
-KERNEL(THREADS) find_medians(Rows all_rows, Medians m, int b, double* out) {
-    const i64 item = global_warp(), line = item / m.k, problem = line / all_rows.d, set = problem / all_rows.restarts;
+KERNEL(THREADS)
+find_medians(Rows all_rows, Medians m, int b, double* out) {
+    const i64 item = global_warp();
+    const i64 line = item / m.k;
+    const i64 problem = line / all_rows.d;
+    const i64 set = problem / all_rows.restarts;
     if (problem >= b || m.stage[problem] != RUNNING) return;
     const Rows rows = set_of(all_rows, set);
-    const int c = item % m.k, j = line % rows.d;
+    const int c = item % m.k;
+    const int j = line % rows.d;
     const i64* const tally = m.tally + item * m.segments;
     i64 total = 0;
     for (int i = lane_id(); i < m.segments; i += 32) total += tally[i];
@@ -47,6 +59,7 @@ KERNEL(THREADS) find_medians(Rows all_rows, Medians m, int b, double* out) {
         return point(rows, order[at], j);
     };
     // Where the weight splits evenly between two rows, the median is midway.
-    const double low = value_past((total - 1) / 2), high = value_past(total / 2);
+    const double low = value_past((total - 1) / 2);
+    const double high = value_past(total / 2);
     if (lane_id() == 0) out[(problem * m.k + c) * rows.d + j] = (low + high) / 2;
 }

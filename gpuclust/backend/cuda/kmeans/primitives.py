@@ -47,9 +47,8 @@ class Primitives:
             and ScreenedTracker.bytes_needed(rows, b) < self._gpu.free_bytes()
         )
         screened = suits and pays and ScreenedTracker.usable(self._gpu, rows, k)
-        return (ScreenedTracker if screened else DirectTracker)(
-            self._gpu, rows, normalization, fixed_point, b, k, formula
-        )
+        tracker_class = ScreenedTracker if screened else DirectTracker
+        return tracker_class(self._gpu, rows, normalization, fixed_point, b, k, formula)
 
     def tracker_bytes(self, n: int, d: int, k: int, limbs: int) -> int:
         return n * (2 * d + 148) + k * d * 14 + 8 * limbs * max(k * d, 2**16)
@@ -87,14 +86,18 @@ class Primitives:
         b, k, d = centres.shape
         pace = self._gpu.pace
         module = self._gpu.module("kmeans/exact", REAL=c_type(rows.values), FORMULA=formula.name)
-        spread = blocks(rows.values.shape[1], TILE_ROWS)
-        arguments = row_arguments(rows, b) | {"centres": centres, "b": b, "k": k, "spread": spread} | outputs
+        problem_blocks = blocks(rows.values.shape[1], TILE_ROWS)
+        arguments = (
+            row_arguments(rows, b)
+            | {"centres": centres, "b": b, "k": k, "problem_blocks": problem_blocks}
+            | outputs
+        )
         centre_seconds = TILE_ROWS * (d + 8) * pace.float64
-        stretch = min(met, pace.per_processor(_EXACT_BLOCKS * centre_seconds))
-        most_blocks = pace.per_launch(stretch * centre_seconds)
-        for part in waited_for(pieces(met, stretch)):
+        chunk = min(met, pace.per_processor(_EXACT_BLOCKS * centre_seconds))
+        most_blocks = pace.per_launch(chunk * centre_seconds)
+        for part in waited_for(pieces(met, chunk)):
             arguments |= {"begin": part.start, "end": part.stop}
-            module.bind(kernel, b * spread, arguments, most_blocks=most_blocks)()
+            module.bind(kernel, b * problem_blocks, arguments, most_blocks=most_blocks)()
 
     def own_distances(
         self, rows: Rows, centres: Array, labels: Array, formula: Formula
@@ -103,7 +106,7 @@ class Primitives:
         distances = cupy.empty((b, n))
         totals = cupy.empty((b, blocks(n, TILE_ROWS)))
         self._exact(
-            "own_distances", rows, centres, formula, 1, labels=labels, distances=distances, totals=totals
+            "own_distances", rows, centres, formula, met=1, labels=labels, distances=distances, totals=totals
         )
         return distances, totals.get().sum(axis=1)  # CuPy's order of adding would depend on b
 
@@ -112,7 +115,7 @@ class Primitives:
         labels = cupy.empty(shape, np.int32)
         distances = cupy.empty(shape)
         self._exact(
-            "two_nearest", rows, centres, formula, centres.shape[1], labels=labels, distances=distances
+            "two_nearest", rows, centres, formula, met=centres.shape[1], labels=labels, distances=distances
         )
         return labels, distances
 
@@ -121,14 +124,14 @@ class Primitives:
     ) -> Array:
         out = cupy.empty((rows.values.shape[1], centres.shape[1]), rows.values.dtype)
         self._exact(
-            "centre_distances", rows, centres, formula, centres.shape[1], root=root, gain=gain, out=out
+            "centre_distances", rows, centres, formula, met=centres.shape[1], root=root, gain=gain, out=out
         )
         return out
 
     def seed(self, rows: Rows, scale: Array, first: Array, draws: Array, formula: Formula) -> Array:
         b, k, trials = draws.shape
         _, n, d = rows.values.shape
-        spread = blocks(n, TILE_ROWS)
+        problem_blocks = blocks(n, TILE_ROWS)
         chosen = cupy.empty((b, k), np.int32)
         arguments = {
             **row_arguments(rows, b),
@@ -136,25 +139,24 @@ class Primitives:
             "draws": draws,
             "tried": cupy.tile(first[:, None], (1, trials)),
             "closest": cupy.empty((b, trials, n), rows.values.dtype),
-            "costs": cupy.empty((b, trials, spread)),
+            "costs": cupy.empty((b, trials, problem_blocks)),
             "winner": cupy.zeros(b, np.int32),
             "rounds": cupy.zeros(b, np.int32),
             "chosen": chosen,
             "tie": SEED_TIE,
             "k": k,
             "trials": trials,
-            "spread": spread,
+            "problem_blocks": problem_blocks,
         }
         module = self._gpu.module("kmeans/seed", REAL=c_type(rows.values), FORMULA=formula.name)
         pace = self._gpu.pace
-        block_seconds = TILE_ROWS * (
-            trials * (d * pace.term(c_type(rows.values)) + pace.float64) + 8 * d * pace.byte
-        )
+        trial_seconds = d * pace.term(c_type(rows.values)) + pace.float64
+        block_seconds = TILE_ROWS * (trials * trial_seconds + 8 * d * pace.byte)
         score = module.bind(
-            "score_candidates", b * spread, arguments, most_blocks=pace.per_launch(block_seconds)
+            "score_candidates", b * problem_blocks, arguments, most_blocks=pace.per_launch(block_seconds)
         )
-        choose = module.bind("choose_candidates", b, arguments, 256)
-        for _ in pace.turns(k, b * spread * block_seconds):
+        choose = module.bind("choose_candidates", b, arguments, threads=256)
+        for _ in pace.turns(k, b * problem_blocks * block_seconds):
             score()
             choose()
         return chosen

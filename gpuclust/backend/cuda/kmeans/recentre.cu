@@ -11,15 +11,19 @@ struct Progress {
     double* before;       // (b, k, d)
 };
 
+// centre = its sum / its weight, or its median; at unit length if `spherical`.
 // A block owns a centre, and a thread some of its columns.
 //   centres, medians (or null): (b, k, d)    moved: (b, k) squared moves
 KERNEL(THREADS)
 recentre(Sums sums, Progress progress, const double* medians, int spherical, int d, int restarts, double* centres,
          double* moved) {
-    const i64 centre = blockIdx.x, problem = centre / sums.k, limb_size = (i64)sums.k * (d + 1);
+    const i64 centre = blockIdx.x;
+    const i64 problem = centre / sums.k;
+    const i64 limb_size = (i64)sums.k * (d + 1);
     const int stage = progress.stage[problem];
     if (stage >= DONE) return;
-    const u64* const first = (const u64*)sums.sums + problem * sums.copies * sums.limbs * limb_size + centre % sums.k * (d + 1);
+    const u64* const first =
+        (const u64*)sums.sums + problem * sums.copies * sums.limbs * limb_size + centre % sums.k * (d + 1);
     const auto total = [&](int j) {
         double sum = 0;
         for (int limb = sums.limbs - 1; limb >= 0; --limb) {
@@ -33,9 +37,11 @@ recentre(Sums sums, Progress progress, const double* medians, int spherical, int
 
     double* const now = centres + centre * d;
     double* const before = progress.before + centre * d;
-    const double mass = total(d), scale = sums.scales[problem / restarts * 2];
+    const double mass = total(d);
+    const double scale = sums.scales[problem / restarts * 2];
     const bool moves = mass > 0 && stage == RUNNING;
-    double square = 0, shift = 0;
+    double square = 0;
+    double shift = 0;
     for (int j = threadIdx.x; j < d; j += THREADS) {
         before[j] = now[j];
         if (moves) now[j] = medians ? medians[centre * d + j] : total(j) / mass / scale;
@@ -48,25 +54,38 @@ recentre(Sums sums, Progress progress, const double* medians, int spherical, int
         shift += (now[j] - before[j]) * (now[j] - before[j]);
     }
     shift = block_sum(shift);
-    if (threadIdx.x == 0) progress.mass[centre] = mass, moved[centre] = shift;
+    if (threadIdx.x == 0) {
+        progress.mass[centre] = mass;
+        moved[centre] = shift;
+    }
 }
 
+// Sums the centres' squared moves, and moves the problem on to its next stage.
 // A block owns a problem.
-KERNEL(THREADS) advance(Progress progress, const double* moved, int k, int max_iter) {
+//   moved: (b, k)
+KERNEL(THREADS)
+advance(Progress progress, const double* moved, int k, int max_iter) {
     const i64 p = blockIdx.x;
     const int stage = progress.stage[p];
     if (stage >= DONE) return;
     double shift = 0;
-    bool starved = false;
-    for (int c = threadIdx.x; c < k; c += THREADS) shift += moved[p * k + c], starved |= progress.mass[p * k + c] <= 0;
-    starved = __syncthreads_or(starved);
+    bool has_empty = false;
+    for (int c = threadIdx.x; c < k; c += THREADS) {
+        shift += moved[p * k + c];
+        has_empty |= progress.mass[p * k + c] <= 0;
+    }
+    has_empty = __syncthreads_or(has_empty);
     shift = block_sum(shift);
     if (threadIdx.x != 0) return;
     if (stage != RUNNING) {
-        progress.stage[p] = starved && stage == CLOSING ? EMPTY_CLUSTER : DONE;
+        progress.stage[p] = has_empty && stage == CLOSING ? EMPTY_CLUSTER : DONE;
         return;
     }
     progress.shift[p] = shift;
     const bool spent = ++progress.iterations[p] >= max_iter;
-    progress.stage[p] = starved ? EMPTY_CLUSTER : shift == 0 ? DONE : spent ? FINAL : shift <= progress.limit[p] ? CLOSING : RUNNING;
+    progress.stage[p] = has_empty                    ? EMPTY_CLUSTER
+                        : shift == 0                 ? DONE
+                        : spent                      ? FINAL
+                        : shift <= progress.limit[p] ? CLOSING
+                                                     : RUNNING;
 }

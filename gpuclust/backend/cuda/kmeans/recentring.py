@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Callable
 from operator import is_
-from typing import Any
+from typing import Any, NamedTuple
 
 import cupy
 
@@ -13,19 +13,31 @@ from gpuclust.backend.families.kmeans import FixedPointFormat, Progress
 from gpuclust.backend.protocol import Array
 
 
+class _Bound(NamedTuple):
+    """The launches for one array of sums, and the other arguments that they were bound to."""
+
+    arguments: tuple[Any, ...]
+    launches: list[Callable[[], None]]
+
+
 class Recentring:
-    """Binding costs more than a small iteration, so launches are kept for as long as their `sums` live."""
+    """`KMeansPrimitives.recentre`, as a callable.
+
+    Binding costs more than a small iteration, so launches are kept for as long as their `sums` live.
+    """
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
-        self._bound: dict[int, tuple[tuple[Any, ...], list[Callable[[], None]]]] = {}
+        self._bound: dict[int, _Bound] = {}
 
     def __call__(self, sums: Array, *others: Any) -> None:
-        if (known := self._bound.get(id(sums))) is None:
+        known = self._bound.get(id(sums))
+        if known is None:
             weakref.finalize(sums, self._bound.pop, id(sums), None)
-        if known is None or not all(map(is_, known[0], others)):
-            known = self._bound[id(sums)] = others, self._bind(weakref.proxy(sums), *others)
-        for launch in known[1]:
+        if known is None or not all(map(is_, known.arguments, others)):
+            known = _Bound(arguments=others, launches=self._bind(weakref.proxy(sums), *others))
+            self._bound[id(sums)] = known
+        for launch in known.launches:
             launch()
 
     def _bind(

@@ -49,7 +49,7 @@ class DirectTracker:
         self._direct = gpu.module("kmeans/assign", REAL=c_type(rows.values), FORMULA=formula.name)
         copies = max(1, min(_MOST_COPIES, _COPY_CELLS // (k * d), n // (16 * TILE_ROWS)))
         self.labels = cupy.full((b, n), -1, np.int32)
-        self.sums = fixed_point and cupy.zeros((b, copies, fixed_point.limbs, k, d + 1), np.int64)
+        self.sums = cupy.zeros((b, copies, limbs, k, d + 1), np.int64) if fixed_point else None
         self._arguments: dict[str, Any] = {
             **row_arguments(rows, b),
             **normalization._asdict(),
@@ -61,7 +61,7 @@ class DirectTracker:
             "moves": cupy.empty((b, k), np.float32),
             "norms": cupy.empty((b, k), np.float32),
             "previous": cupy.zeros((b, k, d)),
-            "framed": cupy.empty((b, k, d), np.float32),
+            "normalized": cupy.empty((b, k, d), np.float32),
             "queue": None,
             "queued": None,
             "centres": None,
@@ -79,11 +79,18 @@ class DirectTracker:
             launch()
 
     def _bind(self) -> Launches:
+        """The launches of one assignment that follow `measure_centres`."""
         return self._bind_direct(self._arguments)
 
     def _bind_direct(self, arguments: dict[str, Any]) -> Launches:
         return self._over_rows(
-            self._direct, "assign_direct", arguments, self._n, self._direct_seconds, TILE_ROWS, resident=4
+            self._direct,
+            "assign_direct",
+            arguments,
+            count=self._n,
+            row_seconds=self._direct_seconds,
+            block_rows=TILE_ROWS,
+            resident=4,
         )
 
     def _over_rows(
@@ -108,9 +115,14 @@ class DirectTracker:
         step = max(1, (share - share % chunk) * self._gpu.processors // self._b)
         launches = []
         for part in pieces(count, step):
-            spread = self._gpu.grid_size(blocks(part.stop - part.start, chunk), resident, self._b)
-            own = {"spread": spread, "begin": part.start, "end": part.stop, "least_chunk": chunk}
-            launches.append(module.bind(kernel, self._b * spread, arguments | own, threads, shared))
+            problem_blocks = self._gpu.grid_size(blocks(part.stop - part.start, chunk), resident, self._b)
+            own = {
+                "problem_blocks": problem_blocks,
+                "begin": part.start,
+                "end": part.stop,
+                "least_chunk": chunk,
+            }
+            launches.append(module.bind(kernel, self._b * problem_blocks, arguments | own, threads, shared))
         return launches
 
 
@@ -140,11 +152,11 @@ class ScreenedTracker(DirectTracker):
             "sets": sets,
             "half_rows": cupy.empty((sets, n, pitch), np.float16),
             "squares": cupy.empty((sets, n), np.float32),
-            "slop": cupy.empty((sets, n), np.float32),
+            "row_errors": cupy.empty((sets, n), np.float32),
             "half_centres": cupy.zeros((b, padded, pitch), np.float16),
             "bias": cupy.full((b, padded), _FAR, np.float32),
             "order": cupy.empty((b, k), np.int32),
-            "centre_slop": cupy.empty((b, k), np.float32),
+            "centre_errors": cupy.empty((b, k), np.float32),
             "summary": cupy.empty((b, 2), np.float32),
             "pitch": pitch,
             "padded": padded,
@@ -157,7 +169,7 @@ class ScreenedTracker(DirectTracker):
             "queued": cupy.empty(b, np.int32),
             "tier_count": len(self._tiers),
             "doubt_room": doubt_room,
-            "summed": fixed_point and cupy.full((b, n), -1, np.int32),
+            "summed": cupy.full((b, n), -1, np.int32) if fixed_point else None,
         }
         self._wide.bind("pack_rows", blocks(sets * n, WARPS), self._arguments)()
 
@@ -167,6 +179,7 @@ class ScreenedTracker(DirectTracker):
 
     @staticmethod
     def bytes_needed(rows: Rows, b: int) -> int:
+        """The device memory that the screen's arrays for the rows of `b` problems take."""
         sets, n, d = rows.values.shape
         return int(sets * n * (2 * _pitch(d) + 8) + b * n * 64)
 
@@ -190,19 +203,31 @@ class ScreenedTracker(DirectTracker):
         launches = [
             self._wide.bind("measure_halves", self._centre_blocks, arguments),
             self._wide.bind("pack_centres", self._centre_blocks, arguments, most_blocks=most_packers),
-            self._wide.bind("sift", self._b * sifters, arguments | {"spread": sifters}),
+            self._wide.bind("sift", self._b * sifters, arguments | {"problem_blocks": sifters}),
         ]
         for tier in range(len(self._tiers)):
             launches += self._bind_screen(tier)
         # A doubt holds at most two whole slots, and each of its three rounds may leave lanes idle.
         doubt_seconds = (2 * k // _SLOTS + 3 * 32) * d * pace.float64
         launches += self._over_rows(
-            self._wide, "recheck", arguments, arguments["doubt_room"], doubt_seconds, 16 * WARPS, resident=12
+            self._wide,
+            "recheck",
+            arguments,
+            count=arguments["doubt_room"],
+            row_seconds=doubt_seconds,
+            block_rows=16 * WARPS,
+            resident=12,
         )
         launches += self._bind_direct(arguments | {"sums": None})
         if self.sums is not None:
             launches += self._over_rows(
-                self._wide, "move_rows", arguments, self._n, self._move_seconds, THREADS, resident=12
+                self._wide,
+                "move_rows",
+                arguments,
+                count=self._n,
+                row_seconds=self._move_seconds,
+                block_rows=THREADS,
+                resident=12,
             )
         return launches
 
@@ -214,7 +239,7 @@ class ScreenedTracker(DirectTracker):
             self._gpu.module("kmeans/screen", SCREEN_WARPS=self._warps, TILE_CENTRES=self._tile),
             "screen",
             self._arguments | {"values": None, "tier": tier},
-            self._n,
+            count=self._n,
             row_seconds=self._tiers[tier] * (pitch * pace.tensor + pace.float32) + 2 * pitch * pace.byte,
             block_rows=threads,
             resident=3 if self._tile == 64 else 256 // threads,
@@ -229,14 +254,18 @@ def screen_shape(gpu: Gpu, d: int, k: int) -> tuple[int, int]:
         return 4, 64
     # Rows too wide to stay in shared memory are fetched again for every tile, so more of them share one.
     wide = _pitch(d) > _STAGES * _STAGE_COLUMNS
-    return (8 if wide and _shared_bytes(8, 128) <= gpu.shared_bytes else 4), 128
+    if wide and _shared_bytes(8, 128) <= gpu.shared_bytes:
+        return 8, 128
+    return 4, 128
 
 
 def _shared_bytes(warps: int, tile: int) -> int:
+    """The shared memory of one block of the screen."""
     return _STAGES * ((32 * warps + tile) * 2 * _STAGE_COLUMNS + 4 * tile)
 
 
 def _pitch(d: int) -> int:
+    """The length of a float16 row, padded to whole stages."""
     return blocks(d, _STAGE_COLUMNS) * _STAGE_COLUMNS
 
 

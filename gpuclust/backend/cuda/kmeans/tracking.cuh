@@ -1,11 +1,12 @@
-// What the assignment kernels share. Bounds are in frame units; docs/exactness.md lists them.
+// What the assignment kernels share. Bounds are in normalized units; docs/exactness.md lists them.
 #include "include/formulas.cuh"
 #include "include/rows.cuh"
 
 constexpr float ROUNDOFF = 0x1p-24f;
-constexpr float UP = 1 + 0x1p-21f, DOWN = 1 - 0x1p-21f;  // factors that outweigh a few roundings
-constexpr float TINY = 0x1p-50f;                         // outweighs anything lost to underflow
-constexpr float HORIZON = 0x1p60f;                       // no lower bound exceeds it, so overflow misleads none
+constexpr float UP = 1 + 0x1p-21f;    // a factor that outweighs a few roundings down
+constexpr float DOWN = 1 - 0x1p-21f;  // and one that outweighs a few roundings up
+constexpr float TINY = 0x1p-50f;      // outweighs anything lost to underflow
+constexpr float HORIZON = 0x1p60f;    // no lower bound exceeds it, so overflow misleads none
 
 struct Tracking {
     const double* centres;  // (b, k, d)
@@ -23,10 +24,15 @@ struct Tracking {
 // The part that belongs to one problem.
 DEVICE Tracking problem_of(Tracking t, const Rows& rows, i64 problem) {
     const i64 set = problem / rows.restarts;
-    t.centres += problem * t.k * rows.d, t.stage += problem;
-    t.origin += set * rows.d, t.scale += set;
-    t.moves += problem * t.k, t.norms += problem * t.k;
-    t.labels += problem * rows.n, t.upper += problem * rows.n, t.lower += problem * rows.n;
+    t.centres += problem * t.k * rows.d;
+    t.stage += problem;
+    t.origin += set * rows.d;
+    t.scale += set;
+    t.moves += problem * t.k;
+    t.norms += problem * t.k;
+    t.labels += problem * rows.n;
+    t.upper += problem * rows.n;
+    t.lower += problem * rows.n;
     return t;
 }
 
@@ -47,24 +53,30 @@ DEVICE void loosen(Bounds (&bounds)[COUNT], const Tracking& t, int first, int st
 #pragma unroll
     for (int i = 0; i < COUNT; ++i) {
         const int row = min(first + i * THREADS, stop - 1);
-        labels[i] = t.labels[row], bounds[i] = {t.upper[row], t.lower[row]};
+        labels[i] = t.labels[row];
+        bounds[i] = {t.upper[row], t.lower[row]};
     }
 #pragma unroll
     for (int i = 0; i < COUNT; ++i) {
         const bool known = labels[i] >= 0 && first + i * THREADS < stop;
-        bounds[i] = {((known ? bounds[i].upper : INFINITE) + t.moves[max(labels[i], 0)]) * UP, known ? bounds[i].lower : 0};
+        const float upper = known ? bounds[i].upper : INFINITE;
+        bounds[i] = {(upper + t.moves[max(labels[i], 0)]) * UP, known ? bounds[i].lower : 0};
     }
 }
 
 // The nearest two of the centres that the lanes of a warp offer, by the reference formula.
 struct Contest {
-    double best = INFINITE, second = INFINITE;
+    double best = INFINITE;
+    double second = INFINITE;
     int index = 0x7fffffff;
 
     DEVICE void enter(double value, int centre) {
         const bool wins = value < best || (value == best && centre < index);
         second = fmin(second, wins ? best : value);
-        if (wins) best = value, index = centre;
+        if (wins) {
+            best = value;
+            index = centre;
+        }
     }
 
     DEVICE void offer(const Rows& rows, const Tracking& t, int row, int centre) {

@@ -5,6 +5,7 @@ enum Rule { COMPLETE, AVERAGE, WEIGHTED, WARD, CENTROID, MEDIAN };
 
 constexpr int MOST_THREADS = 1024;
 
+// A value and its place. The lesser value wins, and then the lower place.
 struct Pick {
     double value;
     int at;
@@ -15,8 +16,10 @@ DEVICE Pick lesser(Pick a, Pick b) { return b.value < a.value || (b.value == a.v
 
 DEVICE Pick warp_least(Pick pick) {
 #pragma unroll
-    for (int step = 16; step; step /= 2)
-        pick = lesser(pick, {__shfl_xor_sync(WHOLE_WARP, pick.value, step), __shfl_xor_sync(WHOLE_WARP, pick.at, step)});
+    for (int step = 16; step; step /= 2) {
+        pick =
+            lesser(pick, {__shfl_xor_sync(WHOLE_WARP, pick.value, step), __shfl_xor_sync(WHOLE_WARP, pick.at, step)});
+    }
     return pick;
 }
 

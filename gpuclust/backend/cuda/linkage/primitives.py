@@ -38,10 +38,12 @@ def _threads_for(items: int, most: int) -> int:
 
 
 class CudaMatrix:
+    """`ChainedClusters` held as a matrix of distances on the GPU. See matrix.cu."""
+
     def __init__(self, gpu: Gpu, cells: Array, lines: Array, sizes: Array, rule: int) -> None:
         self._gpu = gpu
         self._m = len(lines)
-        self._table = {
+        self._matrix = {
             "cells": cells,
             "lines": lines,
             "sizes": sizes,
@@ -53,7 +55,7 @@ class CudaMatrix:
         self._links = cupy.full(self._m, np.nan)
 
     def _launch(self, kernel: str, grid: int, threads: int = THREADS, **arguments: Any) -> None:
-        self._gpu.module("linkage/matrix").bind(kernel, grid, self._table | arguments, threads)()
+        self._gpu.module("linkage/matrix").bind(kernel, grid, self._matrix | arguments, threads)()
 
     def nearest(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         found = cupy.empty(len(slots), np.int32)
@@ -64,7 +66,7 @@ class CudaMatrix:
 
     def merge(self, merges: Merges) -> None:
         count = len(merges.kept)
-        kept, gone = upload(np.stack(merges[:2]))
+        kept, gone = upload(np.stack([merges.kept, merges.gone]))
         arguments = {"kept": kept, "gone": gone, "count": count, "shares": cupy.empty(count)}
         arguments["turns"] = cupy.full(self._m, count, np.int32)
         self._launch("matrix_note", blocks(count, THREADS), **arguments)
@@ -74,15 +76,21 @@ class CudaMatrix:
         return (_ROUND + searched * self._m / 200) / (10_000 + self._m)
 
     def subset(self, slots: np.ndarray) -> Self:
-        table = self._table
+        matrix = self._matrix
         chosen = upload(slots)
         self._launch("matrix_close_gaps", len(slots), slots=chosen, count=len(slots))
         return type(self)(
-            self._gpu, table["cells"], table["lines"][chosen], table["sizes"][chosen], table["rule"]
+            self._gpu,
+            cells=matrix["cells"],
+            lines=matrix["lines"][chosen],
+            sizes=matrix["sizes"][chosen],
+            rule=matrix["rule"],
         )
 
     def chain(self, most: int) -> Merges:
-        merges = Merges(cupy.empty(most, np.int32), cupy.empty(most, np.int32), cupy.empty(most))
+        merges = Merges(
+            kept=cupy.empty(most, np.int32), gone=cupy.empty(most, np.int32), values=cupy.empty(most)
+        )
         arguments = {"chain": self._chain, "links": self._links, "most": most, **merges._asdict()}
         pace = self._gpu.pace
         searches = pace.per_processor((self._m + 4096) * (2 * pace.float64 + 8 * pace.byte))
@@ -92,6 +100,8 @@ class CudaMatrix:
 
 
 class CudaMeans:
+    """`MeanClusters` under a tree of boxes on the GPU. See means.cu."""
+
     def __init__(self, gpu: Gpu, means: Means, rule: int) -> None:
         m, d = means.anchors.shape
         starts = box_levels(len(means.sizes), 32)
@@ -127,17 +137,18 @@ class CudaMeans:
             bound()
         pace = self._gpu.pace
         step = max(pace.per_launch(self.means.anchors.size * pace.float32), _ENOUGH_WARPS * _TEAM)
-        found, values = zip(
-            *(self._search(slots[at : at + step]) for at in range(0, len(slots), step)), strict=True
-        )
+        results = [self._search(slots[at : at + step]) for at in range(0, len(slots), step)]
+        found, values = zip(*results, strict=True)
         return np.concatenate(found), np.concatenate(values)
 
     def _search(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`nearest`, for as many slots as one launch may take."""
         count = len(slots)
         teams = blocks(len(slots), _TEAM)
         d = self._boxes["d"]
         # Few searchers would leave the GPU idle, so the tiles are then shared out too.
-        parts = 1 << min(5, max(0, min(_ENOUGH_WARPS // teams, self._groups[0] // 4).bit_length() - 1))
+        wanted = max(1, min(_ENOUGH_WARPS // teams, self._groups[0] // 4, 32))
+        parts = 1 << (wanted.bit_length() - 1)  # rounded down to a power of two
         padded = teams * _TEAM
         arguments = {
             "slots": upload(slots),
@@ -152,16 +163,15 @@ class CudaMeans:
         }
         self._bind("means_prepare", blocks(padded, WARPS), arguments)()
         pace = self._gpu.pace
-        block_seconds = (
-            WARPS * _TEAM * self.means.anchors.size / parts * pace.float32
-        )  # if no box is ruled out
+        # The price is that of a search in which no box is ruled out.
+        block_seconds = WARPS * _TEAM * self.means.anchors.size / parts * pace.float32
         self._bind("means_search", blocks(teams * parts, WARPS), arguments, pace.per_launch(block_seconds))()
         self._bind("means_join", blocks(count, THREADS), arguments)()
         return arguments["found"].get()[:count], arguments["values"].get()[:count]
 
     def merge(self, merges: Merges) -> None:
         count = len(merges.kept)
-        kept, gone = upload(np.stack(merges[:2]))
+        kept, gone = upload(np.stack([merges.kept, merges.gone]))
         self._bind("means_merge", blocks(count, WARPS), {"kept": kept, "gone": gone, "count": count})()
 
     def price(self, searched: int) -> float:
@@ -173,6 +183,8 @@ class CudaMeans:
 
 
 class Primitives:
+    """See `families.linkage.LinkagePrimitives`."""
+
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
 
@@ -201,7 +213,7 @@ class Primitives:
         longest = int(np.diff(spans).max())
         for part in walker.batches(len(tiles) * RUN_TILE_ROWS, longest):
             some = tiles[part.start // RUN_TILE_ROWS : part.stop // RUN_TILE_ROWS]
-            for met in walker.stretches(len(some), longest):
+            for met in walker.chunks(len(some), longest):
                 own = {"tiles": some, "begin": met.start, "end": met.stop}
                 module.bind("splinter_totals", len(some), arguments | own)()
         diameters = np.maximum.reduceat(on_host(farthest), spans[:, 0])
@@ -210,9 +222,8 @@ class Primitives:
         while len(spans):
             arguments |= {"spans": upload(spans), "counts": upload(counts)}
             arguments["budget"] = self._gpu.pace.steps(len(spans), walker.reference_seconds)
-            module.bind(
-                "splinter_grow", len(spans), arguments, _threads_for(int(np.diff(spans).max()), 512)
-            )()
+            threads = _threads_for(int(np.diff(spans).max()), 512)
+            module.bind("splinter_grow", len(spans), arguments, threads=threads)()
             counts = arguments["counts"].get()
             spans = spans[counts >= 0]
             counts = counts[counts >= 0]
@@ -226,7 +237,8 @@ class Primitives:
         shared = {"d": d, "rows": upload(rows), "sides": sides, "most_steps": MOST_BISECTING_STEPS}
         pace = self._gpu.pace
         cells = min(_BISECTING_CELLS, pace.per_launch(MOST_BISECTING_STEPS * 2 * pace.float64))
-        for some in np.split(spans, np.flatnonzero(np.diff(ends.astype(np.int64) * d // cells)) + 1):
+        launch_of_run = ends.astype(np.int64) * d // cells
+        for some in np.split(spans, np.flatnonzero(np.diff(launch_of_run)) + 1):
             own = {
                 "spans": upload(some),
                 "room": cupy.empty((len(some), 3, d)),

@@ -13,7 +13,7 @@ from gpuclust.backend.cuda.transfer import upload
 from gpuclust.backend.families.medoids import SURE_SHARE, Panel, Search
 from gpuclust.backend.protocol import Array
 
-# Of swaps.cu.
+# These mirror swaps.cu.
 _WARP_CANDIDATES = 128
 _SWAP_THREADS = 512
 _FEWEST_CANDIDATES = 8  # in a task; the walk takes no less time for fewer
@@ -23,6 +23,7 @@ _FEWEST_SPAN_ROWS = 256
 
 
 def _fields(search: Search) -> dict[str, Any]:
+    """The fields of swaps.cu's Search."""
     b, n, k = search.table.shape
     m = search.swap_gains.shape[1]
     return search._asdict() | {"b": b, "n": n, "k": k, "m": m, "sure_share": SURE_SHARE}
@@ -40,6 +41,8 @@ def _narrowed(tasks: np.ndarray, width: int) -> np.ndarray:
 
 
 class Primitives:
+    """See `families.medoids.MedoidPrimitives`."""
+
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
 
@@ -73,16 +76,17 @@ class Primitives:
             most_tries = min(k, count)  # each uses up a slot and a candidate
             for part in pieces(most_tries, tries):
                 own = {"tries": part.stop - part.start, "last": part.stop == most_tries}
-                module.bind("make_swaps", b, arguments | own, _SWAP_THREADS)()
+                module.bind("make_swaps", b, arguments | own, threads=_SWAP_THREADS)()
 
     def member_sums(
         self, walker: Any, candidates: Array, members: Array, weights: Array, tasks: np.ndarray, cap: float
     ) -> Array:
-        out = cupy.zeros((int(tasks[:, 4].max()) + 1, len(candidates)))
+        _, most_candidates, _, most_members, last_part = tasks.max(axis=0).tolist()
+        out = cupy.zeros((last_part + 1, len(candidates)))
         arguments = walker.arguments | {"candidates": candidates, "members": members, "weights": weights}
         pace = self._gpu.pace
-        candidate_seconds = max(int(tasks[:, 3].max()), 1) * walker.pair_seconds
-        width = min(int(tasks[:, 1].max()), max(_FEWEST_CANDIDATES, pace.per_processor(candidate_seconds)))
+        candidate_seconds = max(most_members, 1) * walker.pair_seconds
+        width = min(most_candidates, max(_FEWEST_CANDIDATES, pace.per_processor(candidate_seconds)))
         tasks = _narrowed(tasks, width)
         arguments |= {"m": len(candidates), "cap": cap, "tasks": upload(tasks), "out": out}
         most_blocks = pace.per_launch(width * candidate_seconds)

@@ -1,8 +1,9 @@
 // The E-step: log[c] = offsets[c] - |(row - anchor[c]) root[c] + bias[c]|^2 / 2, and its log-sum-exp.
 #include "mixture/mixture.cuh"
 
-constexpr int OWN = 16 / sizeof(REAL), TILE = 32 * OWN;  // rows of a lane, and of a block
-constexpr int GROUP = FULL ? 1 : 8;                      // components that a warp takes at once
+constexpr int OWN = 16 / sizeof(REAL);  // rows of a lane
+constexpr int TILE = 32 * OWN;          // rows of a block
+constexpr int GROUP = FULL ? 1 : 8;     // components that a warp takes at once
 
 // The parameters of one group on one slab of columns, as the host lays them out.
 #if FULL
@@ -12,7 +13,9 @@ struct Step {
 };
 #else
 struct Step {
-    Run<GROUP> anchor[SLAB], root[SLAB], bias[SLAB];
+    Run<GROUP> anchor[SLAB];
+    Run<GROUP> root[SLAB];
+    Run<GROUP> bias[SLAB];
 };
 #endif
 
@@ -26,24 +29,29 @@ struct Staged {
 struct Stager {
     Staged& staged;
     const REAL* values;  // from the block's first row
-    int count, d, held;  // `held` is the slab that is staged
+    int count;
+    int d;
+    int held;  // the slab that is staged
     const Run<OWN>* next;
 
     DEVICE void stage(int slab, bool busy) {
         constexpr int RUNS = sizeof(Step) / sizeof(Run<OWN>);
         __syncthreads();  // the last step has been read
         if (slab != held) {
-            const int j = threadIdx.x % SLAB, column = slab * SLAB + j;
+            const int j = threadIdx.x % SLAB;
+            const int column = slab * SLAB + j;
 #pragma unroll
             for (int pass = 0; pass < TILE * SLAB / THREADS; ++pass) {
                 const int i = pass * (THREADS / SLAB) + threadIdx.x / SLAB;
-                staged.columns[j][i / OWN].at[i % OWN] = i < count && column < d ? values[(i64)i * d + column] : (REAL)0;
+                staged.columns[j][i / OWN].at[i % OWN] =
+                    i < count && column < d ? values[(i64)i * d + column] : (REAL)0;
             }
         }
         if (busy) {
 #pragma unroll
-            for (int i = 0; i < RUNS; i += 32)
+            for (int i = 0; i < RUNS; i += 32) {
                 if (i + lane_id() < RUNS) ((Run<OWN>*)&staged.steps[warp_id()])[i + lane_id()] = next[i + lane_id()];
+            }
             next += RUNS;
         }
         held = slab;
@@ -64,9 +72,10 @@ DEVICE void whiten(const Staged& staged, int columns, REAL (&z)[SLAB][OWN]) {
 #pragma unroll
         for (int r = 0; r < OWN; ++r) gap.at[r] -= step.anchor.at[i];
 #pragma unroll
-        for (int j = ON_DIAGONAL ? i : 0; j < SLAB; ++j)
+        for (int j = ON_DIAGONAL ? i : 0; j < SLAB; ++j) {
 #pragma unroll
             for (int r = 0; r < OWN; ++r) z[j][r] += gap.at[r] * step.root[i].at[j];
+        }
     }
 }
 
@@ -77,9 +86,10 @@ DEVICE void add_squares(Stager& stager, int slabs, bool busy, REAL (&squares)[GR
         stager.stage(out, busy);
         if (busy) {
 #pragma unroll
-            for (int j = 0; j < SLAB; ++j)
+            for (int j = 0; j < SLAB; ++j) {
 #pragma unroll
                 for (int r = 0; r < OWN; ++r) z[j][r] = stager.staged.steps[warp_id()].bias.at[j];
+            }
             whiten<true>(stager.staged, stager.d - out * SLAB, z);
         }
         for (int slab = out - 1; slab >= 0; --slab) {
@@ -88,9 +98,10 @@ DEVICE void add_squares(Stager& stager, int slabs, bool busy, REAL (&squares)[GR
         }
         if (!busy) continue;
 #pragma unroll
-        for (int j = 0; j < SLAB; ++j)
+        for (int j = 0; j < SLAB; ++j) {
 #pragma unroll
             for (int r = 0; r < OWN; ++r) squares[0][r] += z[j][r] * z[j][r];
+        }
     }
 }
 #else
@@ -105,14 +116,17 @@ DEVICE void add_diagonal_squares(Stager& stager, int slabs, bool busy, REAL (&sq
 #pragma unroll 2
         for (int j = 0; j < columns; ++j) {
             const Run<OWN> x = stager.staged.columns[j][lane_id()];
-            const Run<GROUP> anchor = step.anchor[j], root = step.root[j], bias = step.bias[j];
+            const Run<GROUP> anchor = step.anchor[j];
+            const Run<GROUP> root = step.root[j];
+            const Run<GROUP> bias = step.bias[j];
 #pragma unroll
-            for (int c = 0; c < GROUP; ++c)
+            for (int c = 0; c < GROUP; ++c) {
 #pragma unroll
                 for (int r = 0; r < OWN; ++r) {
                     const REAL z = (ANCHORED ? x.at[r] - anchor.at[c] : x.at[r]) * root.at[c] + bias.at[c];
                     squares[c][r] += z * z;
                 }
+            }
         }
     }
 }
@@ -127,18 +141,25 @@ struct Tally {
         const bool better = other.top > top || (other.top == top && other.label < label);
         const REAL ratio = exponential(better ? top - other.top : other.top - top);
         total = better ? total * ratio + other.total : other.total * ratio + total;
-        if (better) top = other.top, label = other.label;
+        if (better) {
+            top = other.top;
+            label = other.label;
+        }
     }
 };
 
+// Each row's logs, their largest (top), its component, and total = the sum of exp(log - top).
 // A block owns TILE rows. Its warps take the groups of components in turn, and a lane OWN of the rows.
 // Unless `anchored`, every anchor is zero, which spares diagonal components a third of their arithmetic.
 //   table: (groups, steps) Step    offsets: (k,)    likelihoods: (blocks,) weighted sums of log-sum-exp
 KERNEL(THREADS, (sizeof(REAL) == 4 ? 4 : 3) - FULL)
-weigh(Rows rows, const REAL* table, const REAL* offsets, int anchored, REAL least, Weighing out, int first_block, double* likelihoods) {
+weigh(Rows rows, const REAL* table, const REAL* offsets, int anchored, REAL least, Weighing out, int first_block,
+      double* likelihoods) {
     __shared__ Staged staged;
     __shared__ Tally tallies[WARPS][TILE];
-    const int first = (first_block + blockIdx.x) * TILE, count = min(TILE, rows.n - first), slabs = (rows.d + SLAB - 1) / SLAB;
+    const int first = (first_block + blockIdx.x) * TILE;
+    const int count = min(TILE, rows.n - first);
+    const int slabs = (rows.d + SLAB - 1) / SLAB;
     Stager stager{staged, rows.values + (i64)first * rows.d, count, rows.d, -1, nullptr};
     Tally own[OWN];
 #pragma unroll
@@ -151,8 +172,11 @@ weigh(Rows rows, const REAL* table, const REAL* offsets, int anchored, REAL leas
 #if FULL
         add_squares(stager, slabs, busy, squares);
 #else
-        if (anchored) add_diagonal_squares<true>(stager, slabs, busy, squares);
-        else add_diagonal_squares<false>(stager, slabs, busy, squares);
+        if (anchored) {
+            add_diagonal_squares<true>(stager, slabs, busy, squares);
+        } else {
+            add_diagonal_squares<false>(stager, slabs, busy, squares);
+        }
 #endif
 #pragma unroll
         for (int member = 0; member < GROUP; ++member) {
@@ -177,7 +201,8 @@ weigh(Rows rows, const REAL* table, const REAL* offsets, int anchored, REAL leas
         Tally all = tallies[0][threadIdx.x];
 #pragma unroll
         for (int warp = 1; warp < WARPS; ++warp) all.add(tallies[warp][threadIdx.x]);
-        out.top[row] = all.top, out.total[row] = all.total;
+        out.top[row] = all.top;
+        out.total[row] = all.total;
         if (out.labels) out.labels[row] = all.label;
         likelihood = weight_of(rows, row) * ((double)all.top + logarithm(all.total));
     }

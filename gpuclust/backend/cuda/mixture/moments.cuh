@@ -16,22 +16,31 @@ constexpr int PATCH = SLAB * SLAB + SLAB + 1;  // products, gaps of the patch's 
 struct Patch {
     int i, j;  // the lane's column on each side, for staging
     REAL about_i, about_j;
-    double first = 0, second[4][4] = {};
+    double first = 0;
+    double second[4][4] = {};
 
     DEVICE Patch(int patch, const REAL* about, int d) {
         int band = 0;
-        while (patch > band) patch -= ++band;
+        while (patch > band) {
+            ++band;
+            patch -= band;
+        }
         // Columns past the end repeat the last, and the host drops their sums.
-        i = min(band * SLAB + lane_id() % SLAB, d - 1), j = min(patch * SLAB + lane_id() % SLAB, d - 1);
-        about_i = about[i], about_j = about[j];
+        i = min(band * SLAB + lane_id() % SLAB, d - 1);
+        j = min(patch * SLAB + lane_id() % SLAB, d - 1);
+        about_i = about[i];
+        about_j = about[j];
     }
 
     DEVICE void add(const Rows& rows, const Entry* list, int count) {
         constexpr int DEPTH = 16;  // rows staged at once
         __shared__ Run<4> staged[WARPS][2][DEPTH][SLAB / 4];
-        auto &scaled = staged[warp_id()][0], &gaps = staged[warp_id()][1];
-        const int half = lane_id() / SLAB, lane = lane_id() % SLAB;
-        REAL sum = 0, products[4][4] = {};
+        auto& scaled = staged[warp_id()][0];
+        auto& gaps = staged[warp_id()][1];
+        const int half = lane_id() / SLAB;
+        const int lane = lane_id() % SLAB;
+        REAL sum = 0;
+        REAL products[4][4] = {};
         for (int from = 0; from < count; from += DEPTH) {
 #pragma unroll
             for (int pair = 0; pair < DEPTH / 2; ++pair) {
@@ -39,13 +48,15 @@ struct Patch {
                 const Entry entry = list[min(from + at, count - 1)];
                 const REAL* row = rows.values + (i64)entry.row * rows.d;
                 const REAL part = (row[i] - about_i) * (from + at < count ? entry.share : (REAL)0);
-                scaled[at][lane / 4].at[lane % 4] = part, gaps[at][lane / 4].at[lane % 4] = row[j] - about_j;
+                scaled[at][lane / 4].at[lane % 4] = part;
+                gaps[at][lane / 4].at[lane % 4] = row[j] - about_j;
                 sum += part;
             }
             __syncwarp();
 #pragma unroll
             for (int pair = 0; pair < DEPTH / 2; ++pair) {
-                const Run<4> left = scaled[2 * pair + half][lane / 4], right = gaps[2 * pair + half][lane % 4];
+                const Run<4> left = scaled[2 * pair + half][lane / 4];
+                const Run<4> right = gaps[2 * pair + half][lane % 4];
 #pragma unroll
                 for (int e = 0; e < 16; ++e) products[e / 4][e % 4] += left.at[e / 4] * right.at[e % 4];
             }
@@ -68,13 +79,15 @@ struct Patch {
     }
 };
 #else
-constexpr int SPAN = 128, PATCH = 2 * SPAN + 1;  // squares, gaps, and the mass
+constexpr int SPAN = 128;
+constexpr int PATCH = 2 * SPAN + 1;  // squares, gaps, and the mass
 
 // SPAN columns, four to a lane. Narrow rows are shared out between teams of lanes.
 struct Patch {
     int left, shift;  // the first column, and the exponent of a team's size
     REAL about[4];
-    double first[4] = {}, second[4] = {};
+    double first[4] = {};
+    double second[4] = {};
 
     DEVICE Patch(int patch, const REAL* centre, int d) : left(patch * SPAN) {
         shift = covering_shift((d - left + 3) / 4, 32);
@@ -85,44 +98,59 @@ struct Patch {
     DEVICE int column(int e) const { return (e << shift) + (lane_id() & ((1 << shift) - 1)); }
 
     DEVICE void add(const Rows& rows, const Entry* list, int count) {
-        REAL sums[4] = {}, squares[4] = {};
+        REAL sums[4] = {};
+        REAL squares[4] = {};
 #pragma unroll 4
         for (int at = lane_id() >> shift; at < count; at += 32 >> shift) {
             const Entry entry = list[at];
             const REAL* row = rows.values + (i64)entry.row * rows.d;
 #pragma unroll
             for (int e = 0; e < 4; ++e) {
-                const REAL gap = row[min(left + column(e), rows.d - 1)] - about[e], part = gap * entry.share;
-                sums[e] += part, squares[e] += part * gap;
+                const REAL gap = row[min(left + column(e), rows.d - 1)] - about[e];
+                const REAL part = gap * entry.share;
+                sums[e] += part;
+                squares[e] += part * gap;
             }
         }
 #pragma unroll
-        for (int e = 0; e < 4; ++e) first[e] += sums[e], second[e] += squares[e];
+        for (int e = 0; e < 4; ++e) {
+            first[e] += sums[e];
+            second[e] += squares[e];
+        }
     }
 
     DEVICE void write(double* out) const {
 #pragma unroll
         for (int e = 0; e < 4; ++e) {
-            double sum = first[e], square = second[e];
-            for (int step = 1 << shift; step < 32; step *= 2)
-                sum += __shfl_xor_sync(WHOLE_WARP, sum, step), square += __shfl_xor_sync(WHOLE_WARP, square, step);
-            if (lane_id() >> shift == 0) out[column(e)] += square, out[SPAN + column(e)] += sum;
+            double sum = first[e];
+            double square = second[e];
+            for (int step = 1 << shift; step < 32; step *= 2) {
+                sum += __shfl_xor_sync(WHOLE_WARP, sum, step);
+                square += __shfl_xor_sync(WHOLE_WARP, square, step);
+            }
+            if (lane_id() >> shift == 0) {
+                out[column(e)] += square;
+                out[SPAN + column(e)] += sum;
+            }
         }
     }
 };
 #endif
 
+// sums += share * (products of gaps, gaps, 1), for gap = row - about[c] and share = weight * responsibility.
 // A warp owns one patch of one component on one segment of the rows. Neighbouring warps read the same rows.
 // Responsibilities come from the logs, or where there are none from the labels.
 //   about: (k, d)    floors: (k,)    sums: (segments, k, patches, PATCH), added to
 KERNEL(THREADS, FULL && sizeof(REAL) == 8 ? 3 : 4)
-add_moments(Rows rows, Weighing in, const REAL* about, const REAL* floors, int patches, int segment_rows, int first_block,
-            double* sums) {
+add_moments(Rows rows, Weighing in, const REAL* about, const REAL* floors, int patches, int segment_rows,
+            int first_block, double* sums) {
     __shared__ Entry lists[WARPS][2 * SCAN];
     Entry* list = lists[warp_id()];
-    const i64 task = global_warp(first_block), start = task / patches / in.k * segment_rows;
+    const i64 task = global_warp(first_block);
+    const i64 start = task / patches / in.k * segment_rows;
     if (start >= rows.n) return;
-    const int c = task / patches % in.k, end = (int)min(start + segment_rows, (i64)rows.n);
+    const int c = task / patches % in.k;
+    const int end = (int)min(start + segment_rows, (i64)rows.n);
     const REAL lowest = floors[c];
     Patch patch(task % patches, about + (i64)c * rows.d, rows.d);
     double mass = 0;
@@ -133,8 +161,11 @@ add_moments(Rows rows, Weighing in, const REAL* about, const REAL* floors, int p
         for (int e = 0; e < SCAN / 32; ++e) {
             const int row = from + 32 * e + lane_id();
             behind[e] = -INFINITE;
-            if (row < end && in.logs) behind[e] = in.logs[(i64)c * in.stride + row] - in.top[row];
-            else if (row < end && in.labels[row] == c) behind[e] = 0;
+            if (row < end && in.logs) {
+                behind[e] = in.logs[(i64)c * in.stride + row] - in.top[row];
+            } else if (row < end && in.labels[row] == c) {
+                behind[e] = 0;
+            }
         }
 #pragma unroll
         for (int e = 0; e < SCAN / 32; ++e) {

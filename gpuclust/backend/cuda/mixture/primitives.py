@@ -14,7 +14,7 @@ from gpuclust.backend.families.mixture import LEAST_LOG, Components, Moments, Po
 from gpuclust.backend.protocol import Array, Rows
 from gpuclust.host.cholesky import factorise
 
-# Of the kernels.
+# These mirror the kernels.
 _SLAB = 16
 _GROUP = 8
 _SPAN = 128
@@ -28,6 +28,7 @@ _NEAR_THE_ORIGIN = 32  # in standard deviations; whitening rows as they are then
 
 
 def _padded(array: np.ndarray, dtype: np.dtype, *multiples: int) -> np.ndarray:
+    """A copy in `dtype`, with zeros added so that each axis is a multiple of its entry in `multiples`."""
     out = np.zeros([size + -size % each for size, each in zip(array.shape, multiples, strict=True)], dtype)
     out[tuple(map(slice, array.shape))] = array
     return out
@@ -37,19 +38,21 @@ def _table(components: Components, dtype: np.dtype, anchored: bool) -> np.ndarra
     """Each group's `Step`s, in the order in which densities.cuh takes them."""
     k, d = components.means.shape
     means, roots, _ = components
-    anchors, biases = components.anchored(dtype) if anchored else (np.zeros((k, d)), -means * roots)
+    if anchored:
+        anchors, biases = components.anchored(dtype)
+    else:
+        anchors = np.zeros((k, d))
+        biases = -means * roots
     slabs = blocks(d, _SLAB)
     if roots.ndim == 2:
         parts = [_padded(part, dtype, _GROUP, _SLAB) for part in (anchors, roots, biases)]
         return np.stack(parts).reshape(3, -1, _GROUP, slabs, _SLAB).transpose(1, 3, 0, 4, 2)
     out, back = np.tril_indices(slabs)
     roots = _padded(roots, dtype, 1, _SLAB, _SLAB).reshape(k, slabs, _SLAB, slabs, _SLAB)
-    anchors, biases = (
-        _padded(part, dtype, 1, _SLAB).reshape(k, slabs, 1, _SLAB) for part in (anchors, biases)
-    )
-    return np.concatenate(
-        [roots.swapaxes(2, 3)[:, out - back, out], anchors[:, out - back], biases[:, out]], 2
-    )
+    anchors = _padded(anchors, dtype, 1, _SLAB).reshape(k, slabs, 1, _SLAB)
+    biases = _padded(biases, dtype, 1, _SLAB).reshape(k, slabs, 1, _SLAB)
+    source = out - back  # each whitened slab takes the slabs from its own back to the first
+    return np.concatenate([roots.swapaxes(2, 3)[:, source, out], anchors[:, source], biases[:, out]], axis=2)
 
 
 def _unpacked(patches: np.ndarray, d: int, full: bool, likelihood: float) -> Moments:
@@ -57,14 +60,16 @@ def _unpacked(patches: np.ndarray, d: int, full: bool, likelihood: float) -> Mom
     k = len(patches)
     mass = patches[:, 0, -1]
     if not full:
-        second, first = (patches[:, :, at : at + _SPAN].reshape(k, -1)[:, :d] for at in (0, _SPAN))
-        return Moments(mass, first, second, likelihood)
+        second = patches[:, :, :_SPAN].reshape(k, -1)[:, :d]
+        first = patches[:, :, _SPAN : 2 * _SPAN].reshape(k, -1)[:, :d]
+        return Moments(mass=mass, first=first, second=second, likelihood=likelihood)
     slabs = blocks(d, _SLAB)
     i, j = np.tril_indices(slabs)
     lower = np.zeros((k, slabs, _SLAB, slabs, _SLAB))
     lower.swapaxes(2, 3)[:, i, j] = patches[:, :, : _SLAB**2].reshape(k, -1, _SLAB, _SLAB)
     first = patches[:, i == j, _SLAB**2 : -1].reshape(k, -1)[:, :d]
-    return Moments(mass, first, mirrored(lower.reshape(k, slabs * _SLAB, -1)[:, :d, :d]), likelihood)
+    second = mirrored(lower.reshape(k, slabs * _SLAB, -1)[:, :d, :d])
+    return Moments(mass=mass, first=first, second=second, likelihood=likelihood)
 
 
 class _Sweep:
@@ -82,7 +87,8 @@ class _Sweep:
         self._pace = gpu.pace
         # A full covariance takes one instruction for each multiply-add, which is a third of a term.
         self._row_seconds = (work / (3 if full else 1) + 16 * k) * gpu.pace.term(c_type(rows.values))
-        self.stride = blocks(blocks(self.n, blocks(self.n, most)), self.tile) * self.tile
+        chunk_rows = blocks(self.n, blocks(self.n, most))  # chunks of even size
+        self.stride = blocks(chunk_rows, self.tile) * self.tile
 
     def chunks(self, **per_row: Array | None) -> Iterator[tuple[slice, dict[str, Any]]]:
         """Each chunk's rows, and the kernels' arguments for them."""
@@ -95,7 +101,7 @@ class _Sweep:
     def weighed(
         self, components: Components, keep_logs: bool, labels: Array | None
     ) -> Iterator[tuple[slice, dict[str, Any]]]:
-        """`chunks`, each after its E-step. Fills `top`, `total` and `likelihoods`."""
+        """What `chunks` gives, each after its E-step. Fills `top`, `total` and `likelihoods`."""
         self.top = cupy.empty(self.n, self.dtype)
         self.total = cupy.empty(self.n, self.dtype)
         self.likelihoods = cupy.empty(blocks(self.n, self.tile))
@@ -128,9 +134,12 @@ class Primitives:
         sweep = _Sweep(self._gpu, rows, k, full)
         slabs = blocks(d, _SLAB)
         soft = isinstance(owners, Components)
-        patches, size = (
-            (slabs * (slabs + 1) // 2, _SLAB**2 + _SLAB + 1) if full else (blocks(d, _SPAN), 2 * _SPAN + 1)
-        )
+        if full:
+            patches = slabs * (slabs + 1) // 2
+            size = _SLAB**2 + _SLAB + 1
+        else:
+            patches = blocks(d, _SPAN)
+            size = 2 * _SPAN + 1
         segment_rows = _SCAN * max(2, blocks(sweep.stride, _SCAN * blocks(_WARPS_WANTED, k * patches)))
         segments = blocks(sweep.stride, segment_rows)
         sums = cupy.zeros((segments, k, patches, size))
@@ -144,8 +153,11 @@ class Primitives:
         pace = self._gpu.pace
         patch_seconds = size / 2 * pace.term(c_type(rows.values))  # for one row
         most_blocks = pace.per_launch(WARPS * segment_rows * patch_seconds)
-        given = partial(sweep.chunks, labels=owners, logs=None, top=None, total=None)
-        for _, arguments in sweep.weighed(owners, True, None) if soft else given():
+        if soft:
+            chunks = sweep.weighed(owners, keep_logs=True, labels=None)
+        else:
+            chunks = sweep.chunks(labels=owners, logs=None, top=None, total=None)
+        for _, arguments in chunks:
             sweep.module.bind(
                 "add_moments",
                 blocks(segments * k * patches, WARPS),
@@ -157,9 +169,9 @@ class Primitives:
         return _unpacked(found[:-1].reshape(k, patches, size), d, full, float(found[-1]))
 
     def posterior(self, rows: Rows, components: Components, shares: Array | None) -> Posterior:
-        sweep = _Sweep(self._gpu, rows, len(components.means), components.roots.ndim == 3)
+        sweep = _Sweep(self._gpu, rows, len(components.means), full=components.roots.ndim == 3)
         labels = cupy.empty(sweep.n, np.int32)
-        for part, chunk in sweep.weighed(components, shares is not None, labels):
+        for part, chunk in sweep.weighed(components, keep_logs=shares is not None, labels=labels):
             if shares is not None:
                 shares[part] = (cupy.exp(chunk["logs"][:, : chunk["n"]] - chunk["top"]) / chunk["total"]).T
-        return Posterior(sweep.top, sweep.total, labels)
+        return Posterior(top=sweep.top, total=sweep.total, labels=labels)

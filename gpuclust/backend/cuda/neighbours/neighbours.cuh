@@ -1,7 +1,9 @@
 // What the neighbour kernels share (families/neighbours.py): heaps of neighbours, and union-find.
 #include "include/common.cuh"
 
-constexpr int LEAF = 32, NOBODY = 0x7fffffff, MIXED = -1;
+constexpr int LEAF = 32;
+constexpr int NOBODY = 0x7fffffff;
+constexpr int MIXED = -1;
 
 struct MutualReachability {
     const int* components;  // (n,) by id; all three are null in a plain search
@@ -12,26 +14,31 @@ struct MutualReachability {
 DEVICE bool any_lane(bool vote) { return __ballot_sync(WHOLE_WARP, vote) != 0; }
 DEVICE i64 global_thread() { return (i64)blockIdx.x * THREADS + threadIdx.x; }
 
-// Levels are not negative, so their bits sort as they do. Any value there is a real edge's, and only saves work.
-DEVICE void lower_bound_to(double* bound, double level) {
-    if (level < *(volatile double*)bound) atomicMin((u64*)bound, (u64)__double_as_longlong(fabs(level)));
+// Distances are not negative, so their bits sort as they do. Any value there is a real edge's, and only saves work.
+DEVICE void lower_bound_to(double* bound, double distance) {
+    if (distance < *(volatile double*)bound) atomicMin((u64*)bound, (u64)__double_as_longlong(fabs(distance)));
 }
 
 struct Neighbour {
-    double level;
+    double distance;
     int id;
 
-    DEVICE bool operator<(const Neighbour& other) const { return level < other.level || (level == other.level && id < other.id); }
+    DEVICE bool operator<(const Neighbour& other) const {
+        return distance < other.distance || (distance == other.distance && id < other.id);
+    }
 };
 
 // One thread's list of m neighbours. Until it is sorted it is a heap, with the farthest on top.
 struct Heap {
     int* ids;
-    double* levels;
+    double* distances;
     int m;
 
-    DEVICE Neighbour at(int place) const { return {levels[place], ids[place]}; }
-    DEVICE void put(int place, Neighbour neighbour) const { levels[place] = neighbour.level, ids[place] = neighbour.id; }
+    DEVICE Neighbour at(int place) const { return {distances[place], ids[place]}; }
+    DEVICE void put(int place, Neighbour neighbour) const {
+        distances[place] = neighbour.distance;
+        ids[place] = neighbour.id;
+    }
     DEVICE void open() const {
         for (int place = 0; place < m; ++place) put(place, {INFINITE, NOBODY});
     }
@@ -42,9 +49,13 @@ struct Heap {
             int child = 2 * place + 1;
             Neighbour far = at(child);
             const Neighbour other = at(min(child + 1, size - 1));
-            if (far < other) far = other, ++child;
+            if (far < other) {
+                far = other;
+                ++child;
+            }
             if (!(entering < far)) break;
-            put(place, far), place = child;
+            put(place, far);
+            place = child;
         }
         put(place, entering);
         return place ? at(0) : entering;
@@ -52,7 +63,8 @@ struct Heap {
     DEVICE void sort() const {
         for (int end = m - 1; end > 0; --end) {
             const Neighbour last = at(end);
-            put(end, at(0)), sink(end, last);
+            put(end, at(0));
+            sink(end, last);
         }
     }
 };
@@ -61,16 +73,26 @@ struct Heap {
 // A stale read gives an older ancestor, which `unite` then finds out by its atomic.
 DEVICE int find(int* parents, int item) {
     int parent = parents[item];
-    for (int beyond; (beyond = parents[parent]) != parent; item = beyond, parent = parents[beyond]) parents[item] = beyond;
+    while (true) {
+        const int beyond = parents[parent];
+        if (beyond == parent) break;
+        parents[item] = beyond;
+        item = beyond;
+        parent = parents[beyond];
+    }
     return parent;
 }
 
-// Gives a member of the joint set that was its root.
+// Joins the sets of a and b, and gives a member that was then the root.
 DEVICE int unite(int* parents, int a, int b) {
-    a = find(parents, a), b = find(parents, b);
+    a = find(parents, a);
+    b = find(parents, b);
     while (a != b) {
-        const int low = min(a, b), high = max(a, b), seen = atomicCAS(parents + high, high, low);
-        a = low, b = seen == high ? low : find(parents, seen);
+        const int low = min(a, b);
+        const int high = max(a, b);
+        const int seen = atomicCAS(parents + high, high, low);
+        a = low;
+        b = seen == high ? low : find(parents, seen);
     }
     return a;
 }

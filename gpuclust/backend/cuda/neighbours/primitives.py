@@ -24,16 +24,19 @@ _MARK_WORDS = 128  # of tree.cu
 _TILES_A_PROCESSOR = 256  # in one batch of a tree search; it bounds the memory of their bookmarks
 _RESIDENT_TILES = 32  # that a multiprocessor may hold at once, however few are left
 _BLOCKS_A_PROCESSOR = 6
-_MOST_SPREAD = 64  # so many weights, each below 2**56, still add up in 64 bits
-_LEAST_SPREAD = 16  # that a batch counts on, so that it can be short and still fill the GPU
-_NO_TERMS = dict.fromkeys(MutualReachability._fields + TreeReachability._fields)
+_MOST_SPANS = 64  # so many weights, each below 2**56, still add up in 64 bits
+_FEWEST_SPANS = 16  # that a batch counts on, so that it can be short and still fill the GPU
+_NO_REACHABILITY = dict.fromkeys(MutualReachability._fields + TreeReachability._fields)
 
 
 class Primitives:
+    """See `families.neighbours.NeighbourPrimitives`."""
+
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
 
     def _build(self, kernel: str, grid: int, values: Array, **arguments: Any) -> None:
+        """Run a kernel of build.cu."""
         arguments |= {"values": values, "n": len(values), "d": values.shape[1]}
         self._gpu.module("neighbours/build", REAL=c_type(values)).bind(kernel, grid, arguments)()
 
@@ -66,6 +69,7 @@ class Primitives:
         return tiles, boxes
 
     def _over_tiles(self, kernel: str, tree: Tree, grid: int, **arguments: Any) -> None:
+        """Run a kernel of tree.cu."""
         module = self._gpu.module("neighbours/tree", FORMULA=tree.formula.name)
         arguments |= tree._asdict() | {"d": tree.tiles.shape[1], "base": len(tree.boxes) // 2}
         module.bind(kernel, grid, arguments)()
@@ -88,17 +92,25 @@ class Primitives:
                 )
                 searching = int(unfinished[0])
 
-    def tree_count(self, tree: Tree, reach: float, weights: Array | None, totals: Array, need: int) -> Array:
+    def tree_count(
+        self, tree: Tree, reduced_radius: float, weights: Array | None, totals: Array, need: int
+    ) -> Array:
         out = cupy.empty(len(tree.ids), np.int64)
-        arguments = {"reach": reach, "weights": weights, "totals": totals, "need": need, "out": out}
-        self._search("tree_count", tree, len(tree.tiles), 1, **arguments)
+        arguments = {
+            "reduced_radius": reduced_radius,
+            "weights": weights,
+            "totals": totals,
+            "need": need,
+            "out": out,
+        }
+        self._search("tree_count", tree, count=len(tree.tiles), m=1, **arguments)
         return out
 
     def tree_unite(
-        self, tree: Tree, reach: float, low: int, high: int, node_components: Array, parents: Array
+        self, tree: Tree, reduced_radius: float, low: int, high: int, node_components: Array, parents: Array
     ) -> None:
         arguments = {
-            "reach": reach,
+            "reduced_radius": reduced_radius,
             "low": low,
             "high": high,
             "components": node_components,
@@ -106,7 +118,7 @@ class Primitives:
         }
         leaves = len(tree.tiles)
         if high:
-            self._search("unite_across", tree, leaves, 0, **arguments)
+            self._search("unite_across", tree, count=leaves, m=0, **arguments)
         else:
             self._over_tiles(
                 "unite_within_leaves", tree, blocks(leaves, WARPS), first=0, last=leaves, **arguments
@@ -121,48 +133,59 @@ class Primitives:
         reachability: tuple[MutualReachability, TreeReachability] | None,
     ) -> tuple[Array, Array]:
         found = cupy.empty((len(rows), m), np.int32)
-        levels = cupy.empty((len(rows), m))
-        arguments = {"queries": queries, "rows": rows, "n": len(rows), "found": found, "levels": levels}
-        arguments |= reachability[0]._asdict() | reachability[1]._asdict() if reachability else _NO_TERMS
+        reduced_distances = cupy.empty((len(rows), m))
+        arguments = {
+            "queries": queries,
+            "rows": rows,
+            "n": len(rows),
+            "found": found,
+            "distances": reduced_distances,
+        }
+        if reachability:
+            by_id, by_slot = reachability
+            arguments |= by_id._asdict() | by_slot._asdict()
+        else:
+            arguments |= _NO_REACHABILITY
         self._search("tree_nearest", tree, len(queries), m, **arguments)
-        return found, levels
+        return found, reduced_distances
 
     def _shares(self, n: int, m: int, least: int = TILE_ROWS) -> dict[str, int]:
-        """Few rows would leave the GPU idle, so the m others are then shared out too."""
-        wanted = min(
-            blocks(self._gpu.processors * _BLOCKS_A_PROCESSOR, blocks(n, TILE_ROWS)), _MOST_SPREAD - 1
-        )
+        """The `span` and `span_count` into which the m others are cut, so that few rows fill the GPU."""
+        enough_blocks = self._gpu.processors * _BLOCKS_A_PROCESSOR
+        wanted = min(blocks(enough_blocks, blocks(n, TILE_ROWS)), _MOST_SPANS - 1)
         span = max(blocks(m, wanted), least)
-        return {"span": span, "spread": blocks(m, span)}
+        return {"span": span, "span_count": blocks(m, span)}
 
     def _walk(
         self, kernel: str, screen: Any, count: int, met: int, shares: dict[str, int], **arguments: Any
     ) -> None:
         """Walk `count` rows against `met` others."""
         arguments |= screen.quick.arguments | screen._asdict() | shares
-        grid = blocks(count, TILE_ROWS) * shares["spread"]
-        for stretch in screen.quick.stretches(grid, min(shares["span"], met)):
-            if stretch.start and kernel == "walk_count":  # so that sums of weights stay within 64 bits
+        grid = blocks(count, TILE_ROWS) * shares["span_count"]
+        for chunk in screen.quick.chunks(grid, min(shares["span"], met)):
+            if chunk.start and kernel == "walk_count":  # so that sums of weights stay within 64 bits
                 cupy.minimum(arguments["out"], arguments["need"], out=arguments["out"])
-            arguments |= {"begin": stretch.start, "end": stretch.stop}
+            arguments |= {"begin": chunk.start, "end": chunk.stop}
             screen.quick.module("neighbours/walk").bind(kernel, grid, arguments)()
 
     def walk_count(
         self, screen: Screen, rows: Array, others: Array, eps: float, weights: Array | None, need: int
     ) -> Array:
         products = product_walk(screen.exact, len(rows), len(others))
-        if products and (counts := products.count(rows, others, eps, weights, need)) is not None:
-            return counts
+        if products:
+            counts = products.count(rows, others, eps, weights, need)
+            if counts is not None:
+                return counts
         out = cupy.zeros(len(rows), np.int64)
         m = len(others)
         arguments = {"others": others, "m": m, "eps": eps, "weights": weights, "need": need}
-        for part, n in _batches(screen, len(rows), m, _LEAST_SPREAD):
+        for part, n in _batches(screen, len(rows), m, _FEWEST_SPANS):
             self._walk(
                 "walk_count",
                 screen,
-                n,
-                m,
-                self._shares(n, m),
+                count=n,
+                met=m,
+                shares=self._shares(n, m),
                 rows=rows[part],
                 n=n,
                 out=out[part],
@@ -174,49 +197,63 @@ class Primitives:
         products = product_walk(screen.exact, len(rows), len(rows))
         if products and products.unite(rows, eps, parents):
             return
-        for part, n in _batches(screen, len(rows), len(rows), _LEAST_SPREAD):
+        for part, n in _batches(screen, len(rows), len(rows), _FEWEST_SPANS):
             arguments = {"rows": rows, "start": part.start, "stop": part.stop, "eps": eps, "parents": parents}
             # Half the blocks lie beyond the diagonal, and short ones even out the rest.
-            self._walk("walk_unite", screen, n, part.stop, self._shares(blocks(n, 4), part.stop), **arguments)
+            shares = self._shares(blocks(n, 4), part.stop)
+            self._walk("walk_unite", screen, count=n, met=part.stop, shares=shares, **arguments)
 
     def walk_nearest(
         self, screen: Any, rows: Array, others: Array, m: int, reachability: MutualReachability | None
     ) -> tuple[Array, Array]:
         products = product_walk(screen.exact, len(rows), len(others))
-        if products and (nearest := products.nearest(rows, others, m, reachability)):
-            return nearest
+        if products:
+            nearest = products.nearest(rows, others, m, reachability)
+            if nearest is not None:
+                return nearest
         ids = cupy.empty((len(rows), m), np.int32)
-        levels = cupy.empty((len(rows), m))
+        reduced_distances = cupy.empty((len(rows), m))
         arguments = {"others": others, "m": len(others), "wanted": m}
-        arguments |= reachability._asdict() if reachability else _NO_TERMS
+        arguments |= reachability._asdict() if reachability else _NO_REACHABILITY
         for part, n in _batches(screen, len(rows), len(others)):
             shares = self._shares(n, len(others), TILE_ROWS * m)
-            shape = (n, shares["spread"], m)
-            alone = shares["spread"] == 1
-            places, distances = (
-                (ids[part], levels[part]) if alone else (cupy.empty(shape, np.int32), cupy.empty(shape))
-            )
+            shape = (n, shares["span_count"], m)
+            alone = shares["span_count"] == 1
+            places = ids[part] if alone else cupy.empty(shape, np.int32)
+            distances = reduced_distances[part] if alone else cupy.empty(shape)
             arguments |= {"rows": rows[part], "n": n, "places": places, "distances": distances}
-            self._walk("walk_nearest", screen, n, len(others), shares, **arguments)
+            self._walk("walk_nearest", screen, count=n, met=len(others), shares=shares, **arguments)
             if not alone:
-                lists = {"parts": places, "part_levels": distances, "ids": ids[part], "levels": levels[part]}
+                lists = {
+                    "parts": places,
+                    "part_distances": distances,
+                    "ids": ids[part],
+                    "distances": reduced_distances[part],
+                }
                 self._over_rows("merge_lists", n, m=m, **shares, **lists)
-        return ids, levels
+        return ids, reduced_distances
 
     def _over_rows(self, kernel: str, n: int, **arguments: Any) -> None:
+        """Run a kernel of forest.cu, with a thread for each of n rows."""
         self._gpu.module("neighbours/forest").bind(kernel, blocks(n, THREADS), arguments | {"n": n})()
 
     def flatten(self, parents: Array) -> None:
         self._over_rows("flatten", len(parents), parents=parents)
 
     def review_edges(
-        self, ids: Array, levels: Array, reachability: MutualReachability, targets: Array, costs: Array
+        self,
+        ids: Array,
+        reduced_distances: Array,
+        reachability: MutualReachability,
+        targets: Array,
+        costs: Array,
     ) -> None:
-        lists = {"ids": ids, "levels": levels, "m": ids.shape[1]}
+        lists = {"ids": ids, "distances": reduced_distances, "m": ids.shape[1]}
         self._over_rows(
             "review_edges", len(ids), targets=targets, costs=costs, **lists, **reachability._asdict()
         )
 
 
-def _batches(screen: Any, n: int, m: int, spread: int = 1) -> Iterator[tuple[slice, int]]:
-    return ((part, part.stop - part.start) for part in screen.quick.batches(n, m, spread))
+def _batches(screen: Any, n: int, m: int, span_count: int = 1) -> Iterator[tuple[slice, int]]:
+    """Slices of n rows that are short enough against m others, each with its length."""
+    return ((part, part.stop - part.start) for part in screen.quick.batches(n, m, span_count))

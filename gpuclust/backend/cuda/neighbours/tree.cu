@@ -1,4 +1,5 @@
-// Searches of a tree of boxes. A warp owns a tile of LEAF queries, one in each lane, and goes down the tree as one:
+// Searches of a tree of boxes, in reduced distances.
+// A warp owns a tile of LEAF queries, one in each lane, and goes down the tree as one:
 // so it never diverges, and reads each box and each leaf once for all of them. A launch takes tiles `first` to `last`.
 // How well the tree prunes is not known beforehand, so a warp stops after so many nodes, and the next launch goes on.
 // Instances: FORMULA=SQUARES|ABSOLUTE|MAXIMUM
@@ -31,17 +32,21 @@ struct Bookmarks {
 };
 
 // Where a tile's search stands. Word 0 is its next node, and the kernel chooses what the others hold.
-constexpr int MARK_WORDS = 128, UNBEGUN = 0, FINISHED = -1;
+constexpr int MARK_WORDS = 128;
+constexpr int UNBEGUN = 0;
+constexpr int FINISHED = -1;
 static_assert(4 + 2 * STACK <= MARK_WORDS, "tree_nearest keeps its stack in the mark");
 
 DEVICE int* mark_of(const Bookmarks& bookmarks) { return bookmarks.marks + global_warp() * MARK_WORDS; }
 
-// The whole warp calls, with the same values.
+// Records where the search stands. The whole warp calls, with the same values.
 DEVICE void leave_mark(const Bookmarks& bookmarks, int node, int word1 = 0, int word2 = 0) {
     __syncwarp();  // every lane has read the last mark
     if (lane_id() != 0) return;
     int* const mark = mark_of(bookmarks);
-    mark[0] = node, mark[1] = word1, mark[2] = word2;
+    mark[0] = node;
+    mark[1] = word1;
+    mark[2] = word2;
     if (node != FINISHED) atomicAdd(bookmarks.unfinished, 1);
 }
 
@@ -50,31 +55,38 @@ struct alignas(16) Two {
 };
 
 DEVICE double add(double total, double gap) {
-    return FORMULA == SQUARES ? __dadd_rn(total, __dmul_rn(gap, gap)) : FORMULA == ABSOLUTE ? total + fabs(gap) : fmax(total, fabs(gap));
+    return FORMULA == SQUARES    ? __dadd_rn(total, __dmul_rn(gap, gap))
+           : FORMULA == ABSOLUTE ? total + fabs(gap)
+                                 : fmax(total, fabs(gap));
 }
 
 // A lane's column j is at query[j * LEAF].
 DEVICE const double* query_of(const double* tiles, int d, i64 tile) { return tiles + tile * d * LEAF + lane_id(); }
 
+// The reduced distance to the nearest point of a node's box, or to its FARTHEST.
 template <bool FARTHEST = false>
 DEVICE double to_box(const Tree& tree, const double* query, int node) {
     const double* const box = tree.boxes + (i64)node * 2 * tree.d;
     double total = 0;
     for (int j = 0; j < tree.d; ++j) {
-        const double below = box[j] - query[j * LEAF], above = query[j * LEAF] - box[tree.d + j];
+        const double below = box[j] - query[j * LEAF];
+        const double above = query[j * LEAF] - box[tree.d + j];
         total = add(total, FARTHEST ? fmin(below, above) : fmax(fmax(below, above), 0.));
     }
     return total;
 }
 
+// The reduced distance to one row of a leaf.
 DEVICE double to_slot(const Tree& tree, const double* query, int leaf, int lane) {
     double total = 0;
-    for (int j = 0; j < tree.d; ++j) total = add(total, tree.tiles[((i64)leaf * tree.d + j) * LEAF + lane] - query[j * LEAF]);
+    for (int j = 0; j < tree.d; ++j) {
+        total = add(total, tree.tiles[((i64)leaf * tree.d + j) * LEAF + lane] - query[j * LEAF]);
+    }
     return total;
 }
 
-// The bits of a leaf's rows that are within `reach`.
-DEVICE unsigned within(const Tree& tree, const double* query, int leaf, double reach) {
+// The bits of a leaf's rows that are within `reduced_radius`.
+DEVICE unsigned within(const Tree& tree, const double* query, int leaf, double reduced_radius) {
     const Two* const tile = (const Two*)(tree.tiles + (i64)leaf * tree.d * LEAF);
     unsigned hits = 0;
 #pragma unroll 1
@@ -86,11 +98,12 @@ DEVICE unsigned within(const Tree& tree, const double* query, int leaf, double r
 #pragma unroll
             for (int c = 0; c < GROUP; c += 2) {
                 const Two y = tile[(j * LEAF + first + c) / 2];
-                totals[c] = add(totals[c], y.first - x), totals[c + 1] = add(totals[c + 1], y.second - x);
+                totals[c] = add(totals[c], y.first - x);
+                totals[c + 1] = add(totals[c + 1], y.second - x);
             }
         }
 #pragma unroll
-        for (int c = 0; c < GROUP; ++c) hits |= (unsigned)(totals[c] <= reach) << (first + c);
+        for (int c = 0; c < GROUP; ++c) hits |= (unsigned)(totals[c] <= reduced_radius) << (first + c);
     }
     return hits;
 }
@@ -101,48 +114,67 @@ DEVICE int past(int node, int top) {
     return node == top ? 0 : node + 1;
 }
 
+// out[slot] = the weight within the radius, or at least `need`.
 // A tile takes its own leaf, then the sibling of each ancestor. weights, out: by slot; totals: by node
 KERNEL(THREADS)
-tree_count(Tree tree, int first, int last, Bookmarks bookmarks, double reach, const i64* weights, const i64* totals, i64 need, i64* out) {
-    const i64 tile = first + global_warp(), slot = tile * LEAF + lane_id();
+tree_count(Tree tree, int first, int last, Bookmarks bookmarks, double reduced_radius, const i64* weights,
+           const i64* totals, i64 need, i64* out) {
+    const i64 tile = first + global_warp();
+    const i64 slot = tile * LEAF + lane_id();
     if (tile >= last) return;
     const double* const query = query_of(tree.tiles, tree.d, tile);
     int* const mark = mark_of(bookmarks);
     if (mark[0] == FINISHED) return;
     const bool begun = mark[0] != UNBEGUN;
     const int own_leaf = tree.base + (int)tile;
-    int node = begun ? mark[0] : own_leaf, ancestor = begun ? mark[1] : own_leaf, top = begun ? mark[2] : own_leaf;
+    int node = begun ? mark[0] : own_leaf;
+    int ancestor = begun ? mark[1] : own_leaf;
+    int top = begun ? mark[2] : own_leaf;
     int taken = mark[32 + lane_id()];  // the last node under `top` that this lane took whole
     i64 weight = begun ? out[slot] : tree.ids[slot] == NOBODY ? need : 0;
-    for (int steps = bookmarks.steps; top && any_lane(weight < need); node = top = ancestor ^ 1, ancestor >>= 1, taken = 0) {
+    for (int steps = bookmarks.steps; top && any_lane(weight < need);) {
         while (node) {
             if (steps-- == 0) {
-                out[slot] = weight, mark[32 + lane_id()] = taken;
+                out[slot] = weight;
+                mark[32 + lane_id()] = taken;
                 return leave_mark(bookmarks, node, ancestor, top);
             }
+            // How far `node` lies under the last one taken whole, whose rows are counted already.
             const int below = taken ? __clz(taken) - __clz(node) : -1;
-            bool wanted = weight < need && !(below >= 0 && node >> below == taken) && to_box(tree, query, node) <= reach;
-            if (wanted && to_box<true>(tree, query, node) <= reach) weight += totals[node], taken = node, wanted = false;
+            bool wanted =
+                weight < need && !(below >= 0 && node >> below == taken) && to_box(tree, query, node) <= reduced_radius;
+            if (wanted && to_box<true>(tree, query, node) <= reduced_radius) {
+                weight += totals[node];
+                taken = node;
+                wanted = false;
+            }
             if (any_lane(wanted) && node < tree.base) {
                 node *= 2;
                 continue;
             }
-            unsigned hits = wanted ? within(tree, query, node - tree.base, reach) : 0;
+            unsigned hits = wanted ? within(tree, query, node - tree.base, reduced_radius) : 0;
             if (!weights) weight += __popc(hits);
             for (; weights && hits; hits &= hits - 1) weight += weights[(node - tree.base) * LEAF + __ffs(hits) - 1];
             node = past(node, top);
         }
+        top = ancestor ^ 1;
+        node = top;
+        ancestor >>= 1;
+        taken = 0;
     }
     out[slot] = weight;
     leave_mark(bookmarks, FINISHED);
 }
 
+// parents[slot] = the lowest slot of its leaf that steps within the radius lead to. A warp owns a leaf.
 // Warshall's closure of the leaf's own graph, with one row of bits in each lane.
-KERNEL(THREADS) unite_within_leaves(Tree tree, int first, int last, double reach, int* parents) {
-    const i64 leaf = first + global_warp(), slot = leaf * LEAF + lane_id();
+KERNEL(THREADS)
+unite_within_leaves(Tree tree, int first, int last, double reduced_radius, int* parents) {
+    const i64 leaf = first + global_warp();
+    const i64 slot = leaf * LEAF + lane_id();
     if (leaf >= last) return;
     unsigned reached = 1u << lane_id();
-    if (tree.ids[slot] != NOBODY) reached |= within(tree, query_of(tree.tiles, tree.d, leaf), leaf, reach);
+    if (tree.ids[slot] != NOBODY) reached |= within(tree, query_of(tree.tiles, tree.d, leaf), leaf, reduced_radius);
     for (int via = 0; via < LEAF; ++via) {
         const unsigned onward = __shfl_sync(WHOLE_WARP, reached, via);
         if (reached >> via & 1) reached |= onward;
@@ -150,32 +182,43 @@ KERNEL(THREADS) unite_within_leaves(Tree tree, int first, int last, double reach
     parents[slot] = leaf * LEAF + __ffs(reached) - 1;
 }
 
+// Unites slots within the radius whose lowest common node is `low` + 1 to `high` above the leaves.
 // A tile takes the siblings to the right of its ancestors, so that each pair comes up once. components: by node
 KERNEL(THREADS, 4)
-unite_across(Tree tree, int first, int last, Bookmarks bookmarks, double reach, int low, int high, const int* components, int* parents) {
-    const i64 tile = first + global_warp(), slot = tile * LEAF + lane_id();
+unite_across(Tree tree, int first, int last, Bookmarks bookmarks, double reduced_radius, int low, int high,
+             const int* components, int* parents) {
+    const i64 tile = first + global_warp();
+    const i64 slot = tile * LEAF + lane_id();
     if (tile >= last) return;
     const double* const query = query_of(tree.tiles, tree.d, tile);
-    const bool member = tree.ids[slot] != NOBODY, own_whole = components[tree.base + tile] != MIXED;
+    const bool member = tree.ids[slot] != NOBODY;
+    const bool own_whole = components[tree.base + tile] != MIXED;
     const int* const mark = mark_of(bookmarks);
-    int root = parents[slot], node = mark[0], steps = bookmarks.steps;
+    int root = parents[slot];
+    int node = mark[0];
+    int steps = bookmarks.steps;
     if (node == FINISHED) return;
     for (int height = node == UNBEGUN ? low : mark[1]; height < high; ++height) {
         const int top = ((tree.base + (int)tile) >> height) + 1;
         if (!node && top & 1) node = top;
         while (node) {
             if (steps-- == 0) return leave_mark(bookmarks, node, height);
-            bool wanted = member && to_box(tree, query, node) <= reach;
+            bool wanted = member && to_box(tree, query, node) <= reduced_radius;
             const int other = components[node];
-            if (wanted && other != MIXED) wanted = (root = find(parents, root)) != find(parents, other);
+            if (wanted && other != MIXED) {
+                root = find(parents, root);
+                wanted = root != find(parents, other);
+            }
             if (!any_lane(wanted)) {
                 node = past(node, top);
             } else if (node < tree.base) {
                 node *= 2;
             } else {
-                unsigned hits = wanted ? within(tree, query, node - tree.base, reach) : 0;
+                unsigned hits = wanted ? within(tree, query, node - tree.base, reduced_radius) : 0;
                 const int finder = __ffs(__ballot_sync(WHOLE_WARP, hits != 0)) - 1;
-                if (other != MIXED) hits = own_whole && lane_id() != finder ? 0 : hits & -hits;  // one link does for all
+                if (other != MIXED) {
+                    hits = own_whole && lane_id() != finder ? 0 : hits & -hits;  // one link does for all
+                }
                 for (; hits; hits &= hits - 1) {
                     const int met = parents[(node - tree.base) * LEAF + __ffs(hits) - 1];
                     if (met != root) root = unite(parents, root, met);
@@ -187,30 +230,39 @@ unite_across(Tree tree, int first, int last, Bookmarks bookmarks, double reach, 
     leave_mark(bookmarks, FINISHED);
 }
 
-// queries: (tiles, d, LEAF); rows: (n,); found, levels: (n, m)
-KERNEL(THREADS) tree_nearest(Tree tree, int first, int last, Bookmarks bookmarks, const double* queries, const int* rows, int n, int m,
-                             MutualReachability reachability, TreeReachability laid_out, int* found, double* levels) {
-    const i64 tile = first + global_warp(), place = tile * LEAF + lane_id();
+// Each query's m nearest rows or, under `reachability`, its cheapest edge out of its component.
+// queries: (tiles, d, LEAF); rows: (n,); found, distances: (n, m)
+KERNEL(THREADS)
+tree_nearest(Tree tree, int first, int last, Bookmarks bookmarks, const double* queries, const int* rows, int n, int m,
+             MutualReachability reachability, TreeReachability laid_out, int* found, double* distances) {
+    const i64 tile = first + global_warp();
+    const i64 place = tile * LEAF + lane_id();
     if (tile >= last) return;
     const double* const query = query_of(queries, tree.d, tile);
-    const bool asked = place < n, edges = reachability.components != nullptr;
+    const bool asked = place < n;
+    const bool edges = reachability.components != nullptr;
     const int own = edges && asked ? reachability.components[rows[place]] : 0;
     const double core = edges && asked ? reachability.cores[rows[place]] : 0;
-    const Heap heap = {found + place * m, levels + place * m, m};
+    const Heap heap = {found + place * m, distances + place * m, m};
     int* const mark = mark_of(bookmarks);
     if (mark[0] == FINISHED) return;
     const bool begun = mark[0] != UNBEGUN;
     if (asked && !begun) heap.open();
     Neighbour limit = {INFINITE, NOBODY};
     if (asked && begun) limit = heap.at(0);
+    // No row under `node` sorts before this.
     const auto floor_of = [&](int node) {
         if (edges && laid_out.node_components[node] == own) return Neighbour{INFINITE, NOBODY};
-        const double level = to_box(tree, query, node);
-        return Neighbour{edges ? fmax(fmax(level, core), laid_out.node_cores[node]) : level, tree.least_ids[node]};
+        const double distance = to_box(tree, query, node);
+        return Neighbour{edges ? fmax(fmax(distance, core), laid_out.node_cores[node]) : distance,
+                         tree.least_ids[node]};
     };
 
     // All lanes hold the same nodes, negated where a lane sits out. The mark holds each with the lanes that want it.
-    int stack[STACK], depth = mark[1], node = begun ? mark[0] : 1, steps = bookmarks.steps;
+    int stack[STACK];
+    int depth = mark[1];
+    int node = begun ? mark[0] : 1;
+    int steps = bookmarks.steps;
     for (int i = 0; i < depth; ++i) stack[i] = mark[5 + 2 * i] >> lane_id() & 1 ? mark[4 + 2 * i] : -mark[4 + 2 * i];
     for (bool wanted = begun ? mark[2] >> lane_id() & 1 : asked;;) {
         if (steps-- == 0) {
@@ -218,7 +270,10 @@ KERNEL(THREADS) tree_nearest(Tree tree, int first, int last, Bookmarks bookmarks
             leave_mark(bookmarks, node, depth, __ballot_sync(WHOLE_WARP, wanted));
             for (int i = 0; i < depth; ++i) {
                 const unsigned wanting = __ballot_sync(WHOLE_WARP, stack[i] > 0);
-                if (lane_id() == 0) mark[4 + 2 * i] = max(stack[i], -stack[i]), mark[5 + 2 * i] = wanting;
+                if (lane_id() == 0) {
+                    mark[4 + 2 * i] = max(stack[i], -stack[i]);
+                    mark[5 + 2 * i] = wanting;
+                }
             }
             return;
         }
@@ -227,33 +282,40 @@ KERNEL(THREADS) tree_nearest(Tree tree, int first, int last, Bookmarks bookmarks
             if (shared < limit) limit = shared;
         }
         if (node < tree.base && any_lane(wanted)) {
-            const Neighbour to_left = floor_of(2 * node), to_right = floor_of(2 * node + 1);
+            const Neighbour to_left = floor_of(2 * node);
+            const Neighbour to_right = floor_of(2 * node + 1);
             const bool rightward = to_right < to_left;
-            const bool right_first = 2 * __popc(__ballot_sync(WHOLE_WARP, wanted && rightward)) > __popc(__ballot_sync(WHOLE_WARP, wanted));
+            const int votes_for_right = __popc(__ballot_sync(WHOLE_WARP, wanted && rightward));
+            const bool right_first = 2 * votes_for_right > __popc(__ballot_sync(WHOLE_WARP, wanted));
             const bool wants_near = wanted && (right_first ? to_right : to_left) < limit;
             const bool wants_far = wanted && (right_first ? to_left : to_right) < limit;
             // The majority picks the order, but a lane with no limit yet goes to its own side first.
-            const bool late = wants_near && rightward != right_first && limit.level == INFINITE;
+            const bool late = wants_near && rightward != right_first && limit.distance == INFINITE;
             node = 2 * node + right_first;
             if (any_lane(late)) stack[depth++] = late ? node : -node;
             if (any_lane(wants_far)) stack[depth++] = wants_far ? node ^ 1 : -(node ^ 1);
             wanted = wants_near && !late;
             continue;
         }
-        // Few rows pass the limit, and lanes then take their own in step, so their levels are computed again.
+        // Few rows pass the limit, and lanes then take their own in step, so their distances are computed again.
         const int leaf = node - tree.base;
-        for (unsigned hits = wanted ? within(tree, query, leaf, limit.level) : 0; hits; hits &= hits - 1) {
-            const int lane = __ffs(hits) - 1, slot = leaf * LEAF + lane;
+        for (unsigned hits = wanted ? within(tree, query, leaf, limit.distance) : 0; hits; hits &= hits - 1) {
+            const int lane = __ffs(hits) - 1;
+            const int slot = leaf * LEAF + lane;
             if (edges && laid_out.slot_components[slot] == own) continue;
             Neighbour met = {to_slot(tree, query, leaf, lane), tree.ids[slot]};
-            if (edges) met.level = fmax(fmax(met.level, core), laid_out.slot_cores[slot]);
+            if (edges) met.distance = fmax(fmax(met.distance, core), laid_out.slot_cores[slot]);
             if (met < limit) limit = m == 1 ? met : heap.sink(m, met);
         }
-        if (edges && wanted) lower_bound_to(reachability.bounds + own, limit.level);
+        if (edges && wanted) lower_bound_to(reachability.bounds + own, limit.distance);
         if (!depth) break;
         const int next = stack[--depth];
-        node = next < 0 ? -next : next, wanted = next > 0 && floor_of(node) < limit;
+        node = next < 0 ? -next : next;
+        wanted = next > 0 && floor_of(node) < limit;
     }
-    if (asked) heap.put(0, limit), heap.sort();
+    if (asked) {
+        heap.put(0, limit);
+        heap.sort();
+    }
     leave_mark(bookmarks, FINISHED);
 }

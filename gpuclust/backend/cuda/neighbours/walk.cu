@@ -10,8 +10,12 @@ struct Slack {
 };
 
 // The least WORK above which a screened distance is surely above `distance`, and the greatest below which it is below.
-DEVICE WORK ceiling(Slack slack, double distance) { return sizeof(WORK) == 8 ? distance : distance * (1 + slack.relative) + slack.absolute; }
-DEVICE WORK footing(Slack slack, double distance) { return sizeof(WORK) == 8 ? distance : distance * (1 - slack.relative) - slack.absolute; }
+DEVICE WORK ceiling(Slack slack, double distance) {
+    return sizeof(WORK) == 8 ? distance : distance * (1 + slack.relative) + slack.absolute;
+}
+DEVICE WORK footing(Slack slack, double distance) {
+    return sizeof(WORK) == 8 ? distance : distance * (1 - slack.relative) - slack.absolute;
+}
 
 // The bits of the first `count` of a strip that are at most `limit`.
 DEVICE unsigned up_to(const WORK (&found)[STRIP], int count, WORK limit) {
@@ -21,52 +25,68 @@ DEVICE unsigned up_to(const WORK (&found)[STRIP], int count, WORK limit) {
     return hits & ((1u << min(count, STRIP)) - 1);
 }
 
-DEVICE unsigned within(const Pairs& pairs, Slack slack, const WORK (&found)[STRIP], int row, const int* others, int count, double eps) {
+// The bits of a strip whose reference distances are at most `eps`.
+DEVICE unsigned within(const Pairs& pairs, Slack slack, const WORK (&found)[STRIP], int row, const int* others,
+                       int count, double eps) {
     unsigned hits = up_to(found, count, ceiling(slack, eps));
     unsigned doubts = sizeof(WORK) == 4 && hits ? hits & ~up_to(found, count, footing(slack, eps)) : 0;
-    for (; doubts; doubts &= doubts - 1)
+    for (; doubts; doubts &= doubts - 1) {
         if (reference(pairs, row, others[__ffs(doubts) - 1]) > eps) hits ^= doubts & -doubts;
+    }
     return hits;
 }
 
-// `spread` blocks share a tile of rows, each taking `span` of the others. A launch meets places `begin` to `end`
+// out[row] += the weight of the others within `eps`, up to `need`.
+// `span_count` blocks share a tile of rows, each taking `span` of the others. A launch meets places `begin` to `end`
 // of each span. weights: (m,); out: (n,)
-KERNEL(THREADS, 3) walk_count(Pairs pairs, Slack slack, const int* rows, int n, const int* others, int m, int span, int spread,
-                              int begin, int end, double eps, const i64* weights, i64 need, i64* out) {
+KERNEL(THREADS, 3)
+walk_count(Pairs pairs, Slack slack, const int* rows, int n, const int* others, int m, int span, int span_count,
+           int begin, int end, double eps, const i64* weights, i64 need, i64* out) {
     __shared__ PairStage stage;
-    const int top = blockIdx.x / spread * TILE_ROWS, own_count = min(TILE_ROWS, n - top);
-    const int left = blockIdx.x % spread * span + begin, other_count = min(end - begin, m - left);
+    const int top = blockIdx.x / span_count * TILE_ROWS;
+    const int own_count = min(TILE_ROWS, n - top);
+    const int left = blockIdx.x % span_count * span + begin;
+    const int other_count = min(end - begin, m - left);
     if (other_count <= 0) return;
     i64 weight[OWNED] = {};
-    walk_pairs(stage, pairs, rows + top, own_count, others + left, other_count, [&](int first, const WORK (&found)[OWNED][STRIP]) {
+    walk_pairs(stage, pairs, rows + top, own_count, others + left, other_count,
+               [&](int first, const WORK(&found)[OWNED][STRIP]) {
 #pragma unroll
         for (int r = 0; r < OWNED; ++r) {
             if (slot_of(r) >= own_count || weight[r] >= need) continue;
-            unsigned hits = within(pairs, slack, found[r], rows[top + slot_of(r)], others + left + first, other_count - first, eps);
+            unsigned hits =
+                within(pairs, slack, found[r], rows[top + slot_of(r)], others + left + first, other_count - first, eps);
             if (!weights) weight[r] += __popc(hits);
             for (; weights && hits; hits &= hits - 1) weight[r] += weights[left + first + __ffs(hits) - 1];
         }
     });
 #pragma unroll
-    for (int r = 0; r < OWNED; ++r)
+    for (int r = 0; r < OWNED; ++r) {
         if (weight[r]) atomicAdd((u64*)out + top + slot_of(r), (u64)min(weight[r], need));
+    }
 }
 
+// Unites the places in `rows` that are within `eps`. parents: beside `rows`
 // Places `start` to `stop` of `rows` meet those up to their own tile's end, shared out as above.
-KERNEL(THREADS, 3) walk_unite(Pairs pairs, Slack slack, const int* rows, int start, int stop, int span, int spread,
-                              int begin, int end, double eps, int* parents) {
+KERNEL(THREADS, 3)
+walk_unite(Pairs pairs, Slack slack, const int* rows, int start, int stop, int span, int span_count, int begin, int end,
+           double eps, int* parents) {
     __shared__ PairStage stage;
-    const int top = start + blockIdx.x / spread * TILE_ROWS, own_count = min(TILE_ROWS, stop - top);
-    const int left = blockIdx.x % spread * span + begin, other_count = min(end - begin, top + own_count - left);
+    const int top = start + blockIdx.x / span_count * TILE_ROWS;
+    const int own_count = min(TILE_ROWS, stop - top);
+    const int left = blockIdx.x % span_count * span + begin;
+    const int other_count = min(end - begin, top + own_count - left);
     if (other_count <= 0) return;
     int roots[OWNED];
 #pragma unroll
     for (int r = 0; r < OWNED; ++r) roots[r] = top + slot_of(r);
-    walk_pairs(stage, pairs, rows + top, own_count, rows + left, other_count, [&](int first, const WORK (&found)[OWNED][STRIP]) {
+    walk_pairs(stage, pairs, rows + top, own_count, rows + left, other_count,
+               [&](int first, const WORK(&found)[OWNED][STRIP]) {
 #pragma unroll
         for (int r = 0; r < OWNED; ++r) {
             if (slot_of(r) >= own_count) continue;
-            unsigned hits = within(pairs, slack, found[r], rows[top + slot_of(r)], rows + left + first, other_count - first, eps);
+            unsigned hits =
+                within(pairs, slack, found[r], rows[top + slot_of(r)], rows + left + first, other_count - first, eps);
             for (; hits; hits &= hits - 1) {
                 const int met = left + first + __ffs(hits) - 1;
                 if (parents[met] != roots[r]) roots[r] = unite(parents, roots[r], met);
@@ -75,17 +95,22 @@ KERNEL(THREADS, 3) walk_unite(Pairs pairs, Slack slack, const int* rows, int sta
     });
 }
 
-// Each of the `spread` blocks of a tile makes its own lists, to be merged. places, distances: (n, spread, wanted)
+// Each row's `wanted` nearest others or, under `reachability`, its cheapest edge out of its component.
+// Each of the `span_count` blocks of a tile makes its own lists, to be merged.
+//   places, distances: (n, span_count, wanted)
 // A launch meets places `begin` to `end` of each span. They come up in order, so only a strictly nearer one
 // replaces a neighbour.
-KERNEL(THREADS, 3) walk_nearest(Pairs pairs, Slack slack, const int* rows, int n, const int* others, int m, int span, int spread,
-                                int begin, int end, int wanted, MutualReachability reachability, int* places, double* distances) {
+KERNEL(THREADS, 3)
+walk_nearest(Pairs pairs, Slack slack, const int* rows, int n, const int* others, int m, int span, int span_count,
+             int begin, int end, int wanted, MutualReachability reachability, int* places, double* distances) {
     __shared__ PairStage stage;
-    const int top = blockIdx.x / spread * TILE_ROWS, own_count = min(TILE_ROWS, n - top);
-    const int left = blockIdx.x % spread * span + begin, other_count = min(end - begin, m - left);
+    const int top = blockIdx.x / span_count * TILE_ROWS;
+    const int own_count = min(TILE_ROWS, n - top);
+    const int left = blockIdx.x % span_count * span + begin;
+    const int other_count = min(end - begin, m - left);
     if (other_count <= 0) return;
     const auto heap_of = [&](int r) {
-        const i64 at = ((i64)(top + slot_of(r)) * spread + blockIdx.x % spread) * wanted;
+        const i64 at = ((i64)(top + slot_of(r)) * span_count + blockIdx.x % span_count) * wanted;
         return Heap{places + at, distances + at, wanted};
     };
     const auto core_of = [&](int row) { return reachability.cores ? reachability.cores[row] : 0; };
@@ -96,23 +121,32 @@ KERNEL(THREADS, 3) walk_nearest(Pairs pairs, Slack slack, const int* rows, int n
 #pragma unroll
     for (int r = 0; r < OWNED; ++r) {
         if (slot_of(r) < own_count && begin == 0) heap_of(r).open();
-        limits[r] = slot_of(r) < own_count ? limit_for(heap_of(r).levels[0], core_of(rows[top + slot_of(r)])) : -1;
+        limits[r] = slot_of(r) < own_count ? limit_for(heap_of(r).distances[0], core_of(rows[top + slot_of(r)])) : -1;
     }
-    walk_pairs(stage, pairs, rows + top, own_count, others + left, other_count, [&](int first, const WORK (&found)[OWNED][STRIP]) {
+    walk_pairs(stage, pairs, rows + top, own_count, others + left, other_count,
+               [&](int first, const WORK(&found)[OWNED][STRIP]) {
 #pragma unroll
-        for (int r = 0; r < OWNED; ++r)
-            for (unsigned hits = up_to(found[r], other_count - first, limits[r]); hits && limits[r] >= 0; hits &= hits - 1) {
-                const int place = left + first + __ffs(hits) - 1, row = rows[top + slot_of(r)], other = others[place];
-                if (reachability.components && reachability.components[row] == reachability.components[other]) continue;
+        for (int r = 0; r < OWNED; ++r) {
+            for (unsigned hits = up_to(found[r], other_count - first, limits[r]); hits && limits[r] >= 0;
+                 hits &= hits - 1) {
+                const int place = left + first + __ffs(hits) - 1;
+                const int row = rows[top + slot_of(r)];
+                const int other = others[place];
+                if (reachability.components && reachability.components[row] == reachability.components[other]) {
+                    continue;
+                }
                 const Heap heap = heap_of(r);
-                const double least = core_of(row), floor = fmax(least, core_of(other));
-                if (floor >= heap.levels[0]) continue;
+                const double least = core_of(row);
+                const double floor = fmax(least, core_of(other));
+                if (floor >= heap.distances[0]) continue;
                 const double distance = fmax(reference(pairs, row, other), floor);
-                if (distance >= heap.levels[0]) continue;
-                limits[r] = limit_for(heap.sink(wanted, {distance, place}).level, least);
+                if (distance >= heap.distances[0]) continue;
+                limits[r] = limit_for(heap.sink(wanted, {distance, place}).distance, least);
             }
+        }
     });
 #pragma unroll
-    for (int r = 0; r < OWNED; ++r)
+    for (int r = 0; r < OWNED; ++r) {
         if (slot_of(r) < own_count && (end == span || left + other_count == m)) heap_of(r).sort();
+    }
 }

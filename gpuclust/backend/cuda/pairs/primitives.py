@@ -53,9 +53,10 @@ class CudaWalker:
         self.terms = 16 if stored else d * _COLUMN_TERMS.get(measure.formula, 1) + 16  # of one pair
         self.pair_seconds = self.terms * gpu.pace.term(self.work)
         self.reference_seconds = self.terms * gpu.pace.float64
+        others = left if right is None else right
         self.arguments: dict[str, Any] = {
             **by_width("left", left),
-            **by_width("right", None if stored else left if right is None else right),
+            **by_width("right", None if stored else others),
             "columns": None if measure.columns is None else upload(measure.columns),
             "parameter": float(measure.parameter),
             "scale": float(scale or 1),
@@ -69,19 +70,19 @@ class CudaWalker:
         return self.gpu.module(name, WORK=self.work, FORMULA=self.measure.formula.name)
 
     def _launch(self, kernel: str, grid: int, block_pairs: int = 0, **arguments: Any) -> None:
-        """With `block_pairs`, the pairs that one block meets, a long grid runs in pieces."""
+        """Run a kernel of pairs.cu. Given the pairs that one block meets, a long grid runs in pieces."""
         most_blocks = self.gpu.pace.per_launch(block_pairs * self.pair_seconds) if block_pairs else None
         self.module("pairs/pairs").bind(kernel, grid, self.arguments | arguments, most_blocks=most_blocks)()
 
-    def batches(self, n: int, m: int, spread: int = 1) -> Iterator[slice]:
+    def batches(self, n: int, m: int, span_count: int = 1) -> Iterator[slice]:
         """Slices of n rows, each short enough against m others to be waited for.
 
-        Each keeps the GPU busy if `spread` blocks work on a tile of rows, and so may still need `stretches`.
+        Each keeps the GPU busy if `span_count` blocks work on a tile of rows, and so may still need `chunks`.
         """
         tiles = self.gpu.pace.per_launch(m * self.reference_seconds) // TILE_ROWS
-        return waited_for(pieces(n, max(tiles, blocks(4 * self.gpu.processors, spread)) * TILE_ROWS))
+        return waited_for(pieces(n, max(tiles, blocks(4 * self.gpu.processors, span_count)) * TILE_ROWS))
 
-    def stretches(self, grid: int, m: int) -> Iterator[slice]:
+    def chunks(self, grid: int, m: int) -> Iterator[slice]:
         """Slices, to be waited for, of the m others that each of `grid` blocks meets.
 
         They are priced as if every pair needed the float64 reference.
@@ -94,7 +95,8 @@ class CudaWalker:
         out = cupy.empty((n, m), dtype)
         mirror = rows is others and self.right is None and self.measure.symmetric
         fixed = {"rows": rows, "n": n, "others": others, "m": m, "mirror": mirror, **by_width("out", out)}
-        self._launch("pair_matrix", blocks(n, TILE_ROWS) * blocks(m, TILE_ROWS), TILE_ROWS**2, **fixed)
+        grid = blocks(n, TILE_ROWS) * blocks(m, TILE_ROWS)
+        self._launch("pair_matrix", grid, block_pairs=TILE_ROWS**2, **fixed)
         return out
 
     def nearest(self, rows: Array, others: Array, m: int) -> tuple[Array, Array]:
@@ -104,7 +106,7 @@ class CudaWalker:
             n = part.stop - part.start
             fixed = {"rows": rows[part], "n": n, "others": others, "wanted": m}
             fixed |= {"places": places[part], "distances": distances[part]}
-            for met in self.stretches(blocks(n, TILE_ROWS), len(others)):
+            for met in self.chunks(blocks(n, TILE_ROWS), len(others)):
                 self._launch("pair_nearest", blocks(n, TILE_ROWS), left=met.start, right=met.stop, **fixed)
         return places, distances
 
@@ -115,7 +117,7 @@ class CudaWalker:
         shared = blocks(m, blocks(_ENOUGH_BLOCKS, blocks(len(rows), TILE_ROWS)))
         brief = blocks(_SPAN_TERMS, self.terms)
         span = blocks(min(shared, brief), TILE_ROWS) * TILE_ROWS
-        spread = blocks(m, span)
+        span_count = blocks(m, span)
         out = cupy.empty((len(rows), k))
         runs = {
             "others": others,
@@ -124,21 +126,21 @@ class CudaWalker:
             "k": k,
             "weights": weights,
             "span": span,
-            "spread": spread,
+            "span_count": span_count,
         }
-        for part in self.batches(len(rows), m, spread):
+        for part in self.batches(len(rows), m, span_count):
             n = part.stop - part.start
-            parts = out[part] if spread == 1 else cupy.empty((n, k + spread - 1))
+            parts = out[part] if span_count == 1 else cupy.empty((n, k + span_count - 1))
             self._launch(
                 "pair_label_sums",
-                blocks(n, TILE_ROWS) * spread,
-                TILE_ROWS * span,
+                blocks(n, TILE_ROWS) * span_count,
+                block_pairs=TILE_ROWS * span,
                 rows=rows[part],
                 n=n,
                 parts=parts,
                 **runs,
             )
-            if spread > 1:
+            if span_count > 1:
                 self._launch(
                     "join_label_sums", blocks(n * k, THREADS), parts=parts, n=n, out=out[part], **runs
                 )
@@ -151,7 +153,7 @@ class CudaWalker:
             self._launch(
                 "pair_mutual_sums",
                 meetings(count, turn),
-                TILE_ROWS**2,
+                block_pairs=TILE_ROWS**2,
                 rows=rows,
                 tiles=tiles,
                 count=count,
@@ -163,6 +165,8 @@ class CudaWalker:
 
 
 class Primitives:
+    """See `families.pairs.PairPrimitives`."""
+
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
 

@@ -13,7 +13,7 @@ from gpuclust.backend.families.sparse import Centres, Csr, Postings
 from gpuclust.backend.protocol import Array, Rows
 
 _TILE = 4096  # of pairs.cu
-_STRETCH = 128  # the columns that one block transposes
+_CHUNK_COLUMNS = 128  # the columns that one block transposes
 _COLUMNS_PER_WARP = 512  # in describing a centre
 _FINISH_TERMS = 16  # what a distance costs once its product is known
 
@@ -25,7 +25,9 @@ def _row_arguments(rows: Rows) -> dict[str, Any]:
 
 
 def _centre_arguments(centres: Centres) -> dict[str, Any]:
-    return centres._asdict() | dict(zip("bkd", centres.centres.shape, strict=True))
+    """The fields of centres.cu's Centres."""
+    b, k, d = centres.centres.shape
+    return centres._asdict() | {"b": b, "k": k, "d": d}
 
 
 class Primitives:
@@ -35,6 +37,7 @@ class Primitives:
         self._gpu = gpu
 
     def _over_rows(self, kernel: str, grid: int, rows: Rows, **arguments: Any) -> None:
+        """Run a kernel of rows.cu."""
         module = self._gpu.module("sparse/rows", REAL=c_type(rows.values))
         module.bind(kernel, grid, _row_arguments(rows) | arguments)()
 
@@ -47,6 +50,7 @@ class Primitives:
         most_blocks: int | None = None,
         **arguments: Any,
     ) -> None:
+        """Run a kernel of centres.cu that takes rows against centres."""
         module = self._gpu.module("sparse/centres", REAL=c_type(rows.values))
         module.bind(
             kernel,
@@ -56,7 +60,7 @@ class Primitives:
         )()
 
     def _most_blocks(self, rows: Rows, centres: Centres) -> int:
-        """For a kernel whose warps each take a row of average length, and a closer look at every centre."""
+        """The blocks in a launch, if each warp takes an average row and looks closer at every centre."""
         pace = self._gpu.pace
         stored = len(rows.values.data) / rows.values.shape[1]
         k = max(centres.centres.shape[1], 32)
@@ -77,19 +81,19 @@ class Primitives:
         warps = min(32, blocks(centres.centres.shape[2], _COLUMNS_PER_WARP))
         module = self._gpu.module("sparse/centres", REAL="float")
         arguments = _centre_arguments(centres)
-        module.bind("describe", centres.counts.size, arguments | {"stage": stage}, 32 * warps)()
+        module.bind("describe", centres.counts.size, arguments | {"stage": stage}, threads=32 * warps)()
 
     def new_table(self, b: int, k: int, d: int, dtype: Any) -> Array:
         return cupy.zeros((b, d, blocks(k, 8) * 8), dtype)  # lines start on 32-byte sectors
 
     def transpose(self, centres: Centres, lengths: Array, stage: Array, table: Array) -> Array:
         b, k, d = centres.centres.shape
-        moves = cupy.zeros((b, blocks(d, _STRETCH), k))
+        moves = cupy.zeros((b, blocks(d, _CHUNK_COLUMNS), k))
         arguments = _centre_arguments(centres) | {
             "lengths": lengths,
             "stage": stage,
-            "stretch": _STRETCH,
-            "stretches": moves.shape[1],
+            "chunk_columns": _CHUNK_COLUMNS,
+            "chunks": moves.shape[1],
             "stride": table.shape[2],
             "table": table,
             "moves": moves,
@@ -114,7 +118,7 @@ class Primitives:
             blocks(labels.size, WARPS),
             rows,
             centres,
-            self._most_blocks(rows, centres),
+            most_blocks=self._most_blocks(rows, centres),
             squares=squares,
             table=table,
             stride=table.shape[2],
@@ -156,7 +160,7 @@ class Primitives:
             blocks(len(out), WARPS),
             rows,
             centres,
-            self._most_blocks(rows, centres),
+            most_blocks=self._most_blocks(rows, centres),
             squares=squares,
             table=table,
             stride=table.shape[2],

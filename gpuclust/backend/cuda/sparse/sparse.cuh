@@ -1,7 +1,10 @@
 // Sparse rows of type REAL (families/sparse.py).
 #include "include/common.cuh"
 
-constexpr double EPSILON32 = 0x1p-23, EPSILON64 = 0x1p-52, TOLERANCE = 0x1p-31, SHORTEST = 1e-140;
+constexpr double EPSILON32 = 0x1p-23;
+constexpr double EPSILON64 = 0x1p-52;
+constexpr double TOLERANCE = 0x1p-31;
+constexpr double SHORTEST = 1e-140;
 
 struct Csr {
     const i64* starts;      // (n + 1)
