@@ -32,7 +32,6 @@ requirements:
     - psutil >=5.9.4
     - narwhals >=2.0
     - nvidia-ml-py >=12.535.77
-    - python-duckdb >=1.5
     - pyarrow >=16
     - typer >=0.16
     - rich >=13

@@ -155,7 +155,7 @@ def test_a_muted_warning_is_still_heard_in_other_threads_and_afterwards():
 
 
 def test_a_workbook_without_its_reader_names_the_command(tmp_path, monkeypatch):
-    pytest.importorskip("duckdb")
+    pytest.importorskip("pyarrow")
     monkeypatch.setitem(sys.modules, "python_calamine", None)
     monkeypatch.delitem(sys.modules, "gpuclust.io.workbook", raising=False)
     (tmp_path / "t.xlsx").write_bytes(b"PK")

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import gpuclust
@@ -34,3 +35,20 @@ def test_imports_point_down_and_take_no_private_name():
     for path, layer, names in found:
         assert names[0] == layer or depth[names[0]] > depth[layer], f"{path} imports {'.'.join(names)}"
         assert not names[-1].startswith("_"), f"{path} imports {'.'.join(names)}"
+
+
+def module_of(names):
+    """The file that holds a name, given its parts after `gpuclust`."""
+    for length in range(len(names), 0, -1):
+        stem = PACKAGE.joinpath(*names[:length])
+        for path in (stem.with_suffix(".py"), stem / "__init__.py"):
+            if path.exists():
+                return path
+    raise AssertionError(f"There is no gpuclust.{'.'.join(names)}")
+
+
+def test_no_modules_import_each_other_even_lazily():
+    needs = {}
+    for path, _, names in imports():
+        needs.setdefault(path, set()).add(module_of(names))
+    assert list(TopologicalSorter(needs).static_order())  # a circle raises CycleError, which lists it

@@ -102,7 +102,7 @@ def _best_restart(data: Dataset, sample: Callable[[], Dataset], plan: Plan, rest
         streams = [plan.stream(_START, restart) for restart in restarts]
         rows, pick = (sample(), greedy_rows) if plan.init == "k-means++" else (data, random_rows)
         starts = rows.source.points(pick(rows, plan.k, streams)).reshape(-1, plan.k, data.source.d)
-        # A sample of sparse rows has fewer values than the centres do, which would learn it by heart.
+        # A sample of sparse rows has fewer values than the centres do, which would overfit.
         if plan.sampled and not isinstance(sample().rows.values, Csr):
             starts = lloyd(sample(), starts, plan.stopping._replace(verbose=False)).centres
     found = lloyd(data, starts, plan.stopping, bookmark=bookmark)

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from gpuclust.backend.families.sparse import Csr
 from gpuclust.backend.protocol import Array, on_host
 from gpuclust.centroid.assignment import Assigner
 from gpuclust.centroid.dataset import Dataset, weighted
@@ -17,15 +18,21 @@ from gpuclust.data.weighted_sums import CERTAINTY, label_sums
 _FEWEST_ROWS = 4096
 _ROWS_PER_CENTRE = 96
 _FEWEST_PER_CENTRE = 8
+_MOST_CELLS = 2**26
 _RINGS = 2048  # one for each float64 exponent
 
 
 def sample_size(data: Dataset, k: int) -> int:
-    """The rows to seed and refine on; all where a sample would save too little."""
+    """The rows to seed and refine on; all where a sample would save too little.
+
+    It follows from the shape alone, so that the memory never changes a start.
+    """
     source = data.source
     size = max(_FEWEST_ROWS, _ROWS_PER_CENTRE * k)
     size = size if source.n > 2 * size else source.n
-    return int(min(size, max(source.room_for_rows(), _FEWEST_PER_CENTRE * k)))
+    if source.resident and isinstance(data.rows.values, Csr):  # which are never streamed
+        return size
+    return min(size, max(_MOST_CELLS // source.d, _FEWEST_PER_CENTRE * k, _FEWEST_ROWS))
 
 
 def drawn(data: Dataset, size: int, stream: np.random.Generator, count: int = 1) -> Dataset:

@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import sys
+import warnings
 
 
 def main() -> None:
@@ -11,7 +12,9 @@ def main() -> None:
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     from gpuclust.cli.commands import app
+    from gpuclust.cli.printing import note
 
+    warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")  # those of other libraries
     if isinstance(sys.stdout, io.TextIOWrapper):  # a column's name may be beyond the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="gpuclust")

@@ -2,8 +2,7 @@
 
 import json
 import sys
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,11 +11,13 @@ import typer
 from typer import Argument, Option
 
 import gpuclust
-from gpuclust.cli import measuring, options, printing, repeating, running
+from gpuclust.cli import measuring, options, printing, repeating
 from gpuclust.timing import phase
+from gpuclust.warning import listening
+from gpuclust.workflow.algorithms import DEFAULT_ALGORITHM
 
 if TYPE_CHECKING:
-    from gpuclust.workflow.job import Result
+    from gpuclust.workflow.run import Result
 
 _HTML = (".html", ".htm")
 
@@ -35,7 +36,7 @@ def cluster(
     context: typer.Context,
     file: options.File,
     k: Annotated[str, Option("-k", metavar="N|auto", help="The number of clusters.")] = "auto",
-    algorithm: options.Algorithm = "kmeans",
+    algorithm: options.AlgorithmName = DEFAULT_ALGORITHM,
     eps: options.Eps = None,
     min_samples: options.MinSamples = None,
     min_cluster_size: options.MinClusterSize = None,
@@ -78,11 +79,12 @@ def cluster(
     as_json: options.AsJson = False,
 ) -> None:
     """Cluster the rows of a file."""
-    from gpuclust.io.outputs import check_apart, check_output
-
     with _plain_messages(), measuring.measured(as_json) as measures:
-        selection = options.selection(context.params)
-        count = options.count(k)
+        from gpuclust.cli import running
+        from gpuclust.io.outputs import check_apart, check_output
+        from gpuclust.workflow import run
+
+        request = running.request({**context.params, "k": options.count(k)})
         if output:
             check_output(output, file)
         if report:
@@ -92,14 +94,15 @@ def cluster(
         check_apart(output, report, save_model, checkpoint)
         if checkpoint and checkpoint.is_file():
             raise ValueError(f"--checkpoint takes a folder, and {checkpoint} is a file.")
-        result = running.cluster({**context.params, "k": count}, file, selection, output, measures)
+        with running.machines(context.params, measures) as client:
+            result = run.cluster(request, output, client)
         if save_model:
             with phase("write"):
                 gpuclust.save(result.pipeline, save_model)
         if report:
             settled = {"seed": seed, **result.summary["parameters"]}
             _write_report(report, result, repeating.command(context, settled))
-    _finish(result.summary | measures.found, as_json, printing.show_summary, output, save_model, report)
+    _finish({**result.summary, **measures.found}, as_json, printing.show_summary, output, save_model, report)
 
 
 @app.command()
@@ -120,7 +123,9 @@ def predict(
     as_json: options.AsJson = False,
 ) -> None:
     """Label the rows of a file with a saved model."""
+    from gpuclust.cli import running
     from gpuclust.io.outputs import check_apart, check_output
+    from gpuclust.workflow import prediction
     from gpuclust.workflow.pipeline import Pipeline
 
     with _plain_messages(), measuring.measured(as_json) as measures:
@@ -134,8 +139,19 @@ def predict(
                 f"{model} holds a {type(pipeline).__name__} saved from Python, which does not say how "
                 "to read a file. Use gpuclust.load, or make a model with cluster --save-model."
             )
-        summary = running.predict(context.params, pipeline, file, output, measures)
-    _finish(summary | measures.found, as_json, printing.show_prediction, output)
+        pipeline.model.set_params(device=device, memory_limit=memory_limit)
+        changes = options.read_changes(context.params)
+        with running.machines(context.params, measures) as client:
+            summary = prediction.predict(
+                pipeline,
+                file,
+                output,
+                changes=changes,
+                memory_limit=memory_limit,
+                tell=printing.note,
+                client=client,
+            )
+    _finish({**summary, **measures.found}, as_json, printing.show_prediction, output)
 
 
 @app.command("choose-k")
@@ -145,7 +161,7 @@ def choose_k(
     ks: Annotated[
         str, Option("-k", "--ks", metavar="2-10,15|auto", help="The numbers of clusters to try.")
     ] = "auto",
-    algorithm: options.Algorithm = "kmeans",
+    algorithm: options.AlgorithmName = DEFAULT_ALGORITHM,
     linkage: options.Linkage = None,
     method: options.Method = None,
     covariance: options.Covariance = None,
@@ -177,27 +193,31 @@ def choose_k(
     as_json: options.AsJson = False,
 ) -> None:
     """Recommend a number of clusters, and say whether there are clear clusters at all."""
+    from gpuclust.cli import running
     from gpuclust.io.outputs import check_output
     from gpuclust.plot import canvas
+    from gpuclust.workflow import run
 
     with _plain_messages(), measuring.measured(as_json) as measures:
-        selection = options.selection(context.params)
+        request = running.request(context.params)
         counts = options.counts(ks)
         if plot:
             check_output(plot, file, canvas.SUFFIXES)
-        summary = running.choose_k(context.params, file, selection, counts, plot, measures)
+        with running.machines(context.params, measures):
+            summary = run.choose_k(request, counts, plot)
     _finish(summary | measures.found, as_json, printing.show_choice, plot)
 
 
 @app.command()
 def demo(device: options.Device = "auto", report: options.DemoReport = Path("gpuclust-demo.html")) -> None:
     """Cluster 178 wines by their chemistry."""
+    from gpuclust.cli import running
     from gpuclust.io.outputs import check_output
-    from gpuclust.workflow import job
+    from gpuclust.workflow import run
 
     with _plain_messages():
         check_output(report, None, _HTML)
-        result = job.cluster_demo(device)
+        result = run.cluster(running.demo_request(device))
         _write_report(report, result, "gpuclust demo")
     printing.say("Wines from three Italian cultivars, as scikit-learn ships them.")
     printing.show_summary(result.summary)
@@ -216,15 +236,15 @@ def doctor(device: options.Device = "auto") -> None:
 
 
 def _finish(
-    summary: dict[str, Any], as_json: bool, show: Callable[[dict[str, Any]], None], *written: Path | None
+    summary: dict[str, Any], as_json: bool, show: Callable[[Mapping[str, Any]], None], *written: Path | None
 ) -> None:
     if as_json:
         print(json.dumps(summary))
     else:
         show(summary)
     sys.stdout.flush()  # so that in one log the warnings come last
-    for caution in summary["warnings"]:
-        printing.note(f"warning: {caution['text']}")
+    for warning in summary["warnings"]:
+        printing.note(f"warning: {warning['text']}")
     # Whoever keeps only the file, or pipes the JSON on, must hear this too.
     if (as_json or any(written)) and summary.get("clear") is False:
         printing.note(f"warning: {summary.get('choice', summary)['verdict']}")
@@ -239,18 +259,23 @@ def _write_report(path: Path, result: "Result", command: str) -> None:
     write_report(path, result, command)
 
 
-def _note(kind: str, problem: BaseException | str) -> None:
+def _worded(problem: BaseException) -> str:
     from gpuclust.workflow.wording import for_command_line
 
-    printing.note(f"{kind}: {for_command_line(problem)}")
+    return for_command_line(problem)
 
 
 @contextmanager
 def _plain_messages() -> Iterator[None]:
-    """Turn warnings into notes, and a user's mistake into a message and exit status 2."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("default", UserWarning)
-        warnings.showwarning = lambda message, *_, **__: _note("warning", message)
+    """Turn warnings into notes, each once, and a user's mistake into a message and exit status 2."""
+    told = set[str]()
+
+    def tell(warning: Warning) -> None:
+        if str(warning) not in told:
+            told.add(str(warning))
+            printing.note(f"warning: {_worded(warning)}")
+
+    with listening(Warning, tell):
         try:
             yield
         except Exception as error:
@@ -258,5 +283,5 @@ def _plain_messages() -> Iterator[None]:
 
             if not isinstance(error, ValueError | OSError | MemoryError | DeviceError):
                 raise
-            _note("error", error)
+            printing.note(f"error: {_worded(error)}")
             raise typer.Exit(2) from None

@@ -10,7 +10,7 @@ from typing import Any
 import gpuclust
 from gpuclust.timing import timed
 
-_PACKAGES = ("numpy", "scipy", "numba", "scikit-learn", "duckdb")
+_PACKAGES = ("numpy", "scipy", "numba", "scikit-learn", "pyarrow")
 
 
 def package_versions() -> dict[str, str]:

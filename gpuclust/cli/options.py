@@ -9,14 +9,17 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from gpuclust.io.options import ReadOptions, Selection
+from gpuclust.workflow.algorithms import ALGORITHMS, names_where, users_of
+
+_OF_FEW_METRICS = " and ".join(names_where(lambda row: row.metrics))
+_RESUMABLE = ", ".join(names_where(lambda row: row.resumable))
+_METHODS = " ".join(f"{name}: {', '.join(row.methods)}." for name, row in ALGORITHMS.items() if row.methods)
 
 Names = list[str] | None
 File = Annotated[
     Path, Argument(metavar="FILE", help="CSV or TSV (also .gz), xlsx, Parquet (also a folder) or .npy.")
 ]
-Algorithm = Annotated[
-    str, Option(metavar="A", help="kmeans, kmedoids, dbscan, hdbscan, gmm, agglomerative or divisive.")
-]
+AlgorithmName = Annotated[str, Option(metavar="A", help=f"One of {', '.join(ALGORITHMS)}.")]
 Columns = Annotated[Names, Option(metavar="a,b", help="Use exactly these columns.")]
 Ignore = Annotated[Names, Option(metavar="a,b", help="Leave these columns out.")]
 Categorical = Annotated[Names, Option(metavar="a,b", help="Read these columns as categories.")]
@@ -28,7 +31,7 @@ Metric = Annotated[
     str | None,
     Option(
         metavar="M",
-        help="euclidean, cosine or manhattan; and, but for kmeans and gmm, gower, chebyshev, minkowski, "
+        help=f"euclidean, cosine or manhattan; and, but for {_OF_FEW_METRICS}, gower, chebyshev, minkowski, "
         "sqeuclidean, seuclidean, correlation, mahalanobis, hamming, jaccard, kl, jensenshannon, haversine, "
         "geo or precomputed. The default is gower for a mixed table if the algorithm allows, or else "
         "euclidean.",
@@ -41,21 +44,26 @@ Lat = Annotated[
 Lon = Annotated[str | None, Option(metavar="COL", help="The column of longitudes.")]
 Eps = Annotated[
     str | None,
-    Option(metavar="0.5|50km", help="dbscan: how far apart neighbours may be. By default, suggested."),
+    Option(
+        metavar="0.5|50km", help=f"{users_of('eps')}: how far apart neighbours may be. By default, suggested."
+    ),
 ]
 MinSamples = Annotated[
     int | None,
-    Option(min=1, metavar="N", help="The rows that make a place dense: 5 for dbscan, 10 for hdbscan."),
+    Option(min=1, metavar="N", help=f"{users_of('min_samples')}: the rows that make a place dense."),
 ]
 MinClusterSize = Annotated[
-    int | None, Option(min=2, metavar="N", help="hdbscan: by default 1% of the rows, and at least 5.")
+    int | None,
+    Option(
+        min=2, metavar="N", help=f"{users_of('min_cluster_size')}: by default 1% of the rows, and at least 5."
+    ),
 ]
 Linkage = Annotated[
     str | None,
     Option(
         metavar="L",
-        help="agglomerative: ward (the default if Euclidean), average (otherwise), complete, single, "
-        "weighted, centroid or median.",
+        help=f"{users_of('linkage')}: ward (the default if Euclidean), average (otherwise), complete, "
+        "single, weighted, centroid or median.",
     ),
 ]
 Height = Annotated[str | None, Option(metavar="H", help="Cut the tree at this distance, and not by -k.")]
@@ -63,12 +71,12 @@ Method = Annotated[
     str | None,
     Option(
         metavar="NAME",
-        help="divisive: diana or bisecting. hdbscan: eom or leaf. kmedoids: auto, pam, fasterpam, alternate "
-        "or clara. The first is the default.",
+        help=f"{_METHODS} The first is the default.",
     ),
 ]
 Covariance = Annotated[
-    str | None, Option(metavar="C", help="gmm: full (the default), tied, diag or spherical.")
+    str | None,
+    Option(metavar="C", help=f"{users_of('covariance')}: full (the default), tied, diag or spherical."),
 ]
 Scale = Annotated[
     str | None,
@@ -96,13 +104,14 @@ Seed = Annotated[int, Option(min=0, metavar="N", help="The same seed gives the s
 Device = Annotated[str, Option(metavar="D", help="auto, cpu, cuda or cuda:N.")]
 MemoryLimit = Annotated[
     str | None,
-    Option(metavar="SIZE", help="Such as 512MB. A .npy or Parquet file that needs more is streamed."),
+    Option(metavar="SIZE", help="Such as 512MB. Rows that need more wait in a temporary file."),
 ]
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster, such as tcp://10.0.0.5:8786.")
 ]
 Checkpoint = Annotated[
-    Path | None, Option(metavar="DIR", help="kmeans, gmm: keep progress here, so that a killed run resumes.")
+    Path | None,
+    Option(metavar="DIR", help=f"{_RESUMABLE}: keep progress here, so that a killed run resumes."),
 ]
 Report = Annotated[Path | None, Option(metavar="OUT.html", help="Write a report with profiles and plots.")]
 DemoReport = Annotated[Path, Option(metavar="OUT.html", help="Where to write the report.")]
@@ -143,9 +152,15 @@ def selection(given: Mapping[str, Any]) -> Selection:
                 f"--weight takes columns and numbers of at least 0, such as age=2, not {text!r}."
             )
         weights[name] = float(weight)
-    columns, ignore, log = (split(given[name]) for name in ("columns", "ignore", "log"))
     return Selection(
-        columns, ignore, given["scale"], ordinal, weights, log, given.get("compare"), given["text"]
+        columns=split(given["columns"]),
+        ignore=split(given["ignore"]),
+        scale=given["scale"],
+        ordinal=ordinal,
+        weights=weights,
+        log=split(given["log"]),
+        compare=given.get("compare"),
+        text=given["text"],
     )
 
 

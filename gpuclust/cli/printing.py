@@ -3,9 +3,12 @@
 import shutil
 import sys
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 from rich.cells import cell_len
+
+from gpuclust.workflow.algorithms import ALGORITHMS
 
 _MOST_NAMES = 30
 _MOST_CLUSTERS = 24
@@ -28,7 +31,7 @@ def note(text: str) -> None:
     print(f"gpuclust: {escaped(text)}", file=sys.stderr)
 
 
-def show_summary(summary: dict[str, Any]) -> None:
+def show_summary(summary: Mapping[str, Any]) -> None:
     clusters = "1 cluster" if summary["n_clusters"] == 1 else f"{summary['n_clusters']} clusters"
     say(f"{clusters} in {_WHAT_RAN.format_map(summary)}")
     _show_parameters(summary)
@@ -48,7 +51,7 @@ def show_summary(summary: dict[str, Any]) -> None:
         _show_comparison(summary["compare"])
 
 
-def show_choice(summary: dict[str, Any]) -> None:
+def show_choice(summary: Mapping[str, Any]) -> None:
     say(f"Choosing k for {_WHAT_RAN.format_map(summary)}")
     _show_parameters(summary)
     if summary["n_unlabelled"]:
@@ -59,7 +62,7 @@ def show_choice(summary: dict[str, Any]) -> None:
     _show_verdict(summary)
 
 
-def show_prediction(summary: dict[str, Any]) -> None:
+def show_prediction(summary: Mapping[str, Any]) -> None:
     say("{n_rows:,} rows labelled by {algorithm} on {device}.".format_map(summary))
     _show_rest(summary)
     n = max(summary["n_rows"] - summary["n_unlabelled"], 1)
@@ -70,7 +73,7 @@ def show_prediction(summary: dict[str, Any]) -> None:
         say("--json gives every cluster.")
 
 
-def _show_parameters(summary: dict[str, Any]) -> None:
+def _show_parameters(summary: Mapping[str, Any]) -> None:
     shown = [
         f"--{name.replace('_', '-')} {value}"
         + " (suggested)" * (name == "eps" and "suggested_eps" in summary)
@@ -81,16 +84,16 @@ def _show_parameters(summary: dict[str, Any]) -> None:
         say(f"With {', '.join(shown)}.")
 
 
-def _show_rest(summary: dict[str, Any]) -> None:
+def _show_rest(summary: Mapping[str, Any]) -> None:
     """The rows that are in no cluster."""
-    if summary["algorithm"] in ("dbscan", "hdbscan"):
+    if ALGORITHMS[summary["algorithm"]].kinds:
         share = summary["n_noise"] / (summary["n_rows"] - summary["n_unlabelled"])
         say(f"Noise, labelled -1: {summary['n_noise']:,} row(s), {share:.1%}.")
     if summary["n_unlabelled"]:
         say(f"Labelled -1: {_unlabelled(summary)}")
 
 
-def _unlabelled(summary: dict[str, Any]) -> str:
+def _unlabelled(summary: Mapping[str, Any]) -> str:
     if "text" in summary:
         return "{n_empty:,} empty document(s), and {n_without_terms:,} with no known term.".format_map(
             summary["text"]
@@ -104,7 +107,7 @@ def _show_verdict(choice: dict[str, Any]) -> None:
         say(line)
 
 
-def _show_sweep(summary: dict[str, Any]) -> None:
+def _show_sweep(summary: Mapping[str, Any]) -> None:
     """One line for each k, with the figures that the estimator has."""
     rows = summary["table"]
     remarks = {summary["elbow_k"]: "elbow"} | dict.fromkeys(summary["alternatives"], "close")
@@ -130,7 +133,7 @@ def _show_sweep(summary: dict[str, Any]) -> None:
     print()
 
 
-def _show_columns(summary: dict[str, Any]) -> None:
+def _show_columns(summary: Mapping[str, Any]) -> None:
     """A line for each column. In a wide file, the unremarkable ones share a line."""
     rows = [[c["name"], _type(c), f"{c['missing']:,}", _use(c, summary)] for c in summary["file_columns"]]
     if len(rows) > _MOST_NAMES:
@@ -152,7 +155,7 @@ def _type(column: dict[str, Any]) -> str:
     return f"{column['type']} ({count[column['type']]:,})" if column["type"] in count else column["type"]
 
 
-def _use(column: dict[str, Any], summary: dict[str, Any]) -> str:
+def _use(column: dict[str, Any], summary: Mapping[str, Any]) -> str:
     if not column["used"]:
         return f"no: {summary['left_out'][column['name']]}"
     if "text" in summary:

@@ -1,116 +1,61 @@
-"""How a command's work is done: on the whole file or a stretch at a time, here or on a scheduler."""
+"""From a command's parameters to a run."""
 
-from collections.abc import Mapping
+import contextvars
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from importlib import import_module
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from gpuclust.backend.devices import select_backend
+from gpuclust.backend.families.statistics import STATISTICS
 from gpuclust.cli import options
 from gpuclust.cli.measuring import Measures
 from gpuclust.cli.printing import note
-from gpuclust.io.options import Selection
-from gpuclust.timing import phase
-
-if TYPE_CHECKING:
-    from gpuclust.io.loading import Loaded
-    from gpuclust.io.sizing import Size
-    from gpuclust.workflow.job import Result
-    from gpuclust.workflow.pipeline import Pipeline
-    from gpuclust.workflow.settings import Settings
+from gpuclust.frames.columns import Column, Kind, Table
+from gpuclust.io.formats import open_rows
+from gpuclust.workflow import workers
+from gpuclust.workflow.run import RunRequest
+from gpuclust.workflow.settings import RunSettings
 
 Given = Mapping[str, Any]  # a command's parameters, by name
 
 
-def cluster(
-    given: Given, file: Path, selection: Selection, output: Path | None, measures: Measures
-) -> "Result":
-    size = _streamed(given, file, selection)
-    loaded = None if size or given["scheduler"] is not None else _load(given, file)
-    from gpuclust.workflow import job, workers
-
-    with workers.connected(given["scheduler"]) as client:
-        _watch(given, measures)
-        if size:
-            from gpuclust.workflow.batch import cluster_large
-
-            return cluster_large(
-                size, options.read_options(given), selection, _settings(given), output, note, client
-            )
-        return job.cluster_file(loaded or _load(given, file), selection, _settings(given), output, note)
+def request(given: Given) -> RunRequest:
+    return RunRequest(
+        rows=Path(given["file"]),
+        options=options.read_options(given),
+        selection=options.selection(given),
+        settings=RunSettings(**{name: given[name] for name in RunSettings._fields if name in given}),
+        tell=note,
+    )
 
 
-def choose_k(
-    given: Given,
-    file: Path,
-    selection: Selection,
-    ks: list[int] | None,
-    plot: Path | None,
-    measures: Measures,
-) -> dict[str, Any]:
-    from gpuclust.workflow import batch, job
+def demo_request(device: str) -> RunRequest:
+    """Three clusters of the wines that scikit-learn ships."""
+    from sklearn.datasets import load_wine
 
-    _watch(given, measures)
-    if size := _streamed(given, file, selection):
-        return batch.choose_k_for_large(
-            size, options.read_options(given), selection, _settings(given), ks, plot, note
-        )
-    return job.choose_k_for_file(_load(given, file), selection, _settings(given), ks, plot, note)
+    wine = load_wine()
+    columns = zip(wine.feature_names, wine.data.T, strict=True)
+    table = Table(tuple(Column(name, Kind.NUMERIC, values) for name, values in columns))
+    return RunRequest(rows=open_rows(table, table.columns), settings=RunSettings(k=3, device=device))
 
 
-def predict(
-    given: Given, pipeline: "Pipeline", file: Path, output: Path, measures: Measures
-) -> dict[str, Any]:
-    from gpuclust.io.sizing import size_of
-    from gpuclust.workflow import labelling, workers
-
-    changes = options.read_changes(given)
-    size = size_of(file, pipeline.preparation.options_for(file, **changes), given["memory_limit"])
-    size.require_streamable()
-    pipeline.model.set_params(device=given["device"], memory_limit=given["memory_limit"])
-    with workers.connected(given["scheduler"]) as client:
-        _watch(given, measures)
-        return labelling.predict_file(pipeline, size, changes, output, note, client)
-
-
-def _streamed(given: Given, file: Path, selection: Selection) -> "Size | None":
-    """The file's size, if it is to be read in stretches. What would have to be, and cannot, is refused."""
-    from gpuclust.io.sizing import size_of
-
-    size = size_of(file, options.read_options(given), given["memory_limit"])
-    remote = given.get("scheduler") is not None
-    if size.fits and not remote:
-        return None
-    from gpuclust.workflow.job import checked_options
-    from gpuclust.workflow.settings import obstacle_to_streaming
-
-    checked_options(options.read_options(given), selection, _settings(given))
-    if obstacle := obstacle_to_streaming(_settings(given), selection):
-        option, instead = obstacle
-        if remote:
-            raise ValueError(f"{option} needs all rows in one process. {instead}, or leave out --scheduler.")
-        size.require(f"{option} needs all rows at once", instead)
-        return None
-    size.require_streamable()
-    return size if size.copies else None
-
-
-def _watch(given: Given, measures: Measures) -> None:
-    if given.get("scheduler") is None:  # the workers' GPUs are not this machine's
-        measures.watch(given["device"])
-
-
-def _settings(given: Given) -> "Settings":
-    from gpuclust.workflow.settings import Settings
-
-    return Settings(**{name: given[name] for name in Settings._fields if name in given})
-
-
-@phase("read")
-def _load(given: Given, file: Path) -> "Loaded":
-    """The file's cells. The libraries take about as long to start, so they do that meanwhile."""
-    from gpuclust.io.loading import load
-
+@contextmanager
+def machines(given: Given, measures: Measures) -> Iterator[Any]:
+    """Gives the scheduler's client, or else None. This machine's device warms up while the file is read."""
+    if given.get("scheduler") is not None:
+        with workers.connected(given["scheduler"]) as client:
+            yield client
+        return
+    measures.watch(given["device"])
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(lambda: import_module("gpuclust.workflow.job").warm_up(given["device"]))
-        return load(file, options.read_options(given))
+        pool.submit(contextvars.copy_context().run, _warm_up, given["device"])
+        yield None
+
+
+def _warm_up(device: str) -> None:
+    """Load a first kernel. Any fault shows again when the run needs it."""
+    backend = select_backend(device)
+    with backend.active():
+        backend.primitives(STATISTICS).magnitudes(backend.xp.zeros((1, 1, 1)))

@@ -1,26 +1,49 @@
 """Clusters against a column that took no part in the fit."""
 
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
-from gpuclust.frames.columns import Column, Table, read_columns
-from gpuclust.io.reading import Source, matching
+from gpuclust.frames.columns import Column, ColumnType, Kind, Schema, Table, conform, read_columns
+from gpuclust.io.chunks import ChunkedFile
+from gpuclust.io.names import matching
 
 _MOST_LEVELS = 1000
 
 
-def compared_column(source: Source, asked: str) -> Column:
+class Comparison(TypedDict):
+    column: str
+    adjusted_rand_index: float
+    n_rows: int
+    levels: list[str]
+    clusters: list[int]
+    counts: list[list[int]]  # by cluster and level
+
+
+def compared_column(file: ChunkedFile, asked: str) -> ColumnType:
     """The column as categories. Call it before the fit, so that a refusal comes early."""
-    (name,) = matching(source.names, [asked])
-    if name in source.embeddings or name in source.nested:
+    (name,) = matching(file.names, [asked])
+    if file.is_embedding(name) or file.is_nested(name):
         raise ValueError(f"--compare needs a column of categories, and {name!r} holds lists or structs.")
-    if name in source.findings.doubts:
-        raise ValueError(source.findings.doubts[name])
-    n_levels = len(np.unique(source.table[name].observed))
-    if not 0 < n_levels <= _MOST_LEVELS:
-        raise ValueError(f"--compare takes 1 to {_MOST_LEVELS:,} categories, and {name!r} has {n_levels:,}.")
-    return read_columns(Table((source.table[name],)), [name])[name]
+    file.findings.require_sound(name)
+    reader = file.readers[name]
+    distinct = np.empty(0, np.float32)
+    for chunk in file.chunks([name]):
+        distinct = np.union1d(distinct, chunk.column(name).observed)
+        if len(distinct) > _MOST_LEVELS or file.is_open_text(name):
+            raise ValueError(f"--compare takes 1 to {_MOST_LEVELS:,} categories, and {name!r} has more.")
+    if not len(distinct):
+        raise ValueError(f"--compare takes 1 to {_MOST_LEVELS:,} categories, and {name!r} has 0.")
+    one_of_each = Table((Column(name, reader.kind, distinct, reader.levels),))
+    return ColumnType(name, Kind.NOMINAL, read_columns(one_of_each, [name])[name].levels)
+
+
+def as_compared(column: Column, compared: ColumnType) -> Column:
+    """Some rows of the compared column, with the levels of all."""
+    distinct, codes = np.unique(column.stored, return_inverse=True)
+    one_of_each = Table((Column(column.name, column.kind, distinct, column.levels),))
+    (coded,) = conform(one_of_each, Schema((compared,), named=True)).typed
+    return Column(compared.name, Kind.NOMINAL, coded.stored[codes], compared.levels)
 
 
 def cross_table(column: Column, labels: np.ndarray, observed: np.ndarray, n_clusters: int) -> np.ndarray:
@@ -32,11 +55,7 @@ def cross_table(column: Column, labels: np.ndarray, observed: np.ndarray, n_clus
     return np.bincount(cells, minlength=width * height).reshape(height, width)
 
 
-def compare(column: Column, labels: np.ndarray, observed: np.ndarray) -> dict[str, Any]:
-    return comparison(column, cross_table(column, labels, observed, int(labels.max()) + 1))
-
-
-def comparison(column: Column, counts: np.ndarray) -> dict[str, Any]:
+def comparison(column: ColumnType, counts: np.ndarray) -> Comparison:
     """The cross table and its adjusted Rand index. Noise is one more cluster."""
     shown = [*range(1, len(counts)), *([0] if counts[0].any() else [])]
     return {

@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from shlex import quote
-from typing import NamedTuple
+from typing import TypedDict
 
 import numpy as np
 from scipy.special import entr
 
 from gpuclust.describe.profiles import FEW_VALUES, Profile
 from gpuclust.frames.columns import Column, Kind
-from gpuclust.preprocess.column_selection import is_whole, name_words
+from gpuclust.frames.statistics import is_whole
+from gpuclust.preprocess.column_selection import name_words
 from gpuclust.preprocess.features import Features, log_unit, logged
-from gpuclust.workflow.settings import AS_THEY_ARE, Settings
 
 _SAMPLE = 20_000
 _FEWEST_ROWS = 20  # fewer show no pattern
@@ -27,46 +27,46 @@ _FEW_CODES = 5
 _MOST_TRIED = 20
 _MOST_CROSSED = 4
 _ROWS_OF_A_COMBINATION = 5
-# Shares of the rows.
-_MOST_NOISE = 0.5
-_DOMINANT = 0.7
-_DOMINANT_IN_A_TREE = 0.9
 _MOST_WITHOUT_TERMS = 0.2  # a share of the documents
 
 
-class Caution(NamedTuple):
+class Diagnostic(TypedDict):
     kind: str  # skew, codes, sentinel, coordinates, mixture, copy, gaps, noise, dominant, terms or fit
     columns: list[str]
     text: str
 
 
-def about_columns(features: Features, algorithm: str, metric: str) -> Iterator[Caution]:
-    """What can be said before the fit."""
+def diagnostic(kind: str, columns: list[str], text: str) -> Diagnostic:
+    return {"kind": kind, "columns": columns, "text": text}
+
+
+def about_columns(features: Features, n_rows: int, is_mixture: bool) -> Iterator[Diagnostic]:
+    """What can be said before the fit, from `features` that stand for `n_rows` rows."""
     table = features.table
     steps = features.preparation
     if steps.vocabulary:
         share = 1 - len(table) / (len(features.observed) - features.n_empty)
         if share > _MOST_WITHOUT_TERMS:
             text = f"{share:.0%} of the documents share no telling word with another, and are labelled -1."
-            yield Caution(
+            yield diagnostic(
                 "terms", steps.columns, f"{text} Embeddings from a language model would place them."
             )
         return
-    if algorithm == "gmm" and (levelled := [column.name for column in table.typed if column.kind.has_levels]):
-        yield Caution(
+    if is_mixture and (levelled := [column.name for column in table.typed if column.kind.has_levels]):
+        yield diagnostic(
             "mixture",
             levelled,
             "A Gaussian mixture gains without limit by splitting on categories, so they will decide the "
             f"clusters. Pass --ignore {_listed(levelled)}, or --algorithm kmedoids.",
         )
-    if steps.whole_rows or metric in AS_THEY_ARE:
+    if steps.whole_rows or steps.raw:
         return
     own = set(steps.columns)  # and not parts of an embedding
     numeric = [column for column in table.typed if column.kind == Kind.NUMERIC and column.name in own]
     latitude = _named(numeric, ("lat", "latitude"), 90)
     longitude = _named(numeric, _LONGITUDE, 360)
     if latitude and longitude:
-        yield Caution(
+        yield diagnostic(
             "coordinates",
             [latitude, longitude],
             f"{latitude} and {longitude} are used as plain numbers, which is not distance on the ground. "
@@ -84,11 +84,12 @@ def about_columns(features: Features, algorithm: str, metric: str) -> Iterator[C
             continue
         distinct, counts = np.unique(values, return_counts=True)
         if (sentinel := _sentinel(distinct, counts)) is not None:
-            count = np.count_nonzero(column.stored == sentinel)
-            yield Caution(
+            count = round(np.count_nonzero(column.stored == sentinel) * n_rows / len(table))
+            about = "about " if len(table) < n_rows else ""
+            yield diagnostic(
                 "sentinel",
                 [column.name],
-                f"{column.name} is {sentinel:.0f} in {count:,} rows, which looks like a code for "
+                f"{column.name} is {sentinel:.0f} in {about}{count:,} rows, which looks like a code for "
                 f"none or unknown. Pass --na {quote(f'{column.name}={sentinel:.0f}')}, "
                 f"or --ignore {_listed([column.name])}.",
             )
@@ -98,20 +99,22 @@ def about_columns(features: Features, algorithm: str, metric: str) -> Iterator[C
             skewed.append(column.name)
     if coded:
         advice = f"If so, pass --categorical {_listed(coded)}, or --ignore."
-        yield Caution("codes", coded, f"The numbers in {_some(coded)} look like codes, not amounts. {advice}")
+        yield diagnostic(
+            "codes", coded, f"The numbers in {_some(coded)} look like codes, not amounts. {advice}"
+        )
     if skewed:
         advice = f"Pass --log {_listed(skewed) if len(skewed) <= _MOST_NAMED else 'all'}."
         text = f"Heavy skew in {len(skewed)} column(s) lets a few large rows decide the clusters. {advice}"
-        yield Caution("skew", skewed, text)
+        yield diagnostic("skew", skewed, text)
 
 
-def about_clusters(features: Features, profile: Profile, labels: np.ndarray) -> Iterator[Caution]:
+def about_clusters(features: Features, profile: Profile, labels: np.ndarray) -> Iterator[Diagnostic]:
     """What shows only in the result. Groups along one measurement are a finding, but a category's are not."""
     if len(profile.clusters) < 2 or len(features.table.typed) < 2 or len(features.table) < _FEWEST_ROWS:
         return
     for name in (name for name, explained in profile.explained.items() if explained >= _COPY):
         if _has_few_values(features.table[name]):
-            yield Caution(
+            yield diagnostic(
                 "copy",
                 [name],
                 f"The clusters only repeat column {name}. Pass --compare {quote(name)} to see what the "
@@ -128,7 +131,7 @@ def about_clusters(features: Features, profile: Profile, labels: np.ndarray) -> 
     names = _crossing([c for c in columns if _has_few_values(c, _FEW_CODES)], labels[some])
     if 1 < len(names) < len(features.table.typed):
         advice = f"To see what the other columns say, pass --ignore {_listed(names)}."
-        yield Caution("copy", names, f"The clusters only repeat combinations of {_some(names)}. {advice}")
+        yield diagnostic("copy", names, f"The clusters only repeat combinations of {_some(names)}. {advice}")
 
 
 def _has_few_values(column: Column, most: int = FEW_VALUES) -> bool:
@@ -163,49 +166,17 @@ def _crossing(columns: list[Column], labels: np.ndarray) -> list[str]:
     return []
 
 
-def about_gaps(features: Features, settings: Settings) -> Iterator[Caution]:
-    """Gower skips what a row lacks, so a row of gaps is near many others, and chains them together."""
-    chains = settings.algorithm in ("dbscan", "hdbscan") or settings.linkage == "single"
-    if not (chains and features.preparation.gower):
+def about_gaps(features: Features) -> Iterator[Diagnostic]:
+    """For a fit that chains rows. Gower skips what a row lacks, so a row of gaps is near many others."""
+    if not features.preparation.gower:
         return
     columns = features.table.typed
     gaps = sum((column.missing for column in columns), np.zeros(len(features.table), int))
-    rows = np.flatnonzero(features.observed)[2 * gaps >= len(columns)] + 1
+    rows = features.places[2 * gaps >= len(columns)] + 1
     if len(rows):
         skip = f"--skip-rows {','.join(map(str, rows))}, or " if len(rows) <= _MOST_NAMED else ""
         text = f"{len(rows):,} row(s) lack half their values or more, and can bridge separate clusters."
-        yield Caution("gaps", [], f"{text} Pass {skip}--metric euclidean, which fills gaps.")
-
-
-def about_sizes(settings: Settings, sizes: list[int], n_rows: int) -> Iterator[Caution]:
-    """Too much noise, or one cluster that swallows the rest, and which option to change."""
-    noise = 1 - sum(sizes) / n_rows
-    largest = max(sizes, default=0) / n_rows
-    samples = f"--min-samples than {settings.min_samples}"
-    size = f"--min-cluster-size than {settings.min_cluster_size}"
-    if noise > _MOST_NOISE:
-        by_eps = f"a larger --eps than {settings.eps}, or a smaller {samples}"
-        advice = by_eps if settings.eps else f"a smaller {samples}, or a smaller {size}"
-        yield Caution("noise", [], f"{noise:.0%} of the rows are noise. Pass {advice}.")
-    if settings.algorithm == "dbscan":
-        most = _DOMINANT
-        advice = f"a smaller --eps than {settings.eps}, or --algorithm hdbscan"
-    elif settings.algorithm == "hdbscan":
-        most = _DOMINANT
-        advice = "--method leaf, or " * (settings.method != "leaf") + f"a smaller {size}"
-    elif settings.algorithm in ("agglomerative", "divisive") and (len(sizes) > 1 or settings.height):
-        finer = f"a smaller --height than {settings.height}" if settings.height else "a larger -k"
-        other = (
-            "--algorithm kmedoids" if settings.linkage in (None, "ward", "complete") else "--linkage complete"
-        )
-        most = _DOMINANT_IN_A_TREE
-        advice = f"{finer}, or {other}"
-    else:
-        return
-    if largest > most:
-        yield Caution(
-            "dominant", [], f"One cluster holds {largest:.1%} of the rows. To split it, pass {advice}."
-        )
+        yield diagnostic("gaps", [], f"{text} Pass {skip}--metric euclidean, which fills gaps.")
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -1,6 +1,7 @@
 """What each cluster is like, and what sets it apart."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -10,7 +11,8 @@ from scipy.special import entr
 
 from gpuclust.backend.protocol import on_host
 from gpuclust.data.arrays import as_array
-from gpuclust.frames.columns import Column, Kind, read_columns
+from gpuclust.frames.columns import Column, Kind, Table, read_columns
+from gpuclust.frames.statistics import ColumnStatistics
 from gpuclust.preprocess.column_selection import reason_to_leave_out
 
 Typical = float | str | None
@@ -79,7 +81,13 @@ def profile(table: Any, labels: Any) -> Profile:
     if labels.shape != (len(typed),) or labels.dtype.kind not in "iu":
         given = f"{labels.dtype} of shape {labels.shape}"
         raise ValueError(f"labels must be {len(typed):,} integers, one for each row, not {given}.")
-    groups = _Groups(labels, len(typed.typed))
+    return profile_of_sample(typed, labels, None)
+
+
+def profile_of_sample(typed: Table, labels: np.ndarray, sizes: Mapping[int, int] | None) -> Profile:
+    """The profile of clusters of these `sizes`, by label, from some rows of each. None means all rows."""
+    groups = _ClusterRows(labels, len(typed.typed), sizes)
+    n_rows = int(groups.sizes.sum())
     columns = [_Described(column, groups) for column in typed.typed]
     telling = [column for column in columns if column.telling]
     remoteness = sum((column.remoteness() for column in telling), np.zeros(len(groups.rows)))
@@ -105,7 +113,17 @@ def profile(table: Any, labels: Any) -> Profile:
         rows = nearest[at][:_TYPICAL_ROWS].tolist()
         typical = {column.name: column.decoded(column.middles[at]) for column in columns}
         alike[frozenset(said[:_TRAITS_DESCRIBED])].append((len(clusters), at))
-        clusters.append(ClusterProfile(label, size, size / len(labels), description, typical, traits, rows))
+        clusters.append(
+            ClusterProfile(
+                label=label,
+                size=size,
+                share=size / n_rows,
+                description=description,
+                typical=typical,
+                traits=traits,
+                typical_rows=rows,
+            )
+        )
     for twins in (twins for said, twins in alike.items() if said and len(twins) > 1):
         codes = [code for _, code in twins]
         parting = max(telling, key=lambda column: column.parts(codes))
@@ -115,26 +133,27 @@ def profile(table: Any, labels: Any) -> Profile:
                 cluster, description=f"{cluster.description}; {parting.typically(code)}"
             )
     return Profile(
-        clusters,
-        {column.name: column.decoded(column.overall) for column in columns},
-        {c.name: c.explained for c in sorted(telling, key=lambda column: -column.explained)},
-        int(np.count_nonzero(labels < 0)),
-        len(groups.rows) < len(labels),
+        clusters=clusters,
+        overall={column.name: column.decoded(column.overall) for column in columns},
+        explained={c.name: c.explained for c in sorted(telling, key=lambda column: -column.explained)},
+        n_noise=int(groups.sizes[groups.labels < 0].sum()),
+        sampled=len(groups.rows) < n_rows,
     )
 
 
-class _Groups:
+class _ClusterRows:
     """The rows to look at, by cluster. Large clusters of a large table are sampled, and weighted for it."""
 
-    def __init__(self, labels: np.ndarray, n_columns: int) -> None:
+    def __init__(self, labels: np.ndarray, n_columns: int, sizes: Mapping[int, int] | None) -> None:
         labels = np.maximum(labels.astype(np.int64), -1)
         narrow = labels.astype(np.int16) if labels.max() < 2**15 else labels  # which sorts in linear time
         order = np.argsort(narrow, kind="stable")
         members = np.split(order, np.flatnonzero(np.diff(narrow[order])) + 1)
         self.labels = labels[[rows[0] for rows in members]]
-        self.sizes = np.array([*map(len, members)])
+        at_hand = np.array([*map(len, members)])
+        self.sizes = at_hand if sizes is None else np.array([sizes[label] for label in self.labels.tolist()])
         share = max(_MOST_CELLS // n_columns, _FEWEST_ROWS) / len(labels)
-        self.taken = np.minimum(self.sizes, np.maximum(self.sizes * share, _FEWEST_OF_A_CLUSTER)).astype(int)
+        self.taken = np.minimum(at_hand, np.maximum(at_hand * share, _FEWEST_OF_A_CLUSTER)).astype(int)
         rng = np.random.default_rng(0)
         self.rows = np.concatenate(
             [
@@ -155,7 +174,7 @@ class _Binned(NamedTuple):
 class _Described:
     """One column against the clusters. Missing values are left out."""
 
-    def __init__(self, column: Column, groups: _Groups) -> None:
+    def __init__(self, column: Column, groups: _ClusterRows) -> None:
         self.name = column.name
         self._column = column
         self._groups = groups
@@ -165,7 +184,7 @@ class _Described:
         codes = groups.codes[known]
         self._levelled = column.kind in (Kind.NOMINAL, Kind.BINARY)
         # An identifier tells the labels perfectly, and says nothing.
-        useless = column.kind == Kind.NOMINAL and reason_to_leave_out(column)
+        useless = column.kind == Kind.NOMINAL and reason_to_leave_out(column, ColumnStatistics.of(column))
         self.telling = bool(len(values) and not useless and np.ptp(values))
         self.middles = np.full(len(groups.sizes), np.nan)
         self.overall = np.nan
@@ -244,20 +263,20 @@ class _Described:
         return self._counts.sum(axis=0)
 
 
-def _crossed(bins: np.ndarray, codes: np.ndarray, groups: _Groups) -> np.ndarray:
+def _crossed(bins: np.ndarray, codes: np.ndarray, groups: _ClusterRows) -> np.ndarray:
     k = len(groups.sizes)
     width = int(bins.max()) + 1
     counts = np.bincount(codes.astype(np.intp) * width + bins, minlength=k * width).reshape(k, width)
     return counts * groups.weights[:, None]
 
 
-def _by_level(values: np.ndarray, codes: np.ndarray, groups: _Groups) -> _Binned:
+def _by_level(values: np.ndarray, codes: np.ndarray, groups: _ClusterRows) -> _Binned:
     counts = _crossed(values.astype(np.intp), codes, groups)
     modes = np.where(counts.any(axis=1), counts.argmax(axis=1), np.nan)
     return _Binned(counts, modes, float(counts.sum(axis=0).argmax()))
 
 
-def _by_rank(values: np.ndarray, codes: np.ndarray, groups: _Groups, column: Column) -> _Binned:
+def _by_rank(values: np.ndarray, codes: np.ndarray, groups: _ClusterRows, column: Column) -> _Binned:
     order = np.argsort(values)
     values = values[order]
     codes = codes[order]

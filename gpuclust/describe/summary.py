@@ -1,18 +1,17 @@
-"""What ran, and on which rows and columns, as plain values."""
+"""What ran, and on which rows and columns, as plain values. These are the keys of --json."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
-from gpuclust.describe.diagnostics import about_columns
+from gpuclust.describe.comparison import Comparison
+from gpuclust.describe.diagnostics import Diagnostic
 from gpuclust.describe.profiles import Profile
-from gpuclust.frames.columns import Column, Kind
-from gpuclust.io.reading import Source
+from gpuclust.frames.columns import Column, ColumnType, Kind
 from gpuclust.preprocess.features import Features, Preparation
-from gpuclust.workflow.settings import OPTIONAL, Settings
+from gpuclust.preprocess.preparing import PreparedFile
 
-_MOST_ANOMALIES = 5
 _TYPES = {
     Kind.NUMERIC: "number",
     Kind.DATE: "date",
@@ -22,67 +21,136 @@ _TYPES = {
 }
 
 
-def described(source: Source, features: Features, settings: Settings, device: str) -> dict[str, Any]:
-    steps = features.preparation
-    imputed = features.imputed()
+class FileColumn(TypedDict):
+    name: str
+    type: str
+    width: int
+    levels: int
+    missing: int
+    used: bool
+    log: bool
+    weight: float
+
+
+class TextSummary(TypedDict):
+    column: str
+    n_terms: int
+    n_empty: int
+    n_without_terms: int
+
+
+class StreamSummary(TypedDict):
+    sample_rows: int
+    from_sample: list[str]
+
+
+class AnomalousRow(TypedDict):
+    row: int
+    score: float
+
+
+Imputation = TypedDict("Imputation", {"count": int, "with": str})
+
+
+class RowsSummary(TypedDict):
+    """What every command says."""
+
+    algorithm: str
+    device: str
+    n_rows: int
+    n_unlabelled: int
+    needs_whole_rows: bool
+    columns: list[str]
+    notes: list[str]
+    warnings: list[Diagnostic]
+    text: NotRequired[TextSummary]
+    streamed: NotRequired[StreamSummary]
+
+
+class PredictionSummary(RowsSummary):
+    n_clusters: int
+    sizes: list[int]
+    n_noise: int
+
+
+class FitSummary(RowsSummary):
+    """What both `cluster` and `choose-k` say."""
+
+    metric: str
+    parameters: dict[str, Any]
+    scale: str
+    seed: int
+    left_out: dict[str, str]
+    imputed: dict[str, Imputation]
+    file_columns: list[FileColumn]
+
+
+class ClusterSummary(FitSummary, PredictionSummary):
+    profile: dict[str, Any]
+    anomalies: NotRequired[list[AnomalousRow]]
+    suggested_eps: NotRequired[float]
+    clear: NotRequired[bool]
+    choice: NotRequired[dict[str, Any]]
+    compare: NotRequired[Comparison]
+
+
+def text_summary(steps: Preparation, n_unlabelled: int, n_empty: int) -> TextSummary:
+    assert steps.vocabulary is not None
     return {
-        "algorithm": settings.algorithm,
-        "metric": settings.metric,
-        "parameters": {name: value for name in OPTIONAL if (value := getattr(settings, name)) is not None},
-        "scale": steps.scale,
-        "seed": settings.seed,
-        "device": device,
-        "n_rows": len(features.observed),
-        "n_unlabelled": len(features.observed) - len(features.table),
-        "needs_whole_rows": steps.raw,
-        "columns": steps.columns,
-        "left_out": features.left_out,
-        "imputed": {name: {"count": n, "with": what} for name, (n, what) in imputed.items()},
-        "file_columns": [_column(source, features, name) for name in source.names],
-        "notes": list(source.findings.notes),
-        "warnings": [
-            found._asdict() for found in about_columns(features, settings.algorithm, str(settings.metric))
-        ],
-        **about_text(steps, len(features.observed) - len(features.table), features.n_empty),
+        "column": steps.columns[0],
+        "n_terms": len(steps.vocabulary.terms),
+        "n_empty": n_empty,
+        "n_without_terms": n_unlabelled - n_empty,
     }
 
 
-def about_text(steps: Preparation, n_unlabelled: int, n_empty: int) -> dict[str, Any]:
-    """The summary's `text` key, if the rows are documents."""
-    if not steps.vocabulary:
+def imputations(prepared: PreparedFile) -> dict[str, Imputation]:
+    """For each column with gaps that the encoder fills, how many there are and what fills them."""
+    steps = prepared.preparation
+    if steps.encoder is None:
         return {}
-    counts = {"n_empty": n_empty, "n_without_terms": n_unlabelled - n_empty}
-    return {"text": {"column": steps.columns[0], "n_terms": len(steps.vocabulary.terms), **counts}}
+    found: dict[str, Imputation] = {}
+    for column in prepared.sample.table.typed:
+        if count := steps.encoder.n_missing_[column.name]:
+            found[column.name] = {"count": count, "with": _filling(column)}
+    return found
 
 
-def highest_rows(scores: np.ndarray) -> np.ndarray:
-    """The rows with the highest scores. A DBSCAN without a core row has no finite score, and lists none."""
-    rows = np.flatnonzero(np.isfinite(scores))
-    return rows[np.argsort(-scores[rows], kind="stable")[:_MOST_ANOMALIES]]
+def _filling(column: Column) -> str:
+    if column.kind == Kind.NOMINAL:
+        return "the share of each level"
+    known = column.kind == Kind.NUMERIC and len(column.observed)
+    return f"the median, {np.median(column.observed):g}" if known else "the median"
 
 
-def anomalies(scores: np.ndarray, source: Source) -> list[dict[str, Any]]:
-    return [{"row": int(source.in_file(row)), "score": float(scores[row])} for row in highest_rows(scores)]
+def file_columns(prepared: PreparedFile) -> list[FileColumn]:
+    used_types = {each.name: each for each in prepared.preparation.schema.types}
+    return [_file_column(prepared, name, used_types) for name in prepared.file.names]
 
 
-def _column(source: Source, features: Features, name: str) -> dict[str, Any]:
-    parts = source.parts(name)
-    steps = features.preparation
-    used = name not in features.left_out
-    read = source.table[parts[0]]
-    column = features.table[parts[0]] if used else read
-    kind = "embedding" if name in source.embeddings else "nested" if name in source.nested else None
-    all_rows = len(features.table) == len(source.table)
-    gapless = kind == "nested" or (used and all_rows and features.vectors is not None)
-    missing = 0 if gapless else int(np.count_nonzero(read.missing)) - len(source.skipped)
-    if used and steps.vocabulary:
+def _file_column(prepared: PreparedFile, name: str, used_types: dict[str, ColumnType]) -> FileColumn:
+    file = prepared.file
+    steps = prepared.preparation
+    parts = file.parts(name)
+    used = name not in prepared.left_out
+    typed = used_types.get(parts[0]) or file.readers[name]
+    missing = file.statistics[name].n_missing - len(file.skipped)
+    if file.is_embedding(name):
+        kind = "embedding"
+    elif file.is_nested(name):
+        kind = "nested"
+        missing = 0
+    elif used and steps.vocabulary:
         kind = "text"
-        missing = features.n_empty - len(source.skipped)
+        missing = prepared.sample.n_empty - len(file.skipped)
+    else:
+        kind = "text" if typed.kind == Kind.NOMINAL and not used else _TYPES[typed.kind]
+    in_sample = file.is_open_text(name) and not used and not steps.vocabulary
     return {
         "name": name,
-        "type": kind or ("text" if column.kind == Kind.NOMINAL and not used else _TYPES[column.kind]),
+        "type": kind,
         "width": len(parts),
-        "levels": len(column.levels),
+        "levels": len(prepared.sample_chunk.column(name).levels if in_sample else typed.levels),
         "missing": missing,
         "used": used,
         "log": parts[0] in steps.logs,
@@ -90,13 +158,14 @@ def _column(source: Source, features: Features, name: str) -> dict[str, Any]:
     }
 
 
-def _naming_column(source: Source, features: Features) -> str | None:
+def _naming_column(prepared: PreparedFile) -> str | None:
     """The column by which a reader would know a row: its identifier, or the text of its embedding."""
-    if features.preparation.vocabulary:
-        return features.preparation.columns[0]
-    for wanted in ["free text", "identifier"] if source.embeddings else ["identifier"]:
-        for name, reason in features.left_out.items():
-            if reason == wanted and _tells_rows_apart(source.table[name]):
+    if prepared.preparation.vocabulary:
+        return prepared.preparation.columns[0]
+    has_embedding = any(map(prepared.file.is_embedding, prepared.file.names))
+    for wanted in ["free text", "identifier"] if has_embedding else ["identifier"]:
+        for name, reason in prepared.left_out.items():
+            if reason == wanted and _tells_rows_apart(prepared.sample_chunk.column(name)):
                 return name
     return None
 
@@ -114,23 +183,20 @@ def as_places(profile: Profile, features: Features) -> Profile:
         east = (east + 180) % 360 - 180
         return f"around {abs(north):.4f} {'NS'[north < 0]}, {abs(east):.4f} {'EW'[east < 0]}"
 
-    return replace(
-        profile, clusters=[replace(c, description=place(c.typical_rows[0])) for c in profile.clusters]
-    )
+    clusters = [replace(each, description=place(each.typical_rows[0])) for each in profile.clusters]
+    return replace(profile, clusters=clusters)
 
 
-def with_file_rows(profile: Profile, source: Source, features: Features) -> dict[str, Any]:
-    """The profile as plain values, with typical rows as positions in the file, and as it names them."""
+def with_file_rows(profile: Profile, prepared: PreparedFile, features: Features) -> dict[str, Any]:
+    """The profile of `features` as plain values, with typical rows by their places and names in the file."""
     plain = profile.to_dict()
-    places = np.flatnonzero(features.observed)
+    name = _naming_column(prepared)
+    plain["named_by"] = name
     for cluster in plain["clusters"]:
-        cluster["typical_rows"] = places[cluster["typical_rows"]].tolist()
-    plain["named_by"] = name = _naming_column(source, features)
-    if name and source.database and plain["clusters"]:
+        cluster["typical_rows"] = features.places[cluster["typical_rows"]].tolist()
+    if name:
         rows = [row for cluster in plain["clusters"] for row in cluster["typical_rows"]]
-        written = dict(zip(rows, source.written(name, rows), strict=True))
+        written = dict(zip(rows, prepared.file.written(name, rows), strict=True))
         for cluster in plain["clusters"]:
             cluster["typical_names"] = [written[row] for row in cluster["typical_rows"]]
-    for cluster in plain["clusters"] if source.rows is not None else ():
-        cluster["typical_rows"] = source.in_file(cluster["typical_rows"]).tolist()
     return plain

@@ -33,8 +33,19 @@ def topics(rows: csr_matrix, terms: list[str], labels: np.ndarray) -> Profile:
         top = [terms[at] for at in telling[np.argsort((outside - inside)[telling], kind="stable")[:_TERMS]]]
         # Copies of a document have one cosine, so only the first is listed.
         typical = members[np.unique(-cosines, return_index=True)[1][:_TYPICAL_ROWS]].tolist()
-        found.append(Topic(label, size, size / n, ", ".join(top[:_TERMS_DESCRIBED]), {}, [], typical, top))
-    return Profile(found, {}, {}, 0, False)
+        found.append(
+            Topic(
+                label=label,
+                size=size,
+                share=size / n,
+                description=", ".join(top[:_TERMS_DESCRIBED]),
+                typical={},
+                traits=[],
+                typical_rows=typical,
+                top_terms=top,
+            )
+        )
+    return Profile(clusters=found, overall={}, explained={}, n_noise=0, sampled=False)
 
 
 def remoteness(rows: csr_matrix, labels: np.ndarray) -> np.ndarray:

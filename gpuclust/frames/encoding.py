@@ -1,6 +1,6 @@
 """Mixed tables as numbers, for the algorithms that take means."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -16,12 +16,14 @@ from gpuclust.frames.columns import (
     Column,
     Kind,
     Schema,
+    Table,
     check_finite,
     conform,
     names_of,
     position,
     read_columns,
 )
+from gpuclust.frames.statistics import ColumnStatistics
 from gpuclust.host.threads import parallel_for
 
 SCALES = ("standard", "minmax", "robust")
@@ -110,20 +112,23 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         """Learn each column's kind, levels and scale. `y` is ignored."""
         if self.scale is not None:
             parameters.one_of("scale", self.scale, (*SCALES, None))
-        table = check_finite(read_columns(X))
-        _refuse_explosion(table.typed)
+        table = read_columns(X)
+        return self._learn(table, [ColumnStatistics.of(column) for column in table.typed])
+
+    def _learn(self, sample: Table, statistics: Sequence[ColumnStatistics]) -> Self:
+        _refuse_explosion(check_finite(sample).typed)
         codecs = [
-            _one_hot(column, self.scale) if column.kind == Kind.NOMINAL else _scaled(column, self.scale)
-            for column in table.typed
+            _one_hot(own, self.scale) if column.kind == Kind.NOMINAL else _scaled(column, own, self.scale)
+            for column, own in zip(sample.typed, statistics, strict=True)
         ]
         for key, weight in (self.weights or {}).items():
-            at = position(table.columns, key)
+            at = position(sample.columns, key)
             root = parameters.non_negative("weights", weight, f"The weight of {key!r}") ** 0.5
             codecs[at] = codecs[at]._replace(weight=codecs[at].weight * root)
         if not any(codec.weight for codec in codecs):
             raise ParameterError("weights", "At least one column's weight must be positive.")
-        n_missing = {column.name: int(np.count_nonzero(column.missing)) for column in table.typed}
-        return self._keep(table.schema, codecs, n_missing)
+        n_missing = {name: own.n_missing for name, own in zip(sample.columns, statistics, strict=True)}
+        return self._keep(sample.schema, codecs, n_missing)
 
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
         """Fit, and encode the same rows."""
@@ -186,40 +191,46 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return tags
 
 
-def _scaled(column: Column, scale: str | None) -> ScaledColumn:
-    values = column.observed.astype(np.float64)  # a copy, which is reordered and then reused
-    if not len(values):
-        return ScaledColumn(0.0, 0.0, 1.0)
-    half = len(values) // 2
-    values.partition(half)  # np.median selects twice, and more slowly
-    lower = values[: len(values) - half]
-    upper = values[half:]
-    median = float(lower.max() + upper[0]) / 2
-    low = float(lower.min())
-    span = float(upper.max()) - low
+def encoder_from_statistics(
+    scale: str | None,
+    weights: Mapping[Any, float] | None,
+    sample: Table,
+    statistics: Sequence[ColumnStatistics],
+) -> TableEncoder:
+    """An encoder for rows that are not at hand. Only its medians and quartiles come from their `sample`."""
+    return TableEncoder(scale, weights)._learn(sample, statistics)
+
+
+def _scaled(sample: Column, statistics: ColumnStatistics, scale: str | None) -> ScaledColumn:
+    if not statistics.n_values:
+        return ScaledColumn(fill=0.0, centre=0.0, spread=1.0)
+    values = sample.observed.astype(np.float64)  # a copy, which is reordered
+    median = _median(values) if len(values) else statistics.mean
+    span = statistics.high - statistics.low
     if scale is None:
-        return ScaledColumn(median, 0.0, 1.0)
-    if span == 0 or scale == "minmax":  # a constant is known by its range: its computed variance is not 0
-        return ScaledColumn(median, low, span or 1.0)
+        return ScaledColumn(fill=median, centre=0.0, spread=1.0)
+    if span == 0 or scale == "minmax":
+        return ScaledColumn(fill=median, centre=statistics.low, spread=span or 1.0)
+    if scale == "standard":
+        return ScaledColumn(fill=median, centre=statistics.mean, spread=statistics.deviation)
     # A mostly constant column has no interquartile range, and must not keep its units for that.
-    if scale == "robust" and (between := np.ptp(np.percentile(values, (25, 75)))):
-        return ScaledColumn(median, median, float(between))
-    # In the rows' own order, as that of a partition depends on the processor. Squares stay in range.
-    unit = np.subtract(column.observed, low, out=values, dtype=np.float64)
-    unit /= span
-    mean = float(unit.mean())
-    unit -= mean
-    spread = span * float(np.square(unit, out=unit).mean()) ** 0.5
-    return ScaledColumn(median, low + span * mean if scale == "standard" else median, spread)
+    between = float(np.ptp(np.percentile(values, (25, 75)))) if len(values) else 0.0
+    return ScaledColumn(fill=median, centre=median, spread=between or statistics.deviation)
 
 
-def _one_hot(column: Column, scale: str | None) -> OneHotColumn:
-    counts = np.bincount(column.values[~column.missing].astype(np.intp), minlength=len(column.levels))
-    shares = counts / max(counts.sum(), 1)
+def _median(values: np.ndarray) -> float:
+    """It reorders `values`. np.median selects twice, and more slowly."""
+    half = len(values) // 2
+    values.partition(half)
+    return float(values[: len(values) - half].max() + values[half]) / 2
+
+
+def _one_hot(statistics: ColumnStatistics, scale: str | None) -> OneHotColumn:
+    assert statistics.level_counts is not None
+    shares = statistics.level_counts / max(statistics.n_values, 1)
     variance = 1 - shares @ shares
-    return OneHotColumn(
-        shares, float(variance if scale in ("standard", "robust") and variance > 0 else 2.0) ** -0.5
-    )
+    squared_length = variance if scale in ("standard", "robust") and variance > 0 else 2.0
+    return OneHotColumn(shares=shares, weight=float(squared_length) ** -0.5)
 
 
 def _refuse_explosion(columns: tuple[Column, ...]) -> None:

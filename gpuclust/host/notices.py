@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
-from gpuclust.warning import warn
+from gpuclust.warning import listening, warn
 
 
 class DeviceWarning(UserWarning):
@@ -56,7 +56,8 @@ def muted(pattern: str, category: type[Warning]) -> Iterator[None]:
     entry = ("ignore", message, category, None, 0)
     filters.insert(0, entry)
     try:
-        yield
+        with listening(category, lambda warning: None, pattern):
+            yield
     finally:
         message.thread = None  # another thread may have copied the list
         with suppress(ValueError):  # or emptied it

@@ -1,164 +1,167 @@
-"""A .npy or Parquet file, some rows at a time, each in the form that a whole file takes."""
+"""A file whose types are settled, and chunks of its rows. A small file is one chunk."""
 
-import re
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from pathlib import Path
-from typing import Any, Self
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from gpuclust.backend.devices import thread_count
-from gpuclust.data.database import Database, connect_frugally, reading
-from gpuclust.data.sources.parquet_files import ParquetTable, list_parquet
-from gpuclust.data.sources.scans import NpyScan
-from gpuclust.errors import rows_numbered
-from gpuclust.frames.columns import Kind
-from gpuclust.host.memory import return_freed
-from gpuclust.io.loading import Loaded
+from gpuclust.data.arrays import as_floats
+from gpuclust.frames.columns import Column, Table
+from gpuclust.frames.statistics import ColumnStatistics
+from gpuclust.io import column_readers
+from gpuclust.io.column_readers import ColumnReader, EmbeddingReader, NestedReader, OpenTextReader
+from gpuclust.io.findings import Findings
+from gpuclust.io.formats import RawFile
 from gpuclust.io.options import ReadOptions
-from gpuclust.io.reading import Source, last_filled_row, matching, rows_to_skip, split_na, unique_names
-from gpuclust.io.sizing import decoded_bytes
-from gpuclust.preprocess.documents import source_with_text
-from gpuclust.preprocess.features import Preparation
-from gpuclust.timing import phase
-
-# These do not follow the memory, as sums over other stretches would round differently.
-STRETCH_BYTES = 2**25
-MOST_STRETCH_ROWS = 2**18
+from gpuclust.io.store import ChunkStore
 
 
 @dataclass(frozen=True)
+class Chunk:
+    """Some rows of a file, in rising order, with some of its columns."""
+
+    rows: np.ndarray  # where they are in the file, from 0
+    readers: Mapping[str, ColumnReader]
+    values: Mapping[str, Any]  # by column of the file, as its reader gives them
+    array: np.ndarray | None = None  # the rows, if the file is one array and its cells are taken as they are
+    _columns: dict[str, list[Column]] = field(default_factory=dict, repr=False)
+
+    def columns(self, name: str) -> list[Column]:
+        """The typed columns that a column of the file gives: one, unless it is an embedding."""
+        if name not in self._columns:
+            self._columns[name] = self.readers[name].columns(name, self.values[name])
+        return self._columns[name]
+
+    def column(self, name: str) -> Column:
+        """The first of `columns`."""
+        return self.columns(name)[0]
+
+    def table(self, names: Collection[str]) -> Table:
+        return Table(tuple(column for name in names for column in self.columns(name)))
+
+    def matrix(self, names: list[str]) -> np.ndarray | None:
+        """These columns as one array, if the file holds them so."""
+        if self.array is not None and names == list(self.readers):
+            return self.array
+        is_embedding = len(names) == 1 and isinstance(self.readers[names[0]], EmbeddingReader)
+        return self.values[names[0]] if is_embedding else None
+
+    def slices(self, most_rows: int) -> Iterator["Chunk"]:
+        if len(self.rows) <= most_rows:
+            yield self
+            return
+        for start in range(0, len(self.rows), most_rows):
+            part = slice(start, start + most_rows)
+            values = {name: each[part] for name, each in self.values.items()}
+            yield Chunk(
+                self.rows[part], self.readers, values, None if self.array is None else self.array[part]
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
 class ChunkedFile:
-    """It pickles small, so that a Dask worker can read a stretch itself."""
+    """A file that has been read once. Its values are in `store`, or are those of its own `array`."""
 
-    path: Path
+    raw: RawFile
     options: ReadOptions
-    n: int
-    step: int  # the rows in a stretch
-    names: list[str]
-    parquet: ParquetTable | None
-    skipped: list[int] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    widths: Mapping[str, int] = field(default_factory=dict)  # as in `Loaded`
-    numeric: Collection[str] = ()
-    text: str | None = None  # the column of documents
-
-    @classmethod
-    def open(cls, path: Path, options: ReadOptions) -> Self:
-        if path.suffix.lower() == ".npy":
-            n, d = (scan := NpyScan(path)).shape
-            return cls(scan.path, options, n, _rows_of(scan.row_bytes), [f"x{at}" for at in range(d)], None)
-        with reading(path.name), connect_frugally() as database:
-            table = ParquetTable.open(database, list_parquet(path))
-            step = _rows_of(decoded_bytes(database, table.listing) // len(table))
-        file = cls(path.absolute(), options, len(table), step, unique_names(table.names), table)
-        file.skipped.extend(rows_to_skip(options.skip_rows, table.__len__, file._last_filled, file.notes))
-        return file
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_database"}
+    names: list[str]  # all its columns
+    readers: dict[str, ColumnReader]  # of the columns that were read
+    ranges: list[range]  # the rows of each chunk
+    findings: Findings
+    store: ChunkStore  # by the chunk's first row and the column's name
+    # Of all rows. Those of an embedding, an array's column or open text only count the missing rows.
+    statistics: dict[str, ColumnStatistics]
+    gapped: set[str]  # the columns with a gap anywhere
+    row_width: int  # the cells of a row, with 8 bytes of open text as one
+    skipped: list[int]  # rows that are read as empty
+    array: np.ndarray | None = None
 
     @property
-    def stretches(self) -> list[range]:
-        """Of about one length, as a few last rows could show too little of their columns' types."""
-        count = -(-self.n // self.step)
-        return [range(at * self.n // count, (at + 1) * self.n // count) for at in range(count)]
+    def n_rows(self) -> int:
+        return self.ranges[-1].stop
 
     @property
-    def files(self) -> list[Path]:
-        return self.parquet.listing.files if self.parquet else [self.path]
+    def is_array(self) -> bool:
+        return self.raw.array is not None
 
-    def following(self, steps: Preparation) -> Self:
-        """With each stretch typed as the rows that `steps` was learnt from, and small enough once encoded."""
-        parts = (re.fullmatch(r"(.*)\[\d+\]", learnt.name, re.DOTALL) for learnt in steps.schema.types)
-        width = len(steps.encoder.get_feature_names_out() if steps.encoder else steps.schema.types)
-        options = self.options._replace(
-            categorical=[*self.options.categorical, *steps.options.categorical],
-            na=[*self.options.na, *steps.options.na],
-        )
-        return replace(
-            self,
-            options=options,
-            step=min(self.step, _rows_of(8 * width)),
-            widths=dict(Counter(part[1].casefold() for part in parts if part)),
-            numeric={name.casefold() for name, kind, _ in steps.schema.types if kind == Kind.NUMERIC},
-            text=steps.columns[0] if steps.vocabulary else None,
-        )
+    def is_embedding(self, name: str) -> bool:
+        return isinstance(self.readers[name], EmbeddingReader)
 
-    @phase("read")
-    def source(self, rows: range | np.ndarray, columns: Collection[str] | None = None) -> Source:
-        """These rows, which rise, with at least these columns."""
-        names = self.names if columns is None or self.parquet is None else matching(self.names, columns)
-        numbers = np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
-        loaded = Loaded(self.path, self._options_for(names), notes=list(self.notes), rows=numbers)
-        if self.parquet:
-            loaded.database = self._cells(rows, names)
-            loaded.names = names
-            loaded.widths = self.widths
-            loaded.numeric = self.numeric
-            loaded.skipped = np.flatnonzero(np.isin(numbers, self.skipped)).tolist()
-        return source_with_text(loaded, self.text)
+    def is_nested(self, name: str) -> bool:
+        return isinstance(self.readers[name], NestedReader)
 
-    def _options_for(self, names: list[str]) -> ReadOptions:
-        def applies(column: str | None) -> bool:
-            return column is None or matching(self.names, [column])[0] in names
+    def is_open_text(self, name: str) -> bool:
+        return isinstance(self.readers[name], OpenTextReader)
 
-        return self.options._replace(
-            categorical=list(filter(applies, self.options.categorical)),
-            na=[given for given in self.options.na if applies(split_na(given)[0])],
+    def parts(self, name: str) -> list[str]:
+        """The names of the typed columns that a column of the file gives."""
+        reader = self.readers[name]
+        return (
+            [f"{name}[{at}]" for at in range(reader.width)] if isinstance(reader, EmbeddingReader) else [name]
         )
 
-    @cached_property
-    def _database(self) -> Database:
-        return connect_frugally(thread_count(None))
+    def chunk(self, rows: range, names: Collection[str] | None = None) -> Chunk:
+        """One of `ranges`, with at least these columns."""
+        places = np.arange(rows.start, rows.stop)
+        if self.array is not None:
+            return array_chunk(places, self.readers, self.array[rows.start : rows.stop])
+        names = self.readers if names is None else names
+        return Chunk(places, self.readers, {name: self.store.get((rows.start, name)) for name in names})
 
-    def _cells(self, rows: range | np.ndarray, names: list[str]) -> Database:
-        """A connection whose own table `cells` holds them."""
-        table = self.parquet
-        database = self._database.cursor()
-        only = ""
-        assert table is not None
-        return_freed()  # over many stretches and threads it would add up to gigabytes
-        columns = [self.names.index(name) for name in names]
-        listed = ", ".join(f"c{at} {table.types[column]}" for at, column in enumerate(columns))
-        database.execute(f"SET enable_progress_bar = false; CREATE TEMP TABLE cells({listed})")
-        if not isinstance(rows, range):
-            database.register(only := "wanted", {"place": rows})
-        for file, start, stop in table.pieces(int(rows[0]), int(rows[-1]) + 1):
-            with reading(table.listing.files[file].name):
-                query = table.select(database, columns, file, start, stop, only)
-                ((count,),) = database.execute(f"INSERT INTO cells {query}").fetchall()
-            if not only and count != stop - start:
-                raise ValueError(f"{self.path.name} has changed since it was opened.")
-        return database
+    def chunks(self, names: Collection[str] | None = None) -> Iterator[Chunk]:
+        return (self.chunk(rows, names) for rows in self.ranges)
 
-    def _last_filled(self) -> int:
-        found = ((rows, last_filled_row(self._cells(rows, self.names))) for rows in reversed(self.stretches))
-        return next((rows.start + last for rows, last in found if last), 0)
+    def take(self, rows: np.ndarray, names: Collection[str] | None = None) -> Chunk:
+        """The rows at these rising positions, with at least these columns."""
+        if self.array is not None:
+            return array_chunk(rows, self.readers, self.array[rows])
+        if len(self.ranges) == 1 and len(rows) == self.n_rows:
+            return self.chunk(self.ranges[0], names)
+        wanted = [(each.start, own) for each in self.ranges if len(own := rows_within(rows, each))]
+        values = {name: self._gathered(name, wanted) for name in (self.readers if names is None else names)}
+        return Chunk(rows, self.readers, values)
+
+    def _gathered(self, name: str, wanted: list[tuple[int, np.ndarray]]) -> Any:
+        stored = ((self.store.get((start, name)), own) for start, own in wanted)
+        if self.is_open_text(name):
+            return pa.concat_arrays([texts.take(own).cast(pa.large_string()) for texts, own in stored])
+        return np.concatenate([values[own] for values, own in stored])
+
+    def written(self, name: str, rows: Sequence[int]) -> list[str]:
+        """A column's cells in these rows, as the file wrote them."""
+        rising = np.unique(np.array(rows, np.int64))
+        if not len(rising):
+            return []
+        if self.is_open_text(name):
+            texts = self.take(rising, [name]).values[name].to_pylist()
+        else:
+            texts = []
+            for each, table in zip(self.ranges, self.raw.chunks([self.names.index(name)]), strict=False):
+                cells = column_readers.column_cells(table.column(0)).take(rows_within(rising, each))
+                texts += column_readers.as_text(cells).to_pylist()
+                if len(texts) == len(rising):
+                    break
+        by_row = dict(zip(rising.tolist(), texts, strict=True))
+        return [by_row[row] or "" for row in rows]
+
+    def raw_chunks(self) -> Iterator[pa.Table]:
+        """The cells of each of `ranges` as the file holds them, read again."""
+        tables = self.raw.chunks(range(len(self.names)))
+        for rows in self.ranges:
+            table = next(tables, None)
+            if table is None or len(table) != len(rows):
+                raise ValueError(f"{self.raw.name} has changed since it was opened.")
+            yield table
 
 
-def _rows_of(row_bytes: int) -> int:
-    return max(1, min(MOST_STRETCH_ROWS, STRETCH_BYTES // max(1, row_bytes)))
+def rows_within(rising: np.ndarray, rows: range) -> np.ndarray:
+    """Those of some rising positions that are among `rows`, counted from the first of them."""
+    first, last = np.searchsorted(rising, [rows.start, rows.stop])
+    return rising[first:last] - rows.start
 
 
-@contextmanager
-def rows_named_as_in_file(rows: range | np.ndarray) -> Iterator[None]:
-    """`rows_numbered`, and likewise for the refusal of one cell, which counts from 1."""
-    try:
-        yield
-    except ValueError as error:
-        if (own := refused_row(text := str(error))) is None:
-            with rows_numbered(rows):
-                raise
-        error.args = (re.sub(rf"(^Data row |--skip-rows ){own + 1}\b", rf"\g<1>{rows[own] + 1}", text),)
-        raise
-
-
-def refused_row(message: str) -> int | None:
-    """The row, from 0, that a message about one cell names."""
-    found = re.match(r"Data row (\d+), column ", message)
-    return int(found[1]) - 1 if found else None
+def array_chunk(rows: np.ndarray, readers: Mapping[str, ColumnReader], cells: np.ndarray) -> Chunk:
+    array = as_floats(cells)
+    return Chunk(rows, readers, dict(zip(readers, array.T, strict=True)), array)

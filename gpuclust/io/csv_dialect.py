@@ -1,25 +1,24 @@
 """Where the table is in a text file: its separator, its header and its decimal mark.
 
-DuckDB's own sniffer fits a dialect to a damaged file, reading a ragged one as a single column or skipping the
+A library's sniffer fits a dialect to a damaged file, reading a ragged one as a single column or skipping the
 rows above the damage. So the layout is settled here, and the file is then read strictly.
 """
 
 import csv
 import re
 from collections import Counter
-from itertools import islice, pairwise, zip_longest
-from pathlib import Path
+from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
+from gpuclust.errors import Message, Parameter
 from gpuclust.io import numbers
 
 _SEPARATORS = "\t;|,"  # the comma comes last and so loses ties, as it may be the decimal mark
-_SAMPLE_LINES = 500
 _FEWEST_JUDGED = 20
 _MOST_JUDGED_CELLS = 5000
 
 
-class Layout(NamedTuple):
+class CsvLayout(NamedTuple):
     separator: str
     skipped: int  # records above the header, or above the first row if there is none
     names: list[str] | None
@@ -27,20 +26,10 @@ class Layout(NamedTuple):
     decimal: str | None  # None where the sample leaves it open
 
 
-def not_utf8(line: int) -> str:
-    return (
-        f"Line {line} is not UTF-8. Name the file's encoding: --encoding cp1252 for Excel's CSV in the "
-        "Americas and western Europe, or --encoding utf-16 for its Unicode text."
-    )
-
-
-def find_layout(path: Path, header: bool | None, decimal: str | None, known: str | None = None) -> Layout:
-    """The layout, judged from the first lines. `known` is the separator, if that is not in doubt."""
-    with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
-        lines = list(islice(file, _SAMPLE_LINES))
-    for number, line in enumerate(lines, 1):
-        if re.search("[\0\udc80-\udcff]", line):
-            raise ValueError(f"{path.name} cannot be read. {not_utf8(number)}")
+def find_layout(
+    name: str, lines: list[str], header: bool | None, decimal: str | None, known: str | None = None
+) -> CsvLayout:
+    """The layout of file `name`, judged from its first `lines`. `known` is a separator not in doubt."""
     csv.field_size_limit(max(csv.field_size_limit(), sum(map(len, lines))))  # a cell may be a whole document
     splits = {
         sep: list(csv.reader(lines, delimiter=sep, skipinitialspace=True)) for sep in known or _SEPARATORS
@@ -49,8 +38,13 @@ def find_layout(path: Path, header: bool | None, decimal: str | None, known: str
     if (header is not False or decimal == ",") and _may_be_one_column(lines, decimal):
         if decimal != ",":
             raise ValueError(
-                f"{path.name} could be one column with decimal commas, or two columns under a title. "
-                "Pass --decimal , or --no-header."
+                Message(
+                    "{name} could be one column with decimal commas, or two columns under a title. "
+                    "Pass {comma} or {no_header}.",
+                    name=name,
+                    comma=Parameter("decimal", ","),
+                    no_header=Parameter("header", False),
+                )
             )
         separator = ";"
     records = splits[separator]
@@ -58,18 +52,22 @@ def find_layout(path: Path, header: bool | None, decimal: str | None, known: str
     used = max((len(_trimmed(record, 0)) for record in records if len(record) == width), default=0)
     skipped = next((at for at, record in enumerate(records) if not _is_title(record, used)), None)
     if skipped is None:
-        raise ValueError(f"{path.name} holds no table.")
+        raise ValueError(f"{name} holds no table.")
     first, *body = (record for record in records[skipped:] if _filled(record))
     first = _trimmed(first, width)
     if width == 1 and _is_split_by_spaces(first, body):
-        raise ValueError(f"The columns of {path.name} are separated by spaces. Use commas or tabs.")
+        raise ValueError(f"The columns of {name} are separated by spaces. Use commas or tabs.")
     body = body[: max(_FEWEST_JUDGED, _MOST_JUDGED_CELLS // width)]
     if header is None:
         header = _has_header(first, body)
     found = (numbers.parse(cell) for record in [*body, *([] if header else [first])] for cell in record)
     marks = numbers.proven_marks(number for number in found if number)
-    decimal = decimal or (marks.pop() if len(marks) == 1 else "." if separator == "," and not marks else None)
-    return Layout(separator, skipped, first if header else None, len(first), decimal)
+    if decimal is None and len(marks) == 1:
+        decimal = marks.pop()
+    elif decimal is None and separator == "," and not marks:
+        decimal = "."
+    names = first if header else None
+    return CsvLayout(separator=separator, skipped=skipped, names=names, width=len(first), decimal=decimal)
 
 
 def _may_be_one_column(lines: list[str], decimal: str | None) -> bool:
@@ -118,7 +116,9 @@ def _is_title(record: list[str], width: int) -> bool:
 def _has_header(first: list[str], body: list[list[str]]) -> bool:
     """Whether `first` names the columns, judged by how its cells fit those below them."""
     heads: list[float] = []  # numbers above numeric columns
-    words = strangers = recurring = 0
+    words = 0  # above numeric columns
+    strangers = 0  # above categories, and not among them
+    recurring = 0  # above text, and repeated in it
     for head, *below in zip_longest(first, *body, fillvalue=""):
         cells = [cell.strip() for cell in below if not numbers.is_blank(cell)]
         if numbers.is_blank(head) or not cells:
@@ -135,7 +135,12 @@ def _has_header(first: list[str], body: list[list[str]]) -> bool:
     if heads and not (words or strangers or _look_like_names(heads)):
         return False
     raise ValueError(
-        f"The first row ({', '.join(first[:6])}) could be column names or data. Pass --header or --no-header."
+        Message(
+            "The first row ({cells}) could be column names or data. Pass {names} or {data}.",
+            cells=", ".join(first[:6]),
+            names=Parameter("header", True),
+            data=Parameter("header", False),
+        )
     )
 
 

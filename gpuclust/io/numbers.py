@@ -2,10 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from gpuclust.data.database import literal
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpuclust.data import arrow
 
 MISSING_WORDS = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "null", "?", "\\n"})
 
@@ -20,6 +24,7 @@ _DIGITS = {
     )
     for mark, other in (".,", ",.")
 }
+_HEAD_ROWS = 200
 _MINUS = "\u2212"
 _PLAIN = str.maketrans({_MINUS: "-", "\u2019": "'", "\u00a0": " ", "\u202f": " ", "\u2009": " "})
 
@@ -67,10 +72,36 @@ def is_blank(cell: str) -> bool:
     return not cell.strip() or cell.strip().casefold() in MISSING_WORDS
 
 
-def value_sql(cell: str, mark: str) -> str:
-    """SQL for what `parse` reads under this decimal mark, in the cells that it accepts."""
+def blank_cells(cells: pa.Array, words: Collection[str]) -> np.ndarray:
+    """Which cells are null, only spaces, or one of `words` in any letter case."""
+    blanks = pa.array([None, "", *(word.lower() for word in words)], cells.type)
+    return arrow.as_mask(pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), blanks))
+
+
+def plain_values(cells: pa.Array, mark: str | None) -> np.ndarray | None:
+    """The values, if every cell is null or a finite number as programs spell it, under this decimal mark.
+
+    With no `mark`, only whole numbers are plain.
+    """
+    if mark != ".":
+        cells = pc.replace_substring(cells, ".", "x")
+    if mark == ",":
+        cells = pc.replace_substring(cells, ",", ".")
+    try:
+        if len(cells) > _HEAD_ROWS:  # a cast that fails is slow for each bad cell
+            cells.slice(0, _HEAD_ROWS).cast(pa.float64())
+        values = cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        return None
+    return values if np.count_nonzero(np.isfinite(values)) == len(cells) - cells.null_count else None
+
+
+def written_values(cells: pa.Array, mark: str) -> np.ndarray:
+    """What `parse` reads under this decimal mark, in the cells that it accepts. Nulls are NaN."""
     grouping = ".,".replace(mark, "") + "' \u2019\u00a0\u202f\u2009"
-    text = f"translate({cell}, {literal(mark + _MINUS + grouping)}, '.-')"
-    size = f"try_cast(regexp_extract({text}, '[0-9.]+([eE][-+]?[0-9]+)?') AS DOUBLE)"
-    negative = literal(rf"^[^0-9]*[-({_MINUS}]|[-{_MINUS}]\s*$")
-    return f"coalesce(if(regexp_matches({cell}, {negative}), -1, 1) * {size}, 'NaN')"
+    text = pc.replace_substring_regex(cells, f"[{grouping}]", "")
+    text = pc.replace_substring(pc.replace_substring(text, mark, "."), _MINUS, "-")
+    digits = pc.extract_regex(text, r"(?P<size>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)")
+    sizes = arrow.as_numbers(digits.flatten()[0].cast(pa.float64()))
+    negative = pc.match_substring_regex(cells, rf"^[^0-9]*[-({_MINUS}]|[-{_MINUS}]\s*$")
+    return np.where(arrow.as_mask(negative), -sizes, sizes)

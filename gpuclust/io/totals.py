@@ -1,65 +1,106 @@
 """Rows that are about the table and not of it: totals and footnotes."""
 
+import math
 import re
 
 import numpy as np
 
-from gpuclust.frames.columns import Column, Kind, Table
+from gpuclust.data import arrow
+from gpuclust.errors import Message, Parameter
+from gpuclust.frames.columns import Kind
+from gpuclust.io.cell_errors import FileCellError
+from gpuclust.io.chunks import Chunk, ChunkedFile
 from gpuclust.io.options import LAST
-from gpuclust.io.type_inference import Findings
 
 _LABEL = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt|mean|average|avg|all)\b.{0,12}", re.IGNORECASE)
-_FIRST_ROWS = 1000
+_FEWEST_ROWS = 3
 _FEWEST_ADDENDS = 5  # with fewer, an unlabelled row can be the sum of the others by chance
+_KEEP = Parameter("keep_totals", True)
 
 
-def check_margins(table: Table, findings: Findings) -> None:
-    """Refuse a totals row at either end, and doubt a column that ends in a footnote."""
-    empty = table.typed[0].missing
-    for column in table.typed[1:]:
-        empty = empty & column.missing if empty.any() else empty
-    (rows,) = np.nonzero(~empty)
-    if len(rows) < 3:
+def check_totals(file: ChunkedFile) -> None:
+    """Refuse a totals row at either end, and note a footnote as an error in its cell."""
+    last_rows = _filled_rows(file, backwards=True)
+    if len(last_rows) < _FEWEST_ROWS:
         return
-    for row in (rows[-1], rows[0]):
-        if summed := _summed_column(table, row):
-            raise ValueError(
-                f"Data row {row + 1} looks like a totals row: column {summed.name!r} holds "
-                f"{summed.values[row]:.15g}, the sum or mean of the other rows. "
-                f"Pass --skip-rows {LAST if row == len(table) - 1 else row + 1}, "
-                "or --keep-totals if it is data."
-            )
-    first = table.typed[0]
-    last = rows[-1]
-    repeats = len(first.levels) * 2 <= len(rows)  # among identifiers, it is just a row with no values
-    alone = len(table.typed) > 1 and all(np.isnan(column.stored[last]) for column in table.typed[1:])
-    if alone and repeats and (text := _unique_text(first, last)):
-        advice = f"Pass --skip-rows {last + 1}, or --keep-totals if it is data."
-        findings.doubt(first.name, last, f"{text!r} looks like a footnote. {advice}")
+    last = file.take(np.array(last_rows[:1]))
+    first = file.take(np.array(_filled_rows(file, backwards=False)[:1]))
+    _refuse_totals(file, last)
+    _refuse_totals(file, first)
+    name, *others = file.names
+    # Among identifiers, it is just a row with no values.
+    repeats = not file.is_open_text(name) and 2 * len(file.readers[name].levels) <= file.n_rows
+    alone = others and all(last.column(other).missing[0] for other in others)
+    if alone and repeats and (text := _unique_text(file, last, name)):
+        row = last_rows[0]
+        template = "{text!r} looks like a footnote. Pass {skip}, or {keep} if it is data."
+        cause = Message(template, text=text, skip=Parameter("skip_rows", [row + 1]), keep=_KEEP)
+        file.findings.refuse_cell(row, name, cause)
 
 
-def _unique_text(column: Column, row: int) -> str:
-    """The text in this cell, if no other row has it."""
-    code = column.stored[row]
-    alone = column.kind == Kind.NOMINAL and np.count_nonzero(column.stored == code) == 1
-    return column.levels[int(code)] if alone else ""
+def _filled_rows(file: ChunkedFile, backwards: bool) -> list[int]:
+    """The first few rows from one end that have a value."""
+    step = -1 if backwards else 1
+    found = list[int]()
+    for rows in file.ranges[::step]:
+        filled = np.zeros(len(rows), bool)
+        for name in file.names:
+            values = file.chunk(rows, [name]).values[name]
+            filled |= arrow.as_mask(values.is_valid()) if file.is_open_text(name) else ~np.isnan(values)
+            if filled.all():
+                break
+        found += (rows.start + np.flatnonzero(filled)[::step][:_FEWEST_ROWS]).tolist()
+        if len(found) >= _FEWEST_ROWS:
+            break
+    return found
 
 
-def _summed_column(table: Table, row: int) -> Column | None:
-    labelled = any(_LABEL.fullmatch(_unique_text(column, row)) for column in table.typed)
-    numeric = [c for c in table.typed if c.kind == Kind.NUMERIC and np.isfinite(c.stored[row])]
-    summed = [column for column in numeric if _sums_up(column.values, row, labelled)]
-    return summed[0] if summed and (labelled or len(summed) * 2 > len(numeric)) else None
+def _refuse_totals(file: ChunkedFile, row: Chunk) -> None:
+    labelled = any(_LABEL.fullmatch(_unique_text(file, row, name)) for name in file.names)
+    numeric = {
+        name: value
+        for name in file.names
+        if file.readers[name].kind == Kind.NUMERIC and math.isfinite(value := float(row.values[name][0]))
+    }
+    summed = [name for name, value in numeric.items() if _sums_up(file, name, value, labelled)]
+    if summed and (labelled or 2 * len(summed) > len(numeric)):
+        number = int(row.rows[0]) + 1
+        cause = Message(
+            "looks like a totals row: column {name!r} holds {value:.15g}, the sum or mean of the other rows. "
+            "Pass {skip}, or {keep} if it is data.",
+            name=summed[0],
+            value=numeric[summed[0]],
+            skip=Parameter("skip_rows", [LAST if number == file.n_rows else number]),
+            keep=_KEEP,
+        )
+        raise FileCellError(number - 1, None, cause)
 
 
-def _sums_up(values: np.ndarray, row: int, labelled: bool) -> bool:
-    value = values[row]
-    if not labelled and abs(value) < abs(values[:_FIRST_ROWS]).max():  # which spares most tables a pass
+def _unique_text(file: ChunkedFile, row: Chunk, name: str) -> str:
+    """The text in this cell, unless another row is known to have it."""
+    if file.readers[name].kind != Kind.NOMINAL or row.column(name).missing[0]:
+        return ""
+    code = int(row.column(name).stored[0])
+    counts = file.statistics[name].level_counts
+    return row.column(name).levels[code] if counts is None or counts[code] == 1 else ""
+
+
+def _sums_up(file: ChunkedFile, name: str, value: float, labelled: bool) -> bool:
+    """Whether a cell's value is the sum of the column's others, or in a `labelled` row their mean."""
+    statistics = file.statistics[name]
+    n_others = statistics.n_values - 1
+    if not labelled and abs(value) < max(-statistics.low, statistics.high):  # which spares most tables a pass
         return False
-    others = np.delete(values, row)
-    others = others[np.isfinite(others)]
+    total = -value
+    n_as_large = 0
+    n_nonzero = 0
+    for chunk in file.chunks([name]):
+        values = chunk.values[name][np.isfinite(chunk.values[name])]
+        total += float(values.sum())
+        n_as_large += np.count_nonzero(abs(values) >= abs(value))
+        n_nonzero += np.count_nonzero(values)
     if labelled:
-        return bool(len(others) and np.isclose(value, [others.sum(), others.mean()], 5e-3, 0).any())
+        return bool(n_others and np.isclose(value, [total, total / n_others], rtol=5e-3, atol=0).any())
     # In a centred column, every value is minus the sum of the others, and a total stands out from them.
-    enough = np.count_nonzero(others) >= _FEWEST_ADDENDS
-    return bool(enough and abs(value) > abs(others).max() and np.isclose(value, others.sum(), 1e-4, 0))
+    stands_out = n_as_large == 1 and n_nonzero > _FEWEST_ADDENDS
+    return bool(stands_out and np.isclose(value, total, rtol=1e-4, atol=0))

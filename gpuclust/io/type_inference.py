@@ -1,36 +1,28 @@
-"""What a column of text cells holds. DuckDB converts the cells; Python sees only their distinct forms."""
+"""What each column holds, judged from all its cells. A survey sees them a chunk at a time."""
 
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from shlex import quote
+from collections.abc import Collection
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from gpuclust.data.database import Database, literal
-from gpuclust.frames.columns import BOOLEAN_LEVELS, Column, Kind
+from gpuclust.data import arrow
+from gpuclust.errors import Message, Parameter
+from gpuclust.frames.columns import BOOLEAN_LEVELS, Kind
+from gpuclust.io import column_readers as readers
 from gpuclust.io import numbers
+from gpuclust.io.findings import Findings
+from gpuclust.io.written_numbers import CellShapes
 
-_ISO_DATE = literal(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?Z?)?")
-_CODE = literal(r"^\s*[-+]?0\d+\s*$|_")  # DuckDB would read 007 as 7, and 1_2 as 12
-_MOST_UNITS = 4  # beyond this, cells such as "12 Elm" and "7 Oak" are text
-_MOST_SHAPES = 2000  # numbers have far fewer
-_MOST_TIDIED = 20_000  # with more distinct cells, a column holds no categories
-_FIRST_ROWS = 200
-
-
-@dataclass
-class Findings:
-    """What reading has learnt about a file."""
-
-    notes: list[str] = field(default_factory=list)
-    doubts: dict[str, str] = field(default_factory=dict)  # by column: why it cannot be used as it is
-    missing_words: set[str] = field(default_factory=set)  # those that numeric columns use
-    missing_text: set[str] = field(default_factory=set)  # those that are missing in every text column
-
-    def doubt(self, name: str, row: int, cause: str) -> None:
-        self.doubts.setdefault(name, f"Data row {row + 1}, column {name!r}: {cause}")
+_CODE = r"^\s*[-+]?0[0-9]+\s*$"  # a cast would read 007 as 7
+# With more distinct cells, or more bytes of them, a column holds no categories.
+MOST_SPELLINGS = 20_000
+_MOST_SPELLING_BYTES = 2**23
+_MOST_WORDS_AMONG_DATES = 100
+_SHARE_OF_EVEN_LISTS = 0.9
 
 
 def level_key(text: str) -> str:
@@ -38,183 +30,239 @@ def level_key(text: str) -> str:
     return unicodedata.normalize("NFKC", " ".join(text.split())).casefold().removesuffix(".")
 
 
-@dataclass
-class Cells:
-    """The view `data(place, c0, c1, ...)`, in which skipped rows are empty."""
+class Survey:
+    """The survey of a column whose type the file gives, and the base of the others.
 
-    database: Database
-    sql: Mapping[str, str]  # the expression for each column, by name
-    na: Mapping[str, Collection[str]]  # the user's words for missing, by column
-    decimal: str | None  # the mark in the rest of the file
-    findings: Findings
-    partial: bool  # whether these are only some of the file's rows, and so cannot settle a column's mark
+    Where a chunk leaves little doubt, `add` gives its values at once, and so spares a second conversion. If
+    other chunks then prove that wrong, the survey is `hasty`, and is made again without such guesses.
+    """
 
-    def fetch(self, expressions: Sequence[str], clause: str = "") -> list[np.ndarray]:
-        """The values of all these, in one pass."""
-        if not expressions:
-            return []
-        listed = ", ".join(f"{expression} AS v{at}" for at, expression in enumerate(expressions))
-        found = self.database.sql(f"SELECT {listed} FROM data {clause}").fetchnumpy()
-        return [np.asarray(values) for values in found.values()]
+    hasty = False
 
-    def plain_numbers(self, names: Sequence[str]) -> dict[str, Column]:
-        """What `as_numbers` would give, much sooner, for the columns that are spelt as programs spell."""
-        heads = self.fetch([self._plain(name) for name in names], f"LIMIT {_FIRST_ROWS}")
-        likely = [name for name, head in zip(names, heads, strict=True) if not np.isinf(head).any()]
-        found = {}
-        whole = []
-        for name, values in zip(likely, self.fetch([self._plain(name) for name in likely]), strict=True):
-            if not np.isfinite(values).all():
-                if np.isinf(values).any() or np.isnan(values).all():
-                    continue
-                self._learn_missing_words(name)
-            found[name] = Column(name, Kind.NUMERIC, values)
-            if not (values[:_FIRST_ROWS] % 1 > 0).any():
-                whole.append(name)
-        coded = self.fetch([f"count_if(regexp_matches({self.sql[name]}, {_CODE}))::INT" for name in whole])
-        for name, (count,) in zip(whole, coded, strict=True):
-            if count:
-                del found[name]
-        return found
+    def __init__(self, reader: readers.ColumnReader) -> None:
+        self._reader = reader
 
-    def _plain(self, name: str) -> str:
-        """The number; NaN if it is missing; infinity if it needs a closer look."""
-        cell = self.sql[name]
-        spelt = {".": cell, ",": f"replace(replace({cell}, '.', 'x'), ',', '.')"}
-        text = spelt.get(self.decimal or "", f"replace({cell}, '.', 'x')")
-        return f"coalesce(try_cast({text} AS DOUBLE), if({self._is_blank(name)}, 'NaN', 'inf')::DOUBLE)"
+    def add(self, cells: pa.Array, start: int) -> Any:
+        """See a chunk whose first row is `start`. Gives its values in NumPy, or else its cells."""
+        return self._reader.values(cells)
 
-    def _is_blank(self, name: str, words: Collection[str] = numbers.MISSING_WORDS) -> str:
-        listed = ", ".join(literal(word.lower()) for word in ("", *words, *self.na[name]))
-        return f"coalesce(lower(trim({self.sql[name]})) IN ({listed}), true)"
+    def add_skipped(self, cells: pa.Array) -> None:
+        """See the cells of rows that the user skips."""
 
-    def _learn_missing_words(self, name: str) -> None:
-        """Skipped rows count too, or skipping them could turn other columns' gaps into a category."""
-        words = (
-            f"SELECT DISTINCT coalesce(trim({self.sql[name]}), '') FROM cells WHERE {self._is_blank(name)}"
-        )
-        used = [word for (word,) in self.database.sql(words).fetchall()]
-        self.findings.missing_words |= {word for word in used if word.lower() in numbers.MISSING_WORDS}
+    def reader_of_numbers(self, findings: Findings) -> readers.ColumnReader | None:
+        """The column's reader, unless it holds text, which waits for the other columns' words for missing."""
+        return self._reader
 
-    def as_numbers(self, name: str) -> Column | None:
-        """The column as numbers, or None if it is text."""
-        cell = self.sql[name]
-        # Cells that differ only in their digits are read alike, so one stands for all.
-        shapes = self.database.sql(
-            f"""SELECT max({cell}), count(*), count(DISTINCT {cell}) FROM data
-                WHERE NOT {self._is_blank(name)}
-                GROUP BY translate({cell}, '023456789', '111111111'), regexp_matches({cell}, '^[^0-9]*0')
-                ORDER BY min(place) LIMIT {_MOST_SHAPES}"""
-        ).fetchall()
-        found = {text: number for text, *_ in shapes if (number := numbers.parse(text))}
-        words = [text for text, *_ in shapes if text not in found and text.strip()]
-        # Distinct cells count too, so that a word in most rows does not hide the numbers in the rest.
-        lead = sum(n if text in found else -n for text, n, _ in shapes)
-        variety = sum(distinct if text in found else -5 * distinct for text, _, distinct in shapes)
-        units: Counter[str] = Counter()
-        for text, n, _ in shapes:
-            units.update({found[text].unit: n} if text in found else {})
-        if not found or max(lead, variety) < 0 or len(units) > _MOST_UNITS or len(shapes) == _MOST_SHAPES:
-            return None
-        padded = next((text for text, number in found.items() if number.padded), None)
-        if padded and not any(number.value % 1 for number in found.values()):
-            self.findings.notes.append(f"Column {name!r} has leading zeros ({padded!r}), so it is text.")
-            return None
-        if words:
-            self._doubt_word(name, words[0])
-        mark = self._checked_mark(name, found, units.most_common(1)[0][0])
-        (values,) = self.fetch([f"if({self._is_blank(name)}, 'NaN', {numbers.value_sql(cell, mark)})"])
-        if np.isinf(values).any():
-            self.findings.doubt(name, int(np.isinf(values).argmax()), "it is too large. Mend or empty it.")
-        self._learn_missing_words(name)
-        return Column(name, Kind.NUMERIC, values)
+    def reader_of_text(self, findings: Findings) -> readers.ColumnReader:
+        return self._reader
 
-    def _row_of(self, name: str, text: str) -> int:
-        return int(self.fetch(["min(place)"], f"WHERE {self.sql[name]} = {literal(text)}")[0][0])
 
-    def _doubt_word(self, name: str, word: str) -> None:
-        row = self._row_of(name, word)
-        infinite = word.strip().lower().lstrip("+-") in ("inf", "infinity")
-        units = " if this is a units row" if row == 0 else ""
-        self.findings.doubt(
-            name,
-            row,
-            f"{word!r} is not {'finite' if infinite else 'a number'}, unlike other cells. "
-            f"Pass --na {quote(f'{name}={word.strip()}')} if it means missing, --skip-rows {row + 1}{units}, "
-            f"or --ignore or --categorical {quote(name)}.",
-        )
+class ListSurvey(Survey):
+    """Lists of numbers are an embedding if most have one length."""
 
-    def _checked_mark(self, name: str, found: dict[str, numbers.Written], unit: str) -> str:
-        """The column's decimal mark, after doubting a cell that does not fit the others."""
-        marks = numbers.proven_marks(found.values())
-        known = marks.pop() if len(marks) == 1 and not self.partial else self.decimal
-        mark = known or "."
-        for text, number in found.items():
-            if number.unit != unit and number.value:
-                cause = "is not in the unit of the other cells. Mend it, or pass --ignore or --categorical."
-            elif mark not in number.readings and self.partial:
-                cause = f"needs --decimal {''.join(number.readings)} as the file is read in stretches."
-            elif mark not in number.readings:
-                cause = "has a different decimal mark from other cells. Mend it, or pass --ignore."
-            elif known is None and len(set(number.readings.values())) > 1:
-                either = " or ".join(f"{value:g}" for value in number.readings.values())
-                cause = f"could be {either}. Pass --decimal . or --decimal , to say which."
-            else:
-                continue
-            self.findings.doubt(name, self._row_of(name, text), f"{text!r} {cause}")
-            return mark
-        if known and (grouped := next((text for text in found if ".,".replace(mark, "") in text), None)):
-            value = found[grouped].readings[mark]
-            self.findings.notes.append(f"In column {name!r}, {grouped!r} is read as {value:.15g}.")
-        return mark
+    def __init__(self, name: str, guess: bool) -> None:
+        self._name = name
+        self._guess = guess
+        self._guessed_widths = set[int]()
+        self._counts = Counter[int]()  # by length
+        self._first_rows: dict[int, int] = {}
 
-    def as_dates(self, name: str) -> Column | None:
-        """The column as dates, if every one is written year first."""
-        cell = f"trim({self.sql[name]})"
-        blank = self._is_blank(name, self.findings.missing_text)
-        moment = f"if(regexp_full_match({cell}, {_ISO_DATE}), epoch(try_cast({cell} AS TIMESTAMP)), NULL)"
-        seconds = f"if({blank}, 'NaN', coalesce({moment}, 'inf'))::DOUBLE"
-        for clause in (f"LIMIT {_FIRST_ROWS}", ""):
-            (values,) = self.fetch([seconds], clause)
-            if np.isinf(values).any():
-                return None
-        return None if np.isnan(values).all() else Column(name, Kind.DATE, values)
+    def add(self, cells: pa.Array, start: int) -> Any:
+        lengths, first, counts = np.unique(arrow.list_lengths(cells), return_index=True, return_counts=True)
+        for length, row, count in zip(lengths.tolist(), first.tolist(), counts.tolist(), strict=True):
+            if length:
+                self._counts[length] += count
+                self._first_rows.setdefault(length, start + row)
+        if self._guess and np.count_nonzero(lengths) == 1:
+            self._guessed_widths.add(int(lengths[-1]))
+            return arrow.as_matrix(cells, int(lengths[-1]))
+        return cells
 
-    def as_levels(self, name: str, categorical: bool) -> Column:
-        """The column as categories, or as booleans unless it must be `categorical`."""
-        cell = f"{self.sql[name]}::VARCHAR"
-        self.database.execute(
-            f"""CREATE OR REPLACE TEMP TABLE spellings AS SELECT {cell} AS cell, count(*) AS n
-                FROM data WHERE {cell} IS NOT NULL GROUP BY ALL ORDER BY cell"""
-        )
-        spellings = self.database.table("spellings").fetchnumpy()
-        texts = spellings["cell"].tolist()
-        if len(texts) > _MOST_TIDIED:
-            levels = tuple(texts)
-            codes = np.arange(len(texts), dtype=float)
-        else:
-            levels, codes = self._tidied(name, texts, np.asarray(spellings["n"]))
-        # A join keeps no order.
-        places, which = self.fetch(["place", "spellings.rowid"], f"JOIN spellings ON {cell} = cell")
-        stored = np.full(self.fetch(["count(*)"])[0][0], np.nan)
-        stored[places] = codes[which]
-        if not categorical and 0 < len(levels) <= 2 and {*map(level_key, levels)} <= {"true", "false"}:
-            truth = np.array([*(level_key(level) == "true" for level in levels), np.nan])
-            return Column(name, Kind.BINARY, truth[np.nan_to_num(stored, nan=-1).astype(int)], BOOLEAN_LEVELS)
-        return Column(name, Kind.NOMINAL, stored, levels)
+    @property
+    def hasty(self) -> bool:  # type: ignore[override]
+        return bool(self._guessed_widths - {self._width()})
 
-    def _tidied(self, name: str, texts: list[str], counts: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
-        """The levels, each in its commonest spelling, and the code of each of `texts`."""
-        missing = {"", *map(level_key, (*self.findings.missing_text, *self.na[name]))}
-        keys = [level_key(text) for text in texts]
+    def _width(self) -> int | None:
+        width, count = (self._counts.most_common(1) or [(0, 0)])[0]
+        return width if width > 1 and count >= _SHARE_OF_EVEN_LISTS * self._counts.total() else None
+
+    def reader_of_numbers(self, findings: Findings) -> readers.ColumnReader:
+        width = self._width()
+        if width is None:
+            return readers.NestedReader()
+        uneven = [(row, length) for length, row in self._first_rows.items() if length != width]
+        if uneven:
+            row, length = min(uneven)
+            template = "it has {length} values, and other rows have {width}. Pass {skip}."
+            skip = Parameter("skip_rows", [row + 1])
+            findings.refuse_cell(row, self._name, Message(template, length=length, width=width, skip=skip))
+        return readers.EmbeddingReader(width=width)
+
+
+class CategorySurvey(Survey):
+    """Cells that are categories whatever they look like."""
+
+    def __init__(self, name: str, na: Collection[str], may_be_boolean: bool) -> None:
+        self._name = name
+        self._na = na
+        self._may_be_boolean = may_be_boolean
+        self._spellings: Counter[str] | None = Counter()  # None once there are too many
+        self._spelling_bytes = 0
+
+    def add(self, cells: pa.Array, start: int) -> Any:
+        cells = readers.as_text(cells)
+        if self._spellings is not None:
+            texts, counts = pc.value_counts(cells.drop_null()).flatten()
+            self._count(texts, counts.to_numpy())
+        return cells
+
+    def _count(self, texts: pa.Array, counts: np.ndarray) -> None:
+        if self._spellings is None or len(texts) > MOST_SPELLINGS:
+            self._spellings = None
+            return
+        for text, count in zip(texts.to_pylist(), counts.tolist(), strict=True):
+            self._spelling_bytes += 0 if text in self._spellings else len(text)
+            self._spellings[text] += count
+        if len(self._spellings) > MOST_SPELLINGS or self._spelling_bytes > _MOST_SPELLING_BYTES:
+            self._spellings = None
+
+    def reader_of_numbers(self, findings: Findings) -> readers.ColumnReader | None:
+        return None
+
+    def reader_of_text(self, findings: Findings) -> readers.ColumnReader:
+        """Each level goes by its commonest spelling."""
+        if self._spellings is None:
+            return readers.OpenTextReader()
+        missing = {"", *map(level_key, (*findings.missing_text, *self._na))}
+        commonest_first = sorted(self._spellings.items(), key=lambda pair: (-pair[1], pair[0]))
+        keys = {text: level_key(text) for text, _ in commonest_first}
         spelt = dict[str, str]()
-        merged = None
-        for at in np.argsort(-counts, kind="stable"):
-            text = " ".join(texts[at].split())
-            if keys[at] not in missing and spelt.setdefault(keys[at], text) != text:
-                merged = merged or f"In column {name!r}, {text!r} is read as {spelt[keys[at]]!r}."
-        self.findings.notes += [merged] if merged else []
-        ordered = sorted(spelt, key=spelt.__getitem__)
-        code_of = {key: code for code, key in enumerate(ordered)}
-        codes = np.array([code_of.get(key, np.nan) for key in keys], float)
-        return tuple(spelt[key] for key in ordered), codes
+        merged = []
+        for text, key in keys.items():
+            tidy = " ".join(text.split())
+            if key not in missing and spelt.setdefault(key, tidy) != tidy:
+                merged.append(f"In column {self._name!r}, {tidy!r} is read as {spelt[key]!r}.")
+        findings.notes += merged[:1]
+        boolean = self._may_be_boolean and spelt and spelt.keys() <= {"false", "true"}
+        ordered = ["false", "true"] if boolean else sorted(spelt, key=spelt.__getitem__)
+        code_of = {key: code for code, key in enumerate(ordered) if key not in missing}
+        return readers.CategoryReader(
+            kind=Kind.BINARY if boolean else Kind.NOMINAL,
+            levels=BOOLEAN_LEVELS if boolean else tuple(spelt[key] for key in ordered),
+            spellings=pa.array(list(keys), pa.string()),
+            codes=np.array([*(code_of.get(key, np.nan) for key in keys.values()), np.nan]),
+        )
+
+
+class TextSurvey(CategorySurvey):
+    """Text that may spell numbers, dates, booleans or categories.
+
+    `mark` is the decimal mark in the rest of the file. In a file with types of its own, `digits_are_codes`.
+    """
+
+    def __init__(
+        self, name: str, na: Collection[str], mark: str | None, digits_are_codes: bool, guess: bool
+    ) -> None:
+        super().__init__(name, na, may_be_boolean=True)
+        self._mark = mark
+        self._only_codes = digits_are_codes
+        self._plain = guess and not digits_are_codes  # whether all so far are numbers as programs spell them
+        self._guessed = False
+        self._has_number = False
+        self._missing_words = set[str]()
+        self._shapes = CellShapes(name, na)
+        self._has_date = False
+        self._words_among_dates: set[str] | None = set()  # None once the column cannot be dates
+
+    @property
+    def hasty(self) -> bool:  # type: ignore[override]
+        return self._guessed and not (self._plain and self._has_number)
+
+    def add(self, cells: pa.Array, start: int) -> Any:
+        values = self._plain_values(cells) if self._plain else None
+        if values is not None:
+            self._guessed = True
+            return readers.ColumnReader(na=self._na).without_sentinels(values) if self._na else values
+        self._plain = False
+        encoded = cells.dictionary_encode()
+        texts = encoded.dictionary
+        codes = encoded.indices.fill_null(len(texts)).to_numpy()
+        counts = np.bincount(codes, minlength=len(texts) + 1)[:-1]
+        first_rows = np.full(len(texts) + 1, start + len(codes))
+        np.minimum.at(first_rows, codes, np.arange(start, start + len(codes)))
+        self._count(texts, counts)
+        self._shapes.add(texts, counts, first_rows[:-1])
+        self._note_missing_words(texts)
+        self._note_dates(texts)
+        if self._only_codes:
+            self._only_codes = bool(arrow.as_mask(pc.match_substring_regex(texts, "^[0-9]*$")).all())
+        return cells
+
+    def add_skipped(self, cells: pa.Array) -> None:
+        """Or skipping a row could turn other columns' gaps into a category."""
+        self._note_missing_words(cells)
+
+    def _plain_values(self, cells: pa.Array) -> np.ndarray | None:
+        values = numbers.plain_values(cells, self._mark)
+        if values is None:
+            trimmed = pc.utf8_trim_whitespace(cells)
+            blank = numbers.blank_cells(trimmed, [*numbers.MISSING_WORDS, *self._na])
+            values = numbers.plain_values(readers.without(trimmed, blank), self._mark)
+            if values is None:
+                return None
+            self._note_missing_words(pc.unique(trimmed.filter(blank)))
+        has_fraction = (values[:100] % 1 > 0).any() or (values % 1 > 0).any()
+        if not has_fraction and pc.any(pc.match_substring_regex(cells, _CODE)).as_py():
+            return None
+        self._has_number = self._has_number or has_fraction or not np.isnan(values).all()
+        return values
+
+    def _note_missing_words(self, texts: pa.Array) -> None:
+        short = texts.filter(pc.less(pc.binary_length(texts), 32))
+        blanks = short.filter(numbers.blank_cells(short, numbers.MISSING_WORDS))
+        self._missing_words |= {text.strip() for text in blanks.to_pylist()} - {""}
+
+    def _note_dates(self, texts: pa.Array) -> None:
+        if self._words_among_dates is None:
+            return
+        dates = readers.written_as_dates(texts)
+        words = texts.filter(~dates).slice(0, _MOST_WORDS_AMONG_DATES + 1)
+        self._words_among_dates |= {word.strip().lower() for word in words.to_pylist()}
+        if max(len(words), len(self._words_among_dates)) > _MOST_WORDS_AMONG_DATES:
+            self._words_among_dates = None
+        elif dates.any():
+            self._has_date = True
+            try:
+                readers.iso_seconds(texts)
+            except pa.ArrowInvalid:
+                self._words_among_dates = None
+
+    def reader_of_numbers(self, findings: Findings) -> readers.ColumnReader | None:
+        if self._only_codes:
+            return None
+        mark = (self._mark or ".") if self._plain else self._shapes.decimal_mark(self._mark, findings)
+        if mark is None:
+            return None
+        findings.missing_words |= self._missing_words
+        return readers.WrittenNumberReader(mark=mark, na=self._na)
+
+    def reader_of_text(self, findings: Findings) -> readers.ColumnReader:
+        blanks = {word.lower() for word in ("", *findings.missing_text, *self._na)}
+        if self._has_date and self._words_among_dates is not None and self._words_among_dates <= blanks:
+            return readers.WrittenDateReader(kind=Kind.DATE)
+        return super().reader_of_text(findings)
+
+
+def survey_of_stored(name: str, stored: pa.DataType, na: Collection[str], guess: bool) -> Survey:
+    """The survey for a column that the file holds as something other than text."""
+    if arrow.is_number(stored):
+        return Survey(readers.ColumnReader(na=na))
+    if stored == pa.bool_():
+        return Survey(readers.ColumnReader(kind=Kind.BINARY, levels=BOOLEAN_LEVELS))
+    if pa.types.is_date(stored) or pa.types.is_timestamp(stored):
+        return Survey(readers.ColumnReader(kind=Kind.DATE))
+    if arrow.is_list(stored) and arrow.is_number(stored.value_type):
+        return ListSurvey(name, guess)
+    if pa.types.is_nested(stored):
+        return Survey(readers.NestedReader())
+    return CategorySurvey(name, na, may_be_boolean=True)

@@ -1,6 +1,7 @@
 """A sheet of an xlsx workbook as CSV, so that both are read by the same rules."""
 
 import csv
+import io
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,8 @@ from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetTyp
 _COVER_ROWS = 5  # a sheet as short as this is passed over for a longer one
 
 
-def copy_sheet(path: Path, asked: str | None, copy: Path) -> list[str]:
-    """Write the sheet, or else the first visible one with a table, to `copy`. Gives notes for the user."""
+def sheet_as_csv(path: Path, asked: str | None) -> tuple[bytes, list[str]]:
+    """The sheet, or else the first visible one with a table, in UTF-8; and notes for the user."""
     try:
         with CalamineWorkbook.from_path(path) as book:
             sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
@@ -32,10 +33,11 @@ def copy_sheet(path: Path, asked: str | None, copy: Path) -> list[str]:
             rows = best.to_python(preserve_errors=True)
     except CalamineError as error:
         raise ValueError(f"{path.name} cannot be read as a workbook: {error}") from None
-    with copy.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows(map(_text, row) for row in rows)
+    text = io.StringIO(newline="")
+    csv.writer(text).writerows(map(_text, row) for row in rows)
     others = ", ".join(repr(other) for other in visible if other != name)
-    return [f"Read sheet {name!r}. Pass --sheet for {others}."] if others and not asked else []
+    notes = [f"Read sheet {name!r}. Pass --sheet for {others}."] if others and not asked else []
+    return text.getvalue().encode(), notes
 
 
 def _text(cell: Any) -> str:

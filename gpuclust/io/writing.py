@@ -1,176 +1,199 @@
-"""The input's rows with their labels."""
+"""The input's rows with their labels, written a chunk at a time."""
 
-import shutil
-from collections.abc import Iterable, Mapping
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 
-import duckdb
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
-from gpuclust.data.database import Database, cause, connect, connect_frugally, identifier, literal
-from gpuclust.data.sources.parquet_files import PARQUET_SUFFIXES, Listing
-from gpuclust.frames.columns import Column, Kind
-from gpuclust.io.reading import Source, unique_names
+from gpuclust.data import arrow
+from gpuclust.data.sources.parquet_files import PARQUET_SUFFIXES
+from gpuclust.frames.columns import Kind
+from gpuclust.io.chunks import ChunkedFile
+from gpuclust.io.column_readers import as_text, column_cells
+from gpuclust.io.names import unique_names
+from gpuclust.io.overlap import ahead, for_each
 from gpuclust.outputs import atomic_write
 from gpuclust.timing import phase
 
-_FORMULA = literal(r"^(\s*[-=+@]|[\t\r])")
-_HARMLESS = literal(r"\s*[-+]\p{Sc}?[0-9.,' ]*([eE][-+]?[0-9]+)?\s*[%\p{Sc}]?\s*")
-Part = tuple[Source | None, Mapping[str, np.ndarray]]  # some rows, and their added columns
-_Tally = tuple[list[str], int, int]  # notes, and the formulas among the names and among the cells
+_FORMULA = r"^(\s*[-=+@]|[\t\r])"
+_HARMLESS = r"^\s*[-+]\p{Sc}?[0-9.,' ]*([eE][-+]?[0-9]+)?\s*[%\p{Sc}]?\s*$"
+Added = Mapping[str, np.ndarray]  # the new columns for one chunk; "cluster" is first
 
 
-def needs_cells(path: Path | None) -> bool:
-    """Whether the parts that go to `path` need their `Source`."""
-    return path is not None and path.suffix.lower() != ".npy"
-
-
-def write_labelled(path: Path, source: Source, added: Mapping[str, np.ndarray]) -> list[str]:
-    """Write the rows with the `added` columns, and give notes on what differs from the input."""
-    return write_parts(path, len(added["cluster"]), [(source, added)])
-
-
-def write_parts(path: Path, n_rows: int, parts: Iterable[Part]) -> list[str]:
-    """The same for `n_rows` rows that come a part at a time, of which one is held at once."""
+def write_labelled(path: Path, file: ChunkedFile, added: Iterable[Added]) -> list[str]:
+    """Write each chunk of the file with its added columns. Gives notes on what differs from the input."""
+    suffix = path.suffix.lower()
+    notes = list[str]()
     with phase("write"), atomic_write(path) as draft:
-        if not needs_cells(path):
-            _write_labels(draft, n_rows, parts)
-            return []
-        try:
-            tallies = (_write_parquet if draft.suffix in PARQUET_SUFFIXES else _write_text)(draft, parts)
-        except duckdb.Error as error:
-            raise OSError(f"{path} cannot be written. {cause(error)}") from None
-    notes, n_formulas, _ = tallies[0]
-    if n_formulas := n_formulas + sum(count for *_, count in tallies):
-        notes.append(f"{n_formulas:,} cell(s) that a spreadsheet would run got a leading apostrophe.")
+        if suffix == ".npy":
+            _write_labels(draft, file.n_rows, added)
+            return notes
+        added = iter(added)
+        first = next(added)
+        names = _names_beside(file, first, notes)
+        chunks = zip(chain([first], added), ahead(file.raw_chunks()), strict=True)
+        if suffix in PARQUET_SUFFIXES:
+            _write_parquet(draft, file, names, chunks)
+        elif n_formulas := _write_text(draft, file, [*names, *first], chunks):
+            notes.append(f"{n_formulas:,} cell(s) that a spreadsheet would run got a leading apostrophe.")
     return notes
 
 
-def _write_labels(path: Path, n_rows: int, parts: Iterable[Part]) -> None:
-    with path.open("wb") as file:
-        for _, added in parts:
-            if not file.tell():
-                header = np.lib.format.header_data_from_array_1_0(added["cluster"])
-                np.lib.format.write_array_header_1_0(file, header | {"shape": (n_rows,)})
-            file.write(added["cluster"].tobytes())
-
-
-def _write_text(path: Path, parts: Iterable[Part]) -> list[_Tally]:
-    """DuckDB cannot append, so later parts go through a file of their own."""
-    later = path.with_stem("part")
-    tallies = list[_Tally]()
-    for source, added in parts:
-        tallies.append(_write_table(later if tallies else path, source, added, not tallies))
-        if len(tallies) > 1:
-            with later.open("rb") as part, path.open("ab") as whole:
-                shutil.copyfileobj(part, whole)
-    return tallies
-
-
-def _write_parquet(path: Path, parts: Iterable[Part]) -> list[_Tally]:
-    """Each part becomes a file, and then a row group of the whole."""
-    files = list[Path]()
-    tallies = []
-    longest = 0
-    for source, added in parts:
-        files.append(path.with_stem(f"part{len(files)}"))
-        tallies.append(_write_table(files[-1], source, added))
-        longest = max(longest, len(added["cluster"]))
-    if len(files) == 1:
-        files[0].replace(path)
-        return tallies
-    with connect_frugally() as database:  # with one thread, as each would hold several row groups
-        rows = Listing(path.name, files, False).table()
-        options = f"FORMAT parquet, ROW_GROUP_SIZE {longest}"
-        database.execute(f"COPY (FROM {rows}) TO {literal(str(path))} ({options})")
-    return tallies
-
-
-def _write_table(
-    path: Path, source: Source | None, added: Mapping[str, np.ndarray], header: bool = True
-) -> _Tally:
-    assert source is not None
-    database = source.database or connect()
-    notes = []
-    in_names = 0
-    in_cells = 0
-    if source.array is not None:
-        native = np.float32 if source.array.dtype.char == "e" else source.array.dtype.newbyteorder("=")
-        by_column = np.ascontiguousarray(source.array.T, native)
-        database.register("cells", {f"c{at}": values for at, values in enumerate(by_column)})
-    extra = [_registered(f"a{at}", values) for at, values in enumerate(added.values())]
-    database.register("added", {f"a{at}": values for at, (values, _) in enumerate(extra)})
-    names = list(source.names)
-    taken = {name.casefold() for name in added}
-    for at, name in enumerate(names):
-        if name.casefold() in taken:
+def _names_beside(file: ChunkedFile, added: Added, notes: list[str]) -> list[str]:
+    """The input's names, with others for those that are taken. A file that has a schema keeps its own."""
+    names = list(file.names if file.raw.layout else file.raw.schema.names)
+    for at, name in enumerate(file.names):
+        if name.casefold() in added:
             names[at] = unique_names([*names, f"{name}_input"])[-1]
             notes.append(f"The input's column {name!r} is kept as {names[at]!r}.")
-    cells = [f"c{at}" for at in range(len(names))]
-    if path.suffix in PARQUET_SUFFIXES:
-        options = "FORMAT parquet"
-        if source.layout:
-            cells = [_narrowed(database, *pair) for pair in zip(cells, source.table.typed, strict=True)]
-    else:
-        commas = source.layout and source.layout.decimal == ","
-        separator = "\t" if path.suffix == ".tsv" else ";" if commas else ","
-        options = f"FORMAT csv, HEADER {header}, DELIMITER {literal(separator)}"
-        names, cells, in_names, in_cells = _defused(database, source, names, cells)
-    cells += [cell for _, cell in extra]
-    listed = ", ".join(
-        f"{cell} AS {identifier(name)}" for cell, name in zip(cells, [*names, *added], strict=True)
+    return names
+
+
+def _added_cells(added: Added) -> list[pa.Array]:
+    """With nulls for NaN and for empty text."""
+    return [
+        pa.array(values, mask=values == "")
+        if values.dtype.kind == "U"
+        else pa.array(values, from_pandas=True)
+        for values in added.values()
+    ]
+
+
+def _write_labels(path: Path, n_rows: int, added: Iterable[Added]) -> None:
+    with path.open("wb") as out:
+        header = {"descr": np.dtype(np.int32).str, "fortran_order": False, "shape": (n_rows,)}
+        np.lib.format.write_array_header_1_0(out, header)
+        for columns in added:
+            out.write(columns["cluster"].astype(np.int32, copy=False).tobytes())
+
+
+def _write_parquet(
+    path: Path, file: ChunkedFile, names: list[str], chunks: Iterator[tuple[Added, pa.Table]]
+) -> None:
+    """Each chunk becomes a row group."""
+    given = file.raw.schema
+    types = _narrowest_types(file) if file.raw.layout else given.types
+    fields = [given.field(at).with_name(name).with_type(types[at]) for at, name in enumerate(names)]
+    first = next(chunks)
+    fields += [
+        pa.field(name, cells.type) for name, cells in zip(first[0], _added_cells(first[0]), strict=True)
+    ]
+    schema = pa.schema(fields, _renamed_metadata(given, names))
+    # Measurements seldom repeat, and a dictionary that is tried and given up is most of the time.
+    repeating = [
+        each.name for each in fields if not (pa.types.is_floating(each.type) or arrow.is_list(each.type))
+    ]
+    with pa.OSFile(str(path), "w") as out, pq.ParquetWriter(out, schema, use_dictionary=repeating) as writer:
+        for added, table in chain([first], chunks):
+            writer.write_table(pa.Table.from_arrays([*table.columns, *_added_cells(added)], schema=schema))
+
+
+def _renamed_metadata(given: pa.Schema, names: list[str]) -> dict[bytes, bytes]:
+    """pandas finds its index and its types by name, and Spark would hide columns that it does not list."""
+    metadata = dict(given.metadata or {})
+    metadata.pop(b"org.apache.spark.sql.parquet.row.metadata", None)
+    renamed = {old: new for old, new in zip(given.names, names, strict=False) if old != new}
+    if renamed and b"pandas" in metadata:
+        about = json.loads(metadata[b"pandas"])
+        for column in about["columns"]:
+            if column.get("field_name") in renamed:
+                column["name"] = renamed[column["field_name"]]
+                column["field_name"] = column["name"]
+        about["index_columns"] = [
+            renamed.get(each, each) if isinstance(each, str) else each for each in about["index_columns"]
+        ]
+        metadata[b"pandas"] = json.dumps(about).encode()
+    return metadata
+
+
+def _narrowest_types(file: ChunkedFile) -> list[pa.DataType]:
+    """For each column of a text file, a type of numbers that loses nothing in any row, or else text."""
+    possible = [
+        [pa.int64(), pa.float64()] if file.readers[name].kind == Kind.NUMERIC else [] for name in file.names
+    ]
+    for chunk, table in zip(file.chunks(), ahead(file.raw_chunks()), strict=True):
+        for name, column, types in zip(file.names, table.columns, possible, strict=True):
+            types[:] = [each for each in types if _holds(each, column_cells(column), chunk.values[name])]
+    return [types[0] if types else pa.string() for types in possible]
+
+
+def _holds(wanted: pa.DataType, cells: pa.Array, values: np.ndarray) -> bool:
+    """Whether this type holds all the cells, which were read as `values`."""
+    try:
+        cells.slice(0, 100).cast(wanted)  # a cast that fails is slow for each bad cell
+        numbers = cells.cast(wanted)
+    except pa.ArrowInvalid:
+        return False
+    if wanted == pa.int64():
+        return bool(numbers.cast(pa.string()).equals(cells))
+    return (
+        np.array_equal(arrow.as_numbers(numbers), values, equal_nan=True) and not (abs(values) >= 2**53).any()
     )
-    rows = f"SELECT {listed} FROM cells POSITIONAL JOIN added"
-    database.execute(f"COPY ({rows}) TO {literal(str(path))} ({options})")
-    return notes, in_names, in_cells
 
 
-def _registered(cell: str, values: np.ndarray) -> tuple[np.ndarray, str]:
-    """An added column as numbers for DuckDB, and the cell that reads it. NaN and blank text are NULL."""
-    if values.dtype.kind == "U":
-        words, codes = np.unique(values, return_inverse=True)
-        return codes, f"nullif([{', '.join(map(literal, words.tolist()))}][{cell} + 1], '')"
-    return values, f"nullif({cell}, 'NaN')" if values.dtype.kind == "f" else cell
-
-
-def _count(database: Database, condition: str) -> int:
-    return int(database.sql(f"SELECT count(*) FROM cells WHERE {condition}").fetchall()[0][0])
-
-
-def _narrowed(database: Database, cell: str, column: Column) -> str:
-    """A text file's column as numbers, where that loses nothing."""
-    if column.kind != Kind.NUMERIC:
-        return cell
-    altered = f"try_cast({cell} AS BIGINT)::VARCHAR IS DISTINCT FROM {cell}"
-    if not database.sql(f"SELECT 1 FROM cells WHERE {altered} LIMIT 1").fetchall():
-        return f"{cell}::BIGINT"
-    cast = f"try_cast({cell} AS DOUBLE)"
-    plain = database.sql(f"SELECT coalesce({cast}, 'NaN') AS value FROM cells").fetchnumpy()["value"]
-    same = np.array_equal(plain, column.values, equal_nan=True) and not (abs(plain) >= 2**53).any()
-    lost = _count(database, f"{cell} IS NOT NULL AND {cast} IS NULL")
-    return cast if same and not lost else cell
-
-
-def _is_formula(text: str) -> str:
-    return f"regexp_matches({text}, {_FORMULA}) AND NOT regexp_full_match({text}, {_HARMLESS})"
-
-
-def _defused(
-    database: Database, source: Source, names: list[str], cells: list[str]
-) -> tuple[list[str], list[str], int, int]:
-    """The names and cells with an apostrophe before each formula, and the formulas among each."""
-    tests = ", ".join(_is_formula(literal(name)) for name in names)
-    risky = database.sql(f"SELECT {tests}").fetchall()[0]
-    names = ["'" + name if formula else name for name, formula in zip(names, risky, strict=True)]
-    cells = list(cells)
-    total = 0
-    unread = source.skipped or source.options.na  # such cells may hold anything
-    for at, name in enumerate(source.names):
-        text = f"{cells[at]}::VARCHAR"
-        numeric = name in source.embeddings or (
-            source.table[name].kind == Kind.NUMERIC and not unread and name not in source.findings.doubts
+def _write_text(
+    path: Path, file: ChunkedFile, names: list[str], chunks: Iterator[tuple[Added, pa.Table]]
+) -> int:
+    """Gives the number of cells that were defused."""
+    layout = file.raw.layout
+    separator = ";" if layout and layout.decimal == "," else ","
+    separator = "\t" if path.suffix == ".tsv" else separator
+    unread = file.skipped or file.options.na  # such cells may hold anything
+    harmless = {
+        at
+        for at, name in enumerate(file.names)
+        if arrow.is_number(file.raw.schema.field(at).type)
+        or (
+            name in file.readers
+            and file.readers[name].kind == Kind.NUMERIC
+            and not (unread or name in file.findings.cell_errors)
         )
-        if not numeric and (count := _count(database, _is_formula(text))):
-            cells[at] = f"CASE WHEN {_is_formula(text)} THEN '''' || {text} ELSE {text} END"
-            total += count
-    return names, cells, sum(risky), total
+    }
+    header, n_formulas = _defused(pa.array(names))
+    with path.open("wb") as out:
+        out.write((separator.join(_quoted(header, separator).to_pylist()) + "\n").encode())
+        for added, table in chunks:
+            safe = harmless | set(range(table.num_columns, len(names)))
+            lines, count = _lines([*map(column_cells, table.columns), *_added_cells(added)], safe, separator)
+            out.write(arrow.text_bytes(lines))
+            n_formulas += count
+    return n_formulas
+
+
+def _lines(columns: list[pa.Array], harmless: set[int], separator: str) -> tuple[pa.Array, int]:
+    """Each row as a line, and the number of cells that were defused. The `harmless` columns have none."""
+    counts = [0] * len(columns)
+
+    def spell(at: int) -> None:
+        cells = as_text(columns[at])
+        if at not in harmless:
+            cells, counts[at] = _defused(cells)
+        columns[at] = _quoted(cells, separator)
+
+    for_each(spell, range(len(columns)), len(columns[0]))
+    columns[-1] = pc.binary_join_element_wise(columns[-1], "\n", "", null_handling="replace")
+    return pc.binary_join_element_wise(*columns, separator, null_handling="replace"), sum(counts)
+
+
+def _defused(cells: pa.Array) -> tuple[pa.Array, int]:
+    """With an apostrophe before each cell that a spreadsheet would run, and the number of those."""
+    formulas = arrow.as_mask(pc.match_substring_regex(cells, _FORMULA))
+    if formulas.any():
+        formulas = formulas & ~arrow.as_mask(pc.match_substring_regex(cells, _HARMLESS))
+        cells = pc.if_else(formulas, pc.binary_join_element_wise("'", cells, ""), cells)
+    return cells, int(np.count_nonzero(formulas))
+
+
+def _quoted(cells: pa.Array, separator: str) -> pa.Array:
+    """In quotes where they must be. pyarrow's own writer would quote all text, and so numbers as written."""
+    special = f'{separator}"\r\n'
+    data = bytes(arrow.text_bytes(cells))
+    if not any(character.encode() in data for character in special):
+        return cells
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
+    return pc.if_else(pc.match_substring_regex(cells, f"[{special}]"), quoted, cells)

@@ -6,9 +6,10 @@ from shlex import quote
 import numpy as np
 
 from gpuclust.frames.columns import Column, Kind
-from gpuclust.frames.encoding import MOST_LEVELS
+from gpuclust.frames.statistics import ColumnStatistics
+from gpuclust.io.chunks import Chunk, ChunkedFile
+from gpuclust.io.names import matching
 from gpuclust.io.options import Selection
-from gpuclust.io.reading import Source, matching
 from gpuclust.preprocess.documents import UNSPACED
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -24,75 +25,78 @@ _IDENTIFIER_NAME = re.compile(
     r"|(account|case|customer|invoice|order|phone|record|row|sample|serial) (number|num|no|nr)"
 )
 _FEWEST_ROWS = 20  # below this, distinct or consecutive values say little
-_MOST_USEFUL_LEVELS = 100
+MOST_USEFUL_LEVELS = 100
 
 
-def choose_columns(source: Source, selection: Selection) -> tuple[list[str], dict[str, str]]:
+def choose_columns(
+    file: ChunkedFile, sample: Chunk, selection: Selection
+) -> tuple[list[str], dict[str, str]]:
     """The file's columns to use, and the reason for each of the others. A named column is not screened."""
-    chosen = list(dict.fromkeys(matching(source.names, selection.columns)))
-    coded = set(matching(source.names, [*source.options.categorical, *(selection.ordinal or {})]))
-    trusted = {*chosen, *coded, *matching(source.names, selection.weights or {}), *source.embeddings}
-    left_out = dict.fromkeys(set(source.names) - set(chosen) if chosen else (), "not in --columns")
-    left_out |= dict.fromkeys(matching(source.names, selection.ignore), "ignored")
+    chosen = list(dict.fromkeys(matching(file.names, selection.columns)))
+    coded = set(matching(file.names, [*file.options.categorical, *(selection.ordinal or {})]))
+    embeddings = set(filter(file.is_embedding, file.names))
+    trusted = {*chosen, *coded, *matching(file.names, selection.weights or {}), *embeddings}
+    left_out = dict.fromkeys(set(file.names) - set(chosen) if chosen else (), "not in --columns")
+    left_out |= dict.fromkeys(matching(file.names, selection.ignore), "ignored")
     left_out |= dict.fromkeys(
-        matching(source.names, [selection.compare] if selection.compare else []), "compared"
+        matching(file.names, [selection.compare] if selection.compare else []), "compared"
     )
     # The columns that an earlier run added come after its cluster column.
-    labelled = source.names[-3:][:1] == ["cluster"] and source.names[-1] == "anomaly_score"
-    has_embedding = any(name not in left_out for name in source.embeddings)
-    for name in source.names:
+    labelled = file.names[-3:][:1] == ["cluster"] and file.names[-1] == "anomaly_score"
+    has_embedding = any(name not in left_out for name in embeddings)
+    for name in file.names:
         if name in left_out:
             continue
-        if name in source.nested and name in trusted:
+        if file.is_nested(name) and name in trusted:
             raise ValueError(f"Column {name!r} holds structs or uneven lists, which cannot be clustered.")
         reason = None
-        if name not in trusted and source.array is None:
-            reason = reason_to_leave_out(source.table[name], source.counts.get(name))
-            reason = "lists or structs" if name in source.nested else reason
-            reason = "earlier clusters" if labelled and name in source.names[-2:] else reason
+        if name not in trusted and not file.is_array:
+            reason = _reason_in_file(file, sample, name)
+            reason = "lists or structs" if file.is_nested(name) else reason
+            reason = "earlier clusters" if labelled and name in file.names[-2:] else reason
             reason = reason or ("beside an embedding" if has_embedding else None)
-        # A word among numbers can make a column look constant, so that reason does not settle a doubt.
-        if name in source.findings.doubts and reason not in ("identifier", "beside an embedding"):
-            raise ValueError(source.findings.doubts[name])
+        # A word among numbers can make a column look constant, so that reason does not excuse a bad cell.
+        if reason not in ("identifier", "beside an embedding"):
+            file.findings.require_sound(name)
         if reason:
             left_out[name] = reason
-        elif name not in coded and name not in source.embeddings and is_written_date(source.table[name]):
-            example = source.table[name].levels[0]
+        elif name not in coded and name not in embeddings and is_written_date(sample.column(name)):
+            example = sample.column(name).levels[0]
             raise ValueError(f"Column {name!r} holds dates such as {example!r}. Write 2024-01-31.")
-    left_out = {name: left_out[name] for name in source.names if name in left_out}
-    if len(left_out) == len(source.names):
+    left_out = {name: left_out[name] for name in file.names if name in left_out}
+    if len(left_out) == len(file.names):
         reasons = ", ".join(f"{name!r} ({reason})" for name, reason in left_out.items())
         advice = "Name some with --columns."
-        if worded := _worded(source, left_out):
+        if worded := _worded(sample, left_out):
             advice += f" To group documents by their words, pass --text {quote(worded)}."
         raise ValueError(f"No column is left to cluster: {reasons}. {advice}")
-    return [name for name in chosen or source.names if name not in left_out], left_out
+    return [name for name in chosen or file.names if name not in left_out], left_out
 
 
-def choose_text(source: Source, selection: Selection) -> tuple[str, dict[str, str]]:
+def choose_text(file: ChunkedFile, selection: Selection) -> tuple[str, dict[str, str]]:
     """The column of documents, and the reason for each of the others."""
-    (name,) = matching(source.names, [selection.text or ""])
-    ignored = matching(source.names, selection.ignore)
-    compared = matching(source.names, [selection.compare] if selection.compare else [])
+    (name,) = matching(file.names, [selection.text or ""])
+    ignored = matching(file.names, selection.ignore)
+    compared = matching(file.names, [selection.compare] if selection.compare else [])
     if name in (*ignored, *compared):
         option = "--ignore" if name in ignored else "--compare"
         raise ValueError(f"--text and {option} both name column {name!r}. Give {option} another.")
     reasons = dict.fromkeys(ignored, "ignored") | dict.fromkeys(compared, "compared")
-    return name, {other: reasons.get(other, "beside --text") for other in source.names if other != name}
+    return name, {other: reasons.get(other, "beside --text") for other in file.names if other != name}
 
 
-def _worded(source: Source, left_out: dict[str, str]) -> str | None:
+def _worded(sample: Chunk, left_out: dict[str, str]) -> str | None:
     """Of the columns left out for having too many texts, the one with the most words in each, if several."""
 
     def words(name: str) -> float:
-        cells = source.table[name].levels[:1000]
+        cells = sample.column(name).levels[:1000]
         total = sum(len(cell.split()) + sum(map(len, UNSPACED.findall(cell))) // 2 for cell in cells)
         return total / len(cells)
 
     varied = (
         name for name, why in left_out.items() if why.startswith(("free text", "identifier", "too many"))
     )
-    best = max((name for name in varied if source.table[name].levels), key=words, default=None)
+    best = max((name for name in varied if sample.column(name).levels), key=words, default=None)
     return best if best and words(best) >= 2 else None
 
 
@@ -101,27 +105,27 @@ def name_words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
-def is_whole(values: np.ndarray) -> bool:
-    """Whether all are whole numbers. The first few usually settle it."""
-    return all((part == np.round(part)).all() for part in (values[:100], values))
+def _reason_in_file(file: ChunkedFile, sample: Chunk, name: str) -> str | None:
+    column = sample.column(name)
+    # Text with too many spellings to count is judged by the sample's.
+    statistics = ColumnStatistics.of(column) if file.is_open_text(name) else file.statistics[name]
+    return reason_to_leave_out(column, statistics)
 
 
-def reason_to_leave_out(column: Column, count: int | None = None) -> str | None:
-    """If `column` is a sample with a census's witnesses, `count` is the number of values in all rows."""
-    observed = column.observed
-    count = count if count and len(column.levels) <= MOST_LEVELS else len(observed)
-    if not len(observed):
+def reason_to_leave_out(column: Column, statistics: ColumnStatistics) -> str | None:
+    """`statistics` are of all rows, and `column` may be a sample of them with all their levels."""
+    if not statistics.n_values:
         return "empty"
-    if observed.min() == observed.max():
+    if statistics.low == statistics.high:
         return "constant"
     if re.fullmatch(r"cluster(_input(_\d+)?)?", column.name, re.IGNORECASE):
         return "earlier clusters"
     if column.kind == Kind.DATE or is_written_date(column):
         return "dates or times"
     if column.kind == Kind.NOMINAL:
-        return "identifier" if _named_as_identifier(column.name) else _reason_for_text(column, count)
-    if column.kind == Kind.NUMERIC and is_whole(observed):
-        identifies = _named_as_identifier(column.name) or _numbers_the_rows(observed, count)
+        return "identifier" if _named_as_identifier(column.name) else _reason_for_text(column, statistics)
+    if column.kind == Kind.NUMERIC and statistics.whole:
+        identifies = _named_as_identifier(column.name) or _numbers_the_rows(column.observed, statistics)
         return "identifier" if identifies else None
     return None
 
@@ -136,17 +140,20 @@ def _named_as_identifier(name: str) -> bool:
     return _IDENTIFIER_NAME.fullmatch(" ".join(name_words(name))) is not None
 
 
-def _numbers_the_rows(values: np.ndarray, n: int) -> bool:
-    if abs(values).min() >= 1e15:  # too long to be a measurement, and rounded by float64
+def _numbers_the_rows(sample: np.ndarray, statistics: ColumnStatistics) -> bool:
+    if len(sample) and abs(sample).min() >= 1e15:  # too long to be a measurement, and rounded by float64
         return True
-    return bool(n >= _FEWEST_ROWS and np.ptp(values) == n - 1 and len(np.unique(values)) == len(values))
+    n_values = statistics.n_values
+    consecutive = n_values >= _FEWEST_ROWS and statistics.high - statistics.low == n_values - 1
+    return consecutive and len(np.unique(sample)) == len(sample)
 
 
-def _reason_for_text(column: Column, n_observed: int) -> str | None:
+def _reason_for_text(column: Column, statistics: ColumnStatistics) -> str | None:
+    n_observed = statistics.n_values
     n_levels = len(column.levels)
     wordy = np.mean([len(level.split()) for level in column.levels[:1000]]) >= 4
-    if wordy and len(column.observed) * 2 < len(column.stored):  # remarks, made on a few rows
+    if wordy and n_observed < statistics.n_missing:  # remarks, made on a few rows
         return "free text"
     if n_levels == n_observed > 2 or (n_observed >= _FEWEST_ROWS and n_levels * 2 > n_observed):
         return "free text" if wordy else "identifier"
-    return f"too many levels ({n_levels:,})" if n_levels > _MOST_USEFUL_LEVELS else None
+    return f"too many levels ({n_levels:,})" if n_levels > MOST_USEFUL_LEVELS else None

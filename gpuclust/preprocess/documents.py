@@ -2,16 +2,16 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from gpuclust.io.loading import Loaded
-from gpuclust.io.reading import Source, matching, split_na, typed_source
+from gpuclust.io.chunks import Chunk
+from gpuclust.io.column_readers import OpenTextReader
+from gpuclust.io.names import split_na
 
 # Thai, Lao, Burmese, Khmer, kana and Han, which put no space between words.
 UNSPACED = re.compile(
@@ -51,37 +51,17 @@ class Vocabulary(NamedTuple):
         return weigher.transform(counts, copy=False)
 
 
-def source_with_text(loaded: Loaded, asked: str | None) -> Source:
-    """The typed file, in which the column of documents, if there is one, is not judged as numbers."""
-    if asked is None:
-        return typed_source(loaded)
-    if loaded.database is None:
-        raise ValueError(
-            f"{loaded.path.name} holds numbers, not documents. For embeddings, leave out --text."
-        )
-    options = loaded.options._replace(categorical=[*loaded.options.categorical, asked])
-    source = typed_source(replace(loaded, options=options))
-    # Documents are taken as written, so what became of them as categories is of no concern.
-    respelt = f"In column {matching(source.names, [asked])[0]!r}, "
-    source.findings.notes[:] = [note for note in source.findings.notes if not note.startswith(respelt)]
-    return source
+def missing_words(na: Collection[str], name: str) -> list[str]:
+    """Those of the user's words for missing that are meant for this column, as they were given."""
+    return [given for given in na if (split_na(given)[0] or name).strip().casefold() == name.casefold()]
 
 
-def missing_words(source: Source, name: str) -> list[str]:
-    """Those of --na that are meant for this column, as they were given."""
-    meant = {given: split_na(given)[0] or name for given in source.options.na}
-    return [given for given, column in meant.items() if matching(source.names, [column]) == [name]]
-
-
-def texts_in(source: Source, name: str) -> list[str]:
+def texts_in(chunk: Chunk, name: str, na: Collection[str]) -> list[str]:
     """Each row's document, which is empty if it is missing or its row is skipped."""
-    if source.database is None or name in source.embeddings or name in source.nested:
+    if not isinstance(chunk.readers[name], OpenTextReader):
         raise ValueError(f"Column {name!r} holds lists, structs or an array's numbers, and not documents.")
-    if name in source.findings.doubts:
-        raise ValueError(source.findings.doubts[name])
-    query = f"SELECT coalesce(c{source.names.index(name)}::VARCHAR, '') AS text FROM data"
-    texts = map(str.strip, source.database.sql(query).fetchnumpy()["text"].tolist())
-    missing = {split_na(given)[1].lower() for given in missing_words(source, name)}
+    texts = ((text or "").strip() for text in chunk.values[name].to_pylist())
+    missing = {split_na(given)[1].lower() for given in missing_words(na, name)}
     return ["" if missing and text.lower() in missing else text for text in texts]
 
 
@@ -109,7 +89,8 @@ def learn(texts: Sequence[str], name: str) -> tuple[Vocabulary, csr_matrix]:
     if not any(map(terms_of, texts)):
         raise ValueError(unrelated)
     counts, terms = _counted(texts)
-    counts = counts[:, (shared := np.bincount(counts.indices) >= _FEWEST_DOCUMENTS)]
+    shared = np.bincount(counts.indices) >= _FEWEST_DOCUMENTS
+    counts = counts[:, shared]
     if not shared.any():
         raise ValueError(unrelated)
     terms = terms[shared]

@@ -9,7 +9,7 @@ from gpuclust.distance.space import Space
 from gpuclust.frames.columns import Column, Kind
 from gpuclust.plot.projection import stratified
 from gpuclust.plot.traits import written
-from gpuclust.workflow.job import Result
+from gpuclust.workflow.run import Result
 
 _LISTED = 15
 _VALUES = 3
@@ -41,32 +41,34 @@ def top_anomalies(space: Space, result: Result, scores: np.ndarray) -> list[Anom
     labels = result.labels[top].tolist()
     typical = {cluster["label"]: cluster["typical"] for cluster in found["clusters"]}
     sample = stratified(result.labels, _COMPARED_ROWS)
-    homes = _nearest_clusters(space, result.labels, top, sample)
-    usual = [typical.get(home, found["overall"]) for home in homes]
-    peers = [sample[result.labels[sample] == home] for home in homes]
+    clusters = _nearest_clusters(space, result.labels, top, sample)
+    usual = [typical.get(cluster, found["overall"]) for cluster in clusters]
+    peers = [sample[result.labels[sample] == cluster] for cluster in clusters]
     oddness = np.array([_oddness(column, top, peers, sample) for column in result.features.logged.typed])
-    places = np.flatnonzero(result.features.observed)[top].tolist()
+    places = result.features.places[top].tolist()
     anomalies = []
     for at, (row, name) in enumerate(zip(top.tolist(), _names(result, places), strict=True)):
         first, *others = np.argsort(-oddness[:, at], kind="stable")[:_VALUES]
         columns = [table.typed[j] for j in (first, *(j for j in others if oddness[j, at] >= _UNUSUAL))]
         values = [(c.name, _value(c, row), written(usual[at].get(c.name))) for c in columns]
         anomalies.append(
-            Anomaly(int(result.source.in_file(places[at])) + 1, name, labels[at], float(scores[row]), values)
+            Anomaly(
+                row=places[at] + 1, name=name, cluster=labels[at], score=float(scores[row]), unusual=values
+            )
         )
     return anomalies
 
 
 def _nearest_clusters(space: Space, labels: np.ndarray, rows: np.ndarray, sample: np.ndarray) -> list[int]:
     """Each row's cluster. For noise, that of the nearest row of the sample that has one."""
-    homes = labels[rows]
+    clusters = labels[rows]
     clustered = sample[labels[sample] >= 0]
-    if len(clustered) and (homes < 0).any():
+    if len(clustered) and (clusters < 0).any():
         with space.backend.active():
             asked, others = (space.backend.to_device(each.astype(np.int32)) for each in (rows, clustered))
             nearest = on_host(space.walker().nearest(asked, others, 1)[0])[:, 0]
-        homes = np.where(homes < 0, labels[clustered[nearest]], homes)
-    return homes.tolist()
+        clusters = np.where(clusters < 0, labels[clustered[nearest]], clusters)
+    return clusters.tolist()
 
 
 def _oddness(column: Column, rows: np.ndarray, peers: list[np.ndarray], sample: np.ndarray) -> np.ndarray:
@@ -97,6 +99,5 @@ def _value(column: Column, row: int) -> str:
 
 def _names(result: Result, places: list[int]) -> list[str]:
     """The rows' cells in the column that identifies them, as the file wrote them."""
-    source = result.source
     name = result.summary["profile"]["named_by"]
-    return source.written(name, places) if name and source.database else [""] * len(places)
+    return result.file.written(name, places) if name else [""] * len(places)

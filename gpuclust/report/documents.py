@@ -9,12 +9,14 @@ from gpuclust.plot.projection import View, project, stratified
 from gpuclust.preprocess import lsa
 from gpuclust.report import measures
 from gpuclust.report.anomalies import Anomaly, highest
-from gpuclust.workflow.job import Result
+from gpuclust.workflow.run import Result
 
 SCORE_MEANING = "the cosine distance to the centre of the document's cluster"
 
 
-def sketched(result: Result, device: str) -> tuple[tuple[View, np.ndarray, str], measures.Silhouettes | None]:
+def reduced_view(
+    result: Result, device: str
+) -> tuple[tuple[View, np.ndarray, str], measures.Silhouettes | None]:
     """What `view_of` and `silhouettes` give, from the dense form of a sample."""
     sample = stratified(result.labels, lsa.SAMPLED)
     points = lsa.reduced(csr_matrix(result.features.rows)[sample])
@@ -27,9 +29,11 @@ def sketched(result: Result, device: str) -> tuple[tuple[View, np.ndarray, str],
 def strangest(result: Result) -> list[Anomaly]:
     scores = remoteness(result.features.rows, result.labels).round(6)  # the rows are float32
     top = highest(scores)
-    places = np.flatnonzero(result.features.observed)[top].tolist()
-    texts = result.source.written(result.summary["profile"]["named_by"], places) if places else []
+    places = result.features.places[top].tolist()
+    texts = result.file.written(result.summary["profile"]["named_by"], places) if places else []
     return [
-        Anomaly(place + 1, text, int(result.labels[row]), float(scores[row]), [])
+        Anomaly(
+            row=place + 1, name=text, cluster=int(result.labels[row]), score=float(scores[row]), unusual=[]
+        )
         for row, place, text in zip(top, places, texts, strict=True)
     ]

@@ -8,17 +8,12 @@ from gpuclust.backend.protocol import on_host
 from gpuclust.distance.space import Space, load_new
 from gpuclust.plot.projection import stratified
 from gpuclust.selection.silhouette import widths
-from gpuclust.workflow.job import Result
+from gpuclust.workflow.run import Result
 
 _WORK = 2e9  # pairs of rows, times columns
 _SCORED_ROWS = 5000
 _FEWEST_ROWS = 500
 _NARROWEST = 16  # fewer columns save no time
-_OWN_SCORES = {
-    "dbscan": "the distance to the nearest core row, in units of eps. Noise is above 1",
-    "hdbscan": "how much sparser the row's place is than the densest place near it, from 0 to 1 (GLOSH)",
-    "gmm": "minus the logarithm of the mixture's density at the row",
-}
 
 
 class Silhouettes(NamedTuple):
@@ -56,7 +51,9 @@ def silhouettes(space: Space, labels: np.ndarray) -> Silhouettes | None:
     means = np.bincount(at, values) / counts
     mean = float(np.average(means, weights=np.bincount(labels[clustered])[found]))
     by_cluster = dict(zip(found.tolist(), means.tolist(), strict=True))
-    return Silhouettes(values, own, by_cluster, mean, len(rows) < len(clustered))
+    return Silhouettes(
+        values=values, labels=own, means=by_cluster, mean=mean, sampled=len(rows) < len(clustered)
+    )
 
 
 def k_distances(space: Space, min_samples: int) -> np.ndarray:
@@ -71,15 +68,15 @@ def k_distances(space: Space, min_samples: int) -> np.ndarray:
 
 def strangeness(space: Space, result: Result) -> Strangeness:
     model = result.model
-    if "anomaly_score" in result.added:
-        scores = result.added["anomaly_score"][result.features.observed]
-        return Strangeness(scores, _OWN_SCORES[result.summary["algorithm"]])
+    if result.scores is not None:
+        return Strangeness(result.scores, result.algorithm.score_meaning)
+    numbers = result.pipeline.numbers
     # The model's own label of each cluster, in the order of the clusters' numbers.
-    own = np.argsort(result.numbers, kind="stable")[np.count_nonzero(result.numbers < 0) :]
+    own = np.argsort(numbers, kind="stable")[np.count_nonzero(numbers < 0) :]
     centres = None
-    if hasattr(model, "medoid_indices_"):
+    if result.medoids is not None:
         what = "medoid"
-        middles = model.medoid_indices_[own]
+        middles = result.medoids[own]
     elif hasattr(model, "inertia_") and model.cluster_centers_.shape[1] == space.metric.n_columns:
         what = "centre"
         middles = own
@@ -88,7 +85,7 @@ def strangeness(space: Space, result: Result) -> Strangeness:
         clusters = sorted(result.summary["profile"]["clusters"], key=lambda cluster: cluster["label"])
         in_file = [cluster["typical_rows"][0] for cluster in clusters]
         what = "most typical row"
-        middles = np.cumsum(result.features.observed)[result.source.own(in_file)] - 1
+        middles = np.searchsorted(result.features.places, in_file)
     meaning = f"the distance to the {what} of the row's cluster"
     return Strangeness(_to_middles(space, result.labels, middles, centres), meaning)
 

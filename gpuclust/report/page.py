@@ -10,6 +10,7 @@ import numpy as np
 
 from gpuclust import __version__, plot
 from gpuclust.backend.fallback import with_cpu_fallback
+from gpuclust.describe.comparison import Comparison
 from gpuclust.distance.space import Space, load
 from gpuclust.host.notices import muted
 from gpuclust.outputs import atomic_write
@@ -21,13 +22,13 @@ from gpuclust.preprocess import lsa
 from gpuclust.report import documents, measures
 from gpuclust.report.anomalies import top_anomalies
 from gpuclust.report.pictures import draw_tree, picture, view_of
-from gpuclust.workflow.job import Result
+from gpuclust.workflow.run import Result
 
 # With every text cut short too, these bound the size of the page.
 _MOST = {
     "clusters": 100,
     "compared": 10,
-    "blades": 18,
+    "silhouettes": 18,
     "traits": 20,
     "columns": 200,
     "levels": 20,
@@ -37,15 +38,6 @@ _MOST = {
 # Of the page's width, in inches.
 _WHOLE = (10, 4.8)
 _HALF = (5.6, 4.6)
-_ALGORITHMS = {
-    "kmeans": "k-means",
-    "kmedoids": "k-medoids",
-    "dbscan": "DBSCAN",
-    "hdbscan": "HDBSCAN",
-    "gmm": "a Gaussian mixture",
-    "agglomerative": "agglomerative clustering",
-    "divisive": "divisive clustering",
-}
 
 
 class Plot(NamedTuple):
@@ -63,7 +55,7 @@ def _write_page(path: Path, result: Result, command: str, device: str) -> None:
     summary = result.summary
     found = result.summary["profile"]
     if "text" in summary:
-        view, widths = documents.sketched(result, device)
+        view, widths = documents.reduced_view(result, device)
         shapes = list[Plot]()
         anomalies = documents.strangest(result)
         meaning = documents.SCORE_MEANING
@@ -84,7 +76,7 @@ def _write_page(path: Path, result: Result, command: str, device: str) -> None:
         command=command,
         version=__version__,
         most=_MOST,
-        algorithm=_ALGORITHMS.get(summary["algorithm"], summary["algorithm"]),
+        algorithm=result.algorithm.title,
         warnings=unclear + warned,
         widths=widths,
         place=partial(_place, result) if result.metric == "geo" else None,
@@ -120,12 +112,11 @@ def _share(part: float) -> str:
 
 def _place(result: Result, row: int) -> str:
     """Where a row of the file is, as a map's search box takes it."""
-    before = result.features.observed[: result.source.own(row)]
-    north, east = np.asarray(result.features.rows)[np.count_nonzero(before)]
+    north, east = np.asarray(result.features.rows)[np.searchsorted(result.features.places, row)]
     return f"{round(north, 5):.8g}, {round(east, 5):.8g}"
 
 
-def _commonest_levels(compared: dict[str, Any] | None) -> list[int]:
+def _commonest_levels(compared: Comparison | None) -> list[int]:
     if not compared:
         return []
     totals = np.array(compared["counts"]).reshape(-1, len(compared["levels"])).sum(axis=0)
@@ -208,7 +199,7 @@ def _silhouettes(widths: measures.Silhouettes | None, result: Result) -> Plot | 
         caption += f" Measured on the documents reduced to at most {lsa.DIMENSIONS} dimensions."
     if widths.sampled:
         caption += f" Estimated from a sample of {len(widths.values):,} rows."
-    drawn = np.isin(widths.labels, sorted(widths.means)[: _MOST["blades"]])
+    drawn = np.isin(widths.labels, sorted(widths.means)[: _MOST["silhouettes"]])
     if not drawn.all():
         caption += f" The {_MOST['blades']} largest clusters are drawn, and the mean is that of all."
     values = widths.values[drawn]

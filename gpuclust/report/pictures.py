@@ -13,7 +13,7 @@ from gpuclust.host.notices import muted
 from gpuclust.plot import trees
 from gpuclust.plot.points import MOST_POINTS
 from gpuclust.plot.projection import View, is_gower, project, stratified, taken
-from gpuclust.workflow.job import Result
+from gpuclust.workflow.run import Result
 
 _MOST_CELLS = 4_000_000
 _FEWEST_POINTS = 2000
@@ -51,7 +51,7 @@ def view_of(result: Result) -> tuple[View, np.ndarray, str]:
         meaning = "Rows lie near each other if their Gower distance is small, as far as two dimensions allow."
     elif cells.shape[1] > 2:
         meaning = "The two directions in which the rows vary most. Clusters that overlap here may be apart."
-    elif plain and not steps.logs and not features.imputed():
+    elif plain and not steps.logs and not features.gaps():
         cells = np.asarray(table.take(rows))
         meaning = "The columns in their own units."
     else:
@@ -64,7 +64,7 @@ def draw_tree(result: Result, ax: Any) -> None:
     trees.dendrogram(
         result.model,
         max_leaves=_LEAVES,
-        names=np.flatnonzero(result.features.observed) + 1,
+        names=result.features.places + 1,
         labels=result.labels,
         ax=ax,
     )

@@ -1,218 +1,130 @@
-"""From prepared features to a fitted estimator."""
+"""The table of algorithms: all that a run, its summary and its report know about each.
 
-import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+It imports nothing heavy, so that --help can list it.
+"""
 
-import numpy as np
-from sklearn.exceptions import ConvergenceWarning
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
 
-import gpuclust
-from gpuclust import parameters
-from gpuclust.backend.devices import select_backend
-from gpuclust.preprocess import lsa
-from gpuclust.preprocess.features import Features
-from gpuclust.selection.choice import KChoice
-from gpuclust.timing import phase
-from gpuclust.workflow import wording
-from gpuclust.workflow.settings import (
-    MEANS_METRICS,
-    METHODS,
-    Settings,
-    distance,
-    own_device,
-    written_distance,
-)
-
-if TYPE_CHECKING:
-    from gpuclust.density.radius import EpsSuggestion
-
-_ROWS_WORTH_PROGRESS = 20_000
-_ROWS_WORTH_PROGRESS_OF_A_FIT = 100_000
-_LABELS_AT_ONCE = 2**20
-_MOST_DIANA_ROWS_ON_CPU = 50_000
-_MOST_DIANA_ROWS_ON_GPU = 500_000
-_OF_A_MATRIX = ("complete", "average", "weighted")
+MEANS_METRICS = ("euclidean", "mahalanobis")
+METHODS_OF_MEANS = ("ward", "centroid", "median", "bisecting")  # which take only those metrics
+_OF_ANY_METRIC = dict.fromkeys(("power", "lat", "lon"))
 
 
-class Fit(NamedTuple):
-    model: Any  # with `labels_` for the rows of `features.table`, and `device_`
-    settings: Settings  # with every value that was left open
-    choice: KChoice | None
-    suggestion: "EpsSuggestion | None"
-    numbers: np.ndarray  # as `numbers_by_size` gives them
-    sizes: list[int]
-    troubles: list[str]  # what the estimator warned of
+@dataclass(frozen=True, kw_only=True)
+class Algorithm:
+    title: str  # as a sentence names it
+    estimator: str  # the class that gpuclust exports
+    # The settings that it takes, each with the estimator's parameter, unless it only shapes the metric.
+    options: Mapping[str, str | None]
+    defaults: Callable[[int, str], dict[str, Any]] = lambda n_rows, metric: {}
+    methods: tuple[str, ...] = ()  # the default first
+    metrics: tuple[str, ...] | None = None  # None for all
+    takes_asymmetric: bool = False
+    for_other_metrics: str = "--algorithm kmedoids"  # what to pass instead
+    takes_documents: bool = False
+    resumable: bool = False
+    streams: bool = False
+    # The settings under which it does not stream after all, each with its values and what to pass instead.
+    streams_except: tuple[tuple[str, tuple[str, ...], str], ...] = ()
+    quick: bool = False  # whether a fit in memory is too short for a line of progress
+    # An algorithm with `kinds` labels noise, and scores each row. These name noise, the rest, and score 0.
+    kinds: tuple[str, str, str] | None = None
+    is_mixture: bool = False  # whether it gives a probability and a density for each row
+    score_meaning: str = ""  # of its anomaly score
+    dominant_share: float = 1.0  # a cluster with more of the rows is worth a warning
 
 
-def fit(features: Features, settings: Settings, ks: Iterable[int] | None = None, rows: Any = None) -> Fit:
-    """Settle what is left open, and fit. The settings have been `checked`.
-
-    If `rows` are given, as a scan or a Dask array, they are what is fitted, and `features` settle the rest.
-    """
-    settings = _with_defaults(features, settings)
-    choice = None
-    suggestion = None
-    n = len(features.table) if rows is None else len(rows)
-    elsewhere = rows is not None
-    _check_size(n, settings)
-    of_documents = features.sparse_rows is not None
-    with features.located(None if n == len(features.table) else range(n)):
-        if settings.algorithm == "dbscan" and settings.eps is None:
-            suggestion, settings = _suggested(features, settings)
-        if settings.algorithm not in ("dbscan", "hdbscan") and not (settings.k or settings.height):
-            here = settings._replace(device=own_device(settings), memory_limit=None)
-            with phase("choose_k"), _troubles():  # those of a k that is not chosen are nobody's concern
-                choice = (lsa.choose_k if of_documents else gpuclust.choose_k)(
-                    features.rows,
-                    ks,
-                    _estimator(features, here if elsewhere else settings),
-                    settings.seed,
-                    verbose=len(features.table) >= _ROWS_WORTH_PROGRESS,
-                )
-            settings = settings._replace(k=choice.best_k)
-        with phase("fit"), _troubles() as caught:
-            # A mixture is fitted again, to hear of its repairs, and only the final fit has a checkpoint.
-            again = settings.algorithm == "gmm" or settings.checkpoint or of_documents or elsewhere
-            if choice and not again:
-                model = choice.best_estimator
-            else:
-                shown = n >= _ROWS_WORTH_PROGRESS_OF_A_FIT and (elsewhere or settings.algorithm != "kmeans")
-                kept = {} if settings.checkpoint is None else {"checkpoint": str(settings.checkpoint)}
-                model = _estimator(features, settings).set_params(verbose=shown, **kept)
-                model.fit(rows if elsewhere else features.rows)
-                model.set_params(**dict.fromkeys(kept))  # a saved model does not name the folder
-                model.labels_ = np.asarray(model.labels_)  # those of a Dask array are lazy
-    numbers, sizes = numbers_by_size(model.labels_, settings.k or 0)
-    troubles = [wording.for_command_line(trouble, numbers) for trouble in caught]
-    model.set_params(verbose=False, device=own_device(settings))
-    return Fit(model, settings, choice, suggestion, numbers, sizes, troubles)
-
-
-def numbers_by_size(labels: np.ndarray, count: int = 0) -> tuple[np.ndarray, list[int]]:
-    """Each label's number, with the largest cluster as 0, and the sizes. Equal sizes go by first row.
-
-    Labels below `count` that no row has are numbered last, as a later row may get one.
-    """
-    sizes = np.zeros(max(count, int(labels.max()) + 1), np.int64)
-    first = np.full(len(sizes) + 1, len(labels))
-    for start in range(0, len(labels), _LABELS_AT_ONCE):
-        part = labels[start : start + _LABELS_AT_ONCE].astype(np.intp)
-        sizes += np.bincount(part + 1, minlength=len(first))[1:]
-        np.minimum.at(first, part, np.arange(start, start + len(part)))
-    order = np.lexsort((first[:-1], -sizes))
-    numbers = np.full(len(sizes) + 1, -1, np.int32)  # the last is for label -1
-    numbers[order] = np.arange(len(order))
-    return numbers, sizes[order][: np.count_nonzero(sizes)].tolist()
-
-
-def _with_defaults(features: Features, settings: Settings) -> Settings:
-    steps = features.preparation
-    n = len(features.table)
-    metric = "gower" if steps.gower else settings.metric or ("cosine" if steps.vocabulary else "euclidean")
-    own: dict[str, dict[str, Any]] = {
-        "dbscan": {"min_samples": 5},
-        "hdbscan": {"min_cluster_size": max(5, n // 100), "min_samples": min(10, n)},
-        "gmm": {"covariance": "full"},
-        "agglomerative": {"linkage": "ward" if metric in MEANS_METRICS else "average"},
-    }
-    defaults = own.get(settings.algorithm, {}) | {"method": METHODS.get(settings.algorithm, [None])[0]}
-    open_ones: dict[str, Any] = {
-        name: value for name, value in defaults.items() if getattr(settings, name) is None
-    }
-    return settings._replace(metric=metric, **open_ones)
-
-
-def _check_size(n: int, settings: Settings) -> None:
-    if settings.k and settings.k > n:
-        raise ValueError(f"-k {settings.k} is more than the {n:,} rows that have values.")
-    limit = parameters.byte_count("--memory-limit", settings.memory_limit)
-    if settings.linkage in _OF_A_MATRIX and limit and 8 * n * n > limit:
-        raise MemoryError(
-            f"--linkage {settings.linkage} needs {8 * n * n:,} bytes for {n:,} rows, and --memory-limit is "
-            f"{limit:,}. {wording.PHRASES['linkage_without_matrix']}"
-        )
-    if settings.method == "diana":
-        device = select_backend(settings.device).name
-        most = _MOST_DIANA_ROWS_ON_CPU if device == "cpu" else _MOST_DIANA_ROWS_ON_GPU
-        if n > most:
-            raise ValueError(
-                f"DIANA compares every pair of rows at each level, so on {device} it takes at most {most:,} "
-                f"rows, and there are {n:,}. Pass --method bisecting, or --algorithm kmedoids."
-            )
-
-
-def _metric_params(settings: Settings) -> dict[str, Any]:
-    return {} if settings.power is None else {"p": settings.power}
-
-
-def _suggested(features: Features, settings: Settings) -> tuple["EpsSuggestion", Settings]:
-    """The suggestion is rounded, so that the eps that is printed gives the same clusters."""
-    metric = features.gower or settings.metric
-    given = _metric_params(settings)
-    found = gpuclust.suggest_eps(
-        features.rows, settings.min_samples or 1, metric, device=settings.device, **given
-    )
-    settings = settings._replace(eps=written_distance(found.eps, settings.metric))
-    eps = distance(settings, "eps") or found.eps
-    share = float(np.mean(found.distances <= eps)) if found.min_samples > 1 else 1.0
-    return replace(found, eps=eps, core_share=share), settings
-
-
-def _estimator(features: Features, settings: Settings) -> Any:
-    """Until k is chosen, the estimator has 2."""
-    k = settings.k or 2
-    seed = settings.seed
-    device = settings.device
-    method = settings.method
-    common: dict[str, Any] = {
-        "metric": features.gower or settings.metric,
-        "metric_params": _metric_params(settings) or None,
-        "device": device,
-    }
-    height = distance(settings, "height")
-    cut = {"n_clusters": None if height else k, "distance_threshold": height}
-    own: dict[str, tuple[str, dict[str, Any]]] = {
-        "kmeans": ("KMeans", {"n_clusters": k, "metric": settings.metric, "random_state": seed}),
-        "gmm": (
-            "GaussianMixture",
-            {"n_components": k, "covariance_type": settings.covariance, "random_state": seed},
+ALGORITHMS = {
+    "kmeans": Algorithm(
+        title="k-means",
+        estimator="KMeans",
+        options={"k": "n_clusters"},
+        metrics=("euclidean", "cosine", "manhattan"),
+        takes_documents=True,
+        resumable=True,
+        streams=True,
+        streams_except=(("metric", ("manhattan",), "--algorithm kmedoids"),),
+        quick=True,
+    ),
+    "kmedoids": Algorithm(
+        title="k-medoids",
+        estimator="KMedoids",
+        options={"k": "n_clusters", "method": "method", **_OF_ANY_METRIC},
+        methods=("auto", "pam", "fasterpam", "alternate", "clara"),
+        takes_asymmetric=True,
+        streams=True,
+        streams_except=(
+            ("method", ("pam", "fasterpam", "alternate"), "--method clara"),
+            ("metric", ("precomputed",), "the rows themselves"),
         ),
-        "kmedoids": ("KMedoids", {"n_clusters": k, "method": method, "random_state": seed, **common}),
-        "dbscan": (
-            "DBSCAN",
-            {"eps": distance(settings, "eps"), "min_samples": settings.min_samples, **common},
+    ),
+    "dbscan": Algorithm(
+        title="DBSCAN",
+        estimator="DBSCAN",
+        options={"eps": "eps", "min_samples": "min_samples", **_OF_ANY_METRIC},
+        defaults=lambda n_rows, metric: {"min_samples": 5},
+        kinds=("noise", "border", "core"),
+        score_meaning="the distance to the nearest core row, in units of eps. Noise is above 1",
+        dominant_share=0.7,
+    ),
+    "hdbscan": Algorithm(
+        title="HDBSCAN",
+        estimator="HDBSCAN",
+        options={
+            "min_cluster_size": "min_cluster_size",
+            "min_samples": "min_samples",
+            "method": "cluster_selection_method",
+            **_OF_ANY_METRIC,
+        },
+        defaults=lambda n_rows, metric: {
+            "min_cluster_size": max(5, n_rows // 100),
+            "min_samples": min(10, n_rows),
+        },
+        methods=("eom", "leaf"),
+        kinds=("noise", "member", "member"),
+        score_meaning=(
+            "how much sparser the row's place is than the densest place near it, from 0 to 1 (GLOSH)"
         ),
-        "hdbscan": (
-            "HDBSCAN",
-            {
-                "min_cluster_size": settings.min_cluster_size,
-                "min_samples": settings.min_samples,
-                "cluster_selection_method": method,
-                **common,
-            },
-        ),
-        "agglomerative": ("AgglomerativeClustering", {"linkage": settings.linkage, **cut, **common}),
-        "divisive": ("DivisiveClustering", {"method": method, "random_state": seed, **cut, **common}),
-    }
-    name, given = own[settings.algorithm]
-    if settings.memory_limit is not None:
-        given["memory_limit"] = settings.memory_limit
-    return getattr(gpuclust, name)(**given | {"device": device})  # only this one is imported
+        dominant_share=0.7,
+    ),
+    "gmm": Algorithm(
+        title="a Gaussian mixture",
+        estimator="GaussianMixture",
+        options={"k": "n_components", "covariance": "covariance_type"},
+        defaults=lambda n_rows, metric: {"covariance": "full"},
+        metrics=("euclidean",),
+        resumable=True,
+        streams=True,
+        is_mixture=True,
+        score_meaning="minus the logarithm of the mixture's density at the row",
+    ),
+    "agglomerative": Algorithm(
+        title="agglomerative clustering",
+        estimator="AgglomerativeClustering",
+        options={"k": "n_clusters", "height": "distance_threshold", "linkage": "linkage", **_OF_ANY_METRIC},
+        defaults=lambda n_rows, metric: {"linkage": "ward" if metric in MEANS_METRICS else "average"},
+        for_other_metrics="--linkage average",
+        dominant_share=0.9,
+    ),
+    "divisive": Algorithm(
+        title="divisive clustering",
+        estimator="DivisiveClustering",
+        options={"k": "n_clusters", "height": "distance_threshold", "method": "method", **_OF_ANY_METRIC},
+        methods=("diana", "bisecting"),
+        for_other_metrics="--method diana",
+        dominant_share=0.9,
+    ),
+}
+DEFAULT_ALGORITHM = next(iter(ALGORITHMS))
+OPTIONAL = tuple(dict.fromkeys(name for row in ALGORITHMS.values() for name in row.options))
 
 
-@contextmanager
-def _troubles() -> Iterator[list[Warning | str]]:
-    """Collects the warnings about a fit's result, and lets others through."""
-    caught: list[Warning | str] = []
-    with warnings.catch_warnings():
-        show = warnings.showwarning
-        warnings.simplefilter("always", ConvergenceWarning)
-        warnings.showwarning = lambda message, category, *where, **more: (
-            caught.append(message)
-            if category is ConvergenceWarning
-            else show(message, category, *where, **more)
-        )
-        yield caught
+def names_where(test: Callable[[Algorithm], Any]) -> list[str]:
+    return [name for name, row in ALGORITHMS.items() if test(row)]
+
+
+def users_of(option: str) -> str:
+    """The algorithms that take an option, for a message."""
+    return ", ".join(names_where(lambda row: option in row.options))

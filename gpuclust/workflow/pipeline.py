@@ -1,23 +1,21 @@
 """A whole run of the command line as one model: how the file was read, the steps and the estimator."""
 
+import math
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gpuclust.data.state import for_new_rows
-from gpuclust.io.reading import memory_source
+from gpuclust.io.formats import open_file, open_rows
 from gpuclust.preprocess.features import Features, Preparation
-from gpuclust.workflow.algorithms import Fit
+from gpuclust.workflow.algorithms import ALGORITHMS
 
-_CELLS_AT_ONCE = 1 << 22
-_KINDS = np.array(["noise", "border", "core"])
-_BLANKS: dict[str, dict[str, Any]] = {  # float32, which widens to whatever the other rows have
-    "gmm": dict.fromkeys(("probability", "anomaly_score"), np.float32("nan")),
-    **{name: {"kind": "", "anomaly_score": np.float32("nan")} for name in ("dbscan", "hdbscan")},
-}
+Added = dict[str, np.ndarray]  # the output's new columns; "cluster" is first
+_CELLS_AT_ONCE = 2**22
+_BLANKS = {"cluster": -1, "kind": "", "probability": np.nan, "anomaly_score": np.nan}
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,55 +45,71 @@ class Pipeline:
     def predict_columns(self, rows: Any) -> dict[str, np.ndarray]:
         """The columns that `gpuclust predict` adds: the cluster, and any kind, probability or score."""
         steps = self.preparation
-        is_path = isinstance(rows, str | os.PathLike)
-        source = steps.read(Path(rows)) if is_path else memory_source(rows, steps.options)
-        return self.added(steps.apply(source))
+        if isinstance(rows, str | os.PathLike):
+            options = steps.options_for(Path(rows))
+            raw = open_file(Path(rows), options)
+        else:
+            options = steps.options._replace(skip_rows=())
+            raw = open_rows(rows, self.columns)
+        parts = []
+        n_labelled = 0
+        for chunk in steps.read(raw, options, math.inf).chunks():
+            for features in steps.each_slice(chunk):
+                parts.append(self.added(features))
+                n_labelled += len(features.table)
+        self.require_rows(n_labelled)
+        return joined(parts)
 
-    def added(self, features: Features) -> dict[str, np.ndarray]:
-        """The same, for rows that are prepared."""
-        self.require_rows(len(features.table))
-        return self.added_or_blank(features)
-
-    def require_rows(self, n_with_values: int) -> None:
-        if not (n_with_values or self.preparation.vocabulary):
+    def require_rows(self, n_labelled: int) -> None:
+        if not (n_labelled or self.preparation.vocabulary):
             raise ValueError(f"No row has the values that the model needs, in {', '.join(self.columns)}.")
 
-    def added_or_blank(self, features: Features) -> dict[str, np.ndarray]:
-        """The same, for a part of a file, in which no row need have values."""
-        if not len(features.table):
-            blanks = {"cluster": np.int32(-1), **_BLANKS.get(self.algorithm, {})}
-            return {name: np.full(len(features.observed), blank) for name, blank in blanks.items()}
-        with features.located():
-            if self.algorithm in ("dbscan", "hdbscan"):
-                labels, scores = self.model.predict_with_scores(features.rows)
-            else:
-                labels = self.model.predict(features.rows)
-                scores = None
-        return added_columns(self.algorithm, self.model, features, self.numbers[labels], scores)
+    def added(self, features: Features) -> Added:
+        """The new columns for each row of a chunk, in which no row need have values."""
+        labels = np.empty(0, np.int32)
+        scores = np.empty(0)
+        if len(features.table):
+            with features.located():
+                if ALGORITHMS[self.algorithm].kinds:
+                    labels, scores = self.model.predict_with_scores(features.rows)
+                else:
+                    labels = self.model.predict(features.rows)
+        return spread(self.columns_for(labels, scores, [features]), features.observed)
+
+    def columns_for(self, labels: np.ndarray, scores: np.ndarray, slices: Iterable[Features]) -> Added:
+        """The new columns for rows with the model's own `labels`.
+
+        Only an algorithm with kinds of rows uses their `scores`, and only a mixture their features.
+        """
+        row = ALGORITHMS[self.algorithm]
+        added = {"cluster": self.numbers[labels]}
+        if row.kinds:
+            added["kind"] = np.array(row.kinds)[(labels >= 0) * (1 + (scores == 0))]
+            added["anomaly_score"] = scores.astype(np.float64, copy=False)
+        elif row.is_mixture:
+            added |= joined([self._densities(features) for features in slices])
+        return added
+
+    def _densities(self, features: Features) -> Added:
+        probabilities = np.empty(len(features.table), features.table.dtype)
+        scores = np.empty_like(probabilities)
+        step = _CELLS_AT_ONCE // self.model.n_components + 1
+        for start in range(0, len(scores), step):
+            rows = np.asarray(features.rows)[start : start + step]
+            probabilities[start : start + step] = self.model.predict_proba(rows).max(axis=1)
+            scores[start : start + step] = -self.model.score_samples(rows)
+        return {"probability": probabilities, "anomaly_score": scores}
 
 
-def pipeline_of(fit: Fit, features: Features) -> Pipeline:
-    return Pipeline(
-        algorithm=fit.settings.algorithm,
-        preparation=features.preparation,
-        model=for_new_rows(fit.model),
-        numbers=fit.numbers,
-    )
+def spread(added: Added, observed: np.ndarray) -> Added:
+    """Columns for the `observed` rows as columns for all, with blanks in the others."""
+    if observed.all():
+        return added
+    wider = {name: np.full(len(observed), _BLANKS[name], values.dtype) for name, values in added.items()}
+    for name, values in added.items():
+        wider[name][observed] = values
+    return wider
 
 
-def added_columns(
-    algorithm: str, model: Any, features: Features, clusters: np.ndarray, scores: np.ndarray | None
-) -> dict[str, np.ndarray]:
-    """The output's new columns, for each row of the file. `scores` are those of a density estimator."""
-    added = {"cluster": features.spread(clusters, -1)}
-    if scores is not None:
-        kinds = _KINDS[(clusters >= 0) * (1 + (scores == 0))]
-        kinds = kinds if algorithm == "dbscan" else np.where(clusters >= 0, "member", "noise")
-        added["kind"] = features.spread(kinds, "")
-    elif algorithm == "gmm":
-        rows = np.asarray(features.rows)
-        step = _CELLS_AT_ONCE // model.n_components + 1
-        parts = [model.predict_proba(rows[at : at + step]).max(axis=1) for at in range(0, len(rows), step)]
-        added["probability"] = features.spread(np.concatenate(parts), np.nan)
-        scores = -model.score_samples(rows)
-    return added if scores is None else added | {"anomaly_score": features.spread(scores, np.nan)}
+def joined(parts: list[Added]) -> Added:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,13 +12,23 @@ from gpuclust.distance.metrics import ALIASES, RECIPES
 from gpuclust.hierarchy import agglomerative
 from gpuclust.io.options import Selection
 from gpuclust.preprocess.features import Form
+from gpuclust.workflow.algorithms import (
+    ALGORITHMS,
+    DEFAULT_ALGORITHM,
+    MEANS_METRICS,
+    METHODS_OF_MEANS,
+    OPTIONAL,
+    Algorithm,
+    names_where,
+    users_of,
+)
 
 
-class Settings(NamedTuple):
+class RunSettings(NamedTuple):
     """None leaves a value to the algorithm and the rows."""
 
     k: int | None = None
-    algorithm: str = "kmeans"
+    algorithm: str = DEFAULT_ALGORITHM
     metric: str | None = None
     seed: int = 0
     device: str = "auto"
@@ -36,52 +47,35 @@ class Settings(NamedTuple):
     scheduler: str | None = None
     checkpoint: Path | None = None
 
+    @property
+    def row(self) -> Algorithm:
+        """The algorithm's row of the table."""
+        return ALGORITHMS[self.algorithm]
 
-_ANY_METRIC = ("power", "lat", "lon")
-TAKES = {
-    "kmeans": ("k",),
-    "kmedoids": ("k", "method", *_ANY_METRIC),
-    "dbscan": ("eps", "min_samples", *_ANY_METRIC),
-    "hdbscan": ("min_cluster_size", "min_samples", "method", *_ANY_METRIC),
-    "gmm": ("k", "covariance"),
-    "agglomerative": ("k", "height", "linkage", *_ANY_METRIC),
-    "divisive": ("k", "height", "method", *_ANY_METRIC),
-}
-OPTIONAL = tuple(dict.fromkeys(name for names in TAKES.values() for name in names))
-METHODS = {  # the default first
-    "kmedoids": ("auto", "pam", "fasterpam", "alternate", "clara"),
-    "hdbscan": ("eom", "leaf"),
-    "divisive": ("diana", "bisecting"),
-}
-_RESUMABLE = ("kmeans", "gmm")
-_STREAMED = ("kmeans", "gmm", "kmedoids")
-MEANS_METRICS = ("euclidean", "mahalanobis")
-_OF_MEANS = ("ward", "centroid", "median", "bisecting")
+
 AS_THEY_ARE = ("geo", "haversine", "hamming", "precomputed")  # which take no scale, logarithm or weight
 _UNSCALED = ("jaccard", "kl", "jensenshannon")  # to which zero means something
 _METRES = {"m": 1.0, "km": 1000.0, "mi": 1609.344, "ft": 0.3048}
 
 
-def own_device(settings: Settings) -> str:
+def own_device(settings: RunSettings) -> str:
     """The device for work in this process, which need not have the GPU that a scheduler's workers have."""
     return "auto" if settings.scheduler and parse_device(settings.device)[0] == "cuda" else settings.device
 
 
-def obstacle_to_streaming(settings: Settings, selection: Selection) -> tuple[str, str] | None:
+def obstacle_to_streaming(settings: RunSettings, selection: Selection) -> tuple[str, str] | None:
     """The option that needs all rows at once, if one does, and what to do."""
     if selection.text is not None:
         return "--text", "Cluster embeddings of the documents, or some of the rows"
-    if settings.algorithm not in _STREAMED:
+    if not settings.row.streams:
+        others = " or ".join(names_where(lambda row: row.streams))
         return f"--algorithm {settings.algorithm}", (
-            f"Pass --algorithm {' or '.join(_STREAMED)}, or fit some of the rows with --save-model and "
+            f"Pass --algorithm {others}, or fit some of the rows with --save-model and "
             "label all with gpuclust predict"
         )
-    if settings.algorithm == "kmeans" and ALIASES.get(settings.metric or "", settings.metric) == "manhattan":
-        return f"--metric {settings.metric}, with its medians,", "Pass --algorithm kmedoids"
-    if settings.method not in (None, "auto", "clara"):
-        return f"--method {settings.method}", "Pass --method clara"
-    if settings.metric == "precomputed":
-        return "--metric precomputed", "Cluster the rows themselves"
+    for name, values, instead in settings.row.streams_except:
+        if getattr(settings, name) in values:
+            return f"{flag(name)} {getattr(settings, name)}", f"Pass {instead}"
     return None
 
 
@@ -89,25 +83,23 @@ def flag(name: str) -> str:
     return "-k" if name == "k" else "--" + name.replace("_", "-")
 
 
-def checked(settings: Settings) -> Settings:
+def checked(settings: RunSettings) -> RunSettings:
     """The settings with the metric under its main name, or a refusal that needs no rows."""
-    algorithm = parameters.one_of("--algorithm", settings.algorithm, TAKES)
+    algorithm = parameters.one_of("--algorithm", settings.algorithm, ALGORITHMS)
     for name in OPTIONAL:
-        if getattr(settings, name) is not None and name not in TAKES[algorithm]:
-            users = ", ".join(user for user, names in TAKES.items() if name in names)
+        if getattr(settings, name) is not None and name not in settings.row.options:
             why = ", which finds the number of clusters itself" * (name == "k")
             raise ValueError(
-                f"{flag(name)} does not apply to --algorithm {algorithm}{why}. It is for {users}."
+                f"{flag(name)} does not apply to --algorithm {algorithm}{why}. It is for {users_of(name)}."
             )
-    if settings.checkpoint is not None and algorithm not in _RESUMABLE:
-        raise ValueError(
-            f"--checkpoint does not apply to --algorithm {algorithm}. It is for {', '.join(_RESUMABLE)}."
-        )
+    if settings.checkpoint is not None and not settings.row.resumable:
+        users = ", ".join(names_where(lambda row: row.resumable))
+        raise ValueError(f"--checkpoint does not apply to --algorithm {algorithm}. It is for {users}.")
     if settings.k and settings.height:
         raise ValueError("-k and --height both say where to cut the tree. Pass one of them.")
     for name, choices in (
         ("linkage", agglomerative.METHODS),
-        ("method", METHODS.get(algorithm, ())),
+        ("method", settings.row.methods),
         ("covariance", ("full", "tied", "diag", "spherical")),
     ):
         if getattr(settings, name) is not None:
@@ -120,7 +112,7 @@ def checked(settings: Settings) -> Settings:
     return settings
 
 
-def _metric(settings: Settings) -> str | None:
+def _metric(settings: RunSettings) -> str | None:
     metric = settings.metric and ALIASES.get(settings.metric, settings.metric)
     if settings.lat is not None or settings.lon is not None:
         if not (settings.lat and settings.lon) or settings.lat.casefold() == settings.lon.casefold():
@@ -135,27 +127,26 @@ def _metric(settings: Settings) -> str | None:
     parameters.one_of("--metric", metric, RECIPES)
     user, allowed = _metrics_allowed(settings)
     if metric not in allowed:
-        instead = {"agglomerative": "--linkage average", "divisive": "--method diana"}
         if metric == "kl" and "gower" in allowed:
             raise ValueError(
                 f"{user} needs a symmetric distance, and kl is not. Pass --metric jensenshannon."
             )
-        remedy = instead.get(settings.algorithm, "--algorithm kmedoids")
+        remedy = settings.row.for_other_metrics
         raise ValueError(f"{user} takes only --metric {', '.join(allowed)}. For {metric}, pass {remedy}.")
     return metric
 
 
-def _metrics_allowed(settings: Settings) -> tuple[str, tuple[str, ...]]:
+def _metrics_allowed(settings: RunSettings) -> tuple[str, tuple[str, ...]]:
     """The option that limits the metrics, and those that it leaves."""
     for name in ("linkage", "method"):
-        if getattr(settings, name) in _OF_MEANS:
+        if getattr(settings, name) in METHODS_OF_MEANS:
             return f"{flag(name)} {getattr(settings, name)}", MEANS_METRICS
-    few = {"kmeans": ("euclidean", "cosine", "manhattan"), "gmm": ("euclidean",), "kmedoids": tuple(RECIPES)}
-    symmetric = tuple(name for name in RECIPES if name != "kl")
-    return f"--algorithm {settings.algorithm}", few.get(settings.algorithm, symmetric)
+    row = settings.row
+    every = tuple(name for name in RECIPES if name != "kl" or row.takes_asymmetric)
+    return f"--algorithm {settings.algorithm}", row.metrics or every
 
 
-def distance(settings: Settings, name: str) -> float | None:
+def distance(settings: RunSettings, name: str) -> float | None:
     """The eps or the height in the metric's own unit, which on the ground is metres."""
     text = getattr(settings, name)
     if text is None:
@@ -178,13 +169,14 @@ def written_distance(value: float, metric: str | None) -> str:
     return f"{math.ceil(value / step) * step:g}{unit}"
 
 
-def check_text(settings: Settings, selection: Selection) -> None:
+def check_text(settings: RunSettings, selection: Selection) -> None:
     """Refuse what does not go with --text. This comes before `checked`, whose remedies are for tables."""
     if selection.text is None:
         return
     fixed = "which is k-means by cosine on the TF-IDF weights of one column's words"
     idle = {
-        f"--algorithm {settings.algorithm}": settings.algorithm != "kmeans",
+        f"--algorithm {settings.algorithm}": settings.algorithm
+        not in names_where(lambda row: row.takes_documents),
         f"--metric {settings.metric}": settings.metric not in (None, "cosine"),
         "--scale": selection.scale not in (None, "none"),
         "--columns": selection.columns,
@@ -197,14 +189,18 @@ def check_text(settings: Settings, selection: Selection) -> None:
             if name != "k"
         },
     }
-    for option in filter(idle.__getitem__, idle):
+    if option := _first_given(idle):
         raise ValueError(
             f"{option} does not apply with --text, {fixed}. "
             "Leave it out, or cluster embeddings of the documents."
         )
 
 
-def columns_for(settings: Settings, selection: Selection) -> tuple[Selection, Form]:
+def _first_given(options: Mapping[str, object]) -> str | None:
+    return next((option for option, given in options.items() if given), None)
+
+
+def columns_for(settings: RunSettings, selection: Selection) -> tuple[Selection, Form]:
     """What `prepare` is to make of the columns under these settings."""
     metric = settings.metric
     user = "--lat and --lon" if settings.lat else f"--metric {settings.metric}"
@@ -215,7 +211,7 @@ def columns_for(settings: Settings, selection: Selection) -> tuple[Selection, Fo
         idle |= {"--columns": bool(selection.columns), "--ordinal": bool(selection.ordinal)}
         selection = selection._replace(columns=[settings.lat, settings.lon])
     if metric in (*AS_THEY_ARE, "gower"):
-        for option in filter(idle.__getitem__, idle):
+        if option := _first_given(idle):
             raise ValueError(f"{option} does not apply with {user}. Leave it out.")
         return selection._replace(scale="none"), "gower" if metric == "gower" else "raw"
     if metric in _UNSCALED:

@@ -1,17 +1,25 @@
 """Errors and warnings in the command line's words: flags for keywords, and rows that count from 1."""
 
+from shlex import quote
+
 import numpy as np
 
 from gpuclust.backend.budget import NoRoomError
 from gpuclust.errors import CellError, Components, Mention, Message, Parameter, Phrase, worded
+from gpuclust.io.cell_errors import FileCellError
 
 FLAGS = {
+    "categorical": "--categorical",
     "checkpoint": "--checkpoint",
     "cluster_selection_method": "--method",
     "covariance_type": "--covariance",
+    "decimal": "--decimal",
     "device": "--device",
     "distance_threshold": "--height",
+    "encoding": "--encoding",
     "eps": "--eps",
+    "header": "--header",
+    "keep_totals": "--keep-totals",
     "ks": "-k",
     "linkage": "--linkage",
     "memory_limit": "--memory-limit",
@@ -21,18 +29,24 @@ FLAGS = {
     "min_samples": "--min-samples",
     "n_clusters": "-k",
     "n_components": "-k",
+    "na": "--na",
     "p": "--power",
     "random_state": "--seed",
     "scale": "--scale",
+    "sheet": "--sheet",
+    "skip_rows": "--skip-rows",
+    "text": "--text",
     "weights": "--weight",
 }
 PHRASES = {  # by topic
     "choose_k": "Choosing k",
     "encode_columns": "Name the columns for this metric with --columns.",
     "example_rows": "",  # they are numbered among the prepared rows, and not as in the file
+    "ignore_or": "--ignore or ",
     "iterate_longer": "Try a smaller -k or another --seed.",
     "linkage_without_matrix": "Pass --linkage ward or --linkage single, which need no matrix.",
     "manhattan_medoids": "--algorithm kmedoids",
+    "or_ignore": ", or pass --ignore",
     "simpler_mixture": "a smaller -k or --covariance tied",
 }
 
@@ -52,7 +66,7 @@ def for_command_line(problem: BaseException | str, numbers: np.ndarray | None = 
 
     if isinstance(problem, str):
         return worded(problem, word)
-    if isinstance(problem, CellError):
+    if isinstance(problem, CellError) and not isinstance(problem, FileCellError):
         return f"{_place(problem)} {worded(problem.cause, word)}. {worded(problem.advice, word)}".rstrip()
     if isinstance(problem, NoRoomError):
         return f"{worded(problem.shortage, word)} {worded(problem.instead, word)}"
@@ -65,7 +79,12 @@ def _option(parameter: Parameter) -> str:
     if parameter.name not in FLAGS:
         return str(parameter)
     flag = FLAGS[parameter.name]
-    return flag if parameter.value is ... else f"{flag} {parameter.value}"
+    value = parameter.value
+    if value is ... or value is True:
+        return flag
+    if value is False:
+        return flag.replace("--", "--no-")
+    return f"{flag} {quote(','.join(map(str, value))) if isinstance(value, list) else value}"
 
 
 def _clusters(components: Components, numbers: np.ndarray) -> str:

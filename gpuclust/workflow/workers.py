@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.data.sources.scans import ArrayScan, Scan
 from gpuclust.host.notices import muted
 from gpuclust.timing import phase
 
@@ -60,10 +59,11 @@ def check_visible(client: Any, files: list[Path]) -> None:
         return
     own = _sizes(files)
     for worker, sizes in client.run(_sizes, files).items():
-        for file in (file for file, size, same in zip(files, sizes, own, strict=True) if size != same):
+        differing = [file for file, size, same in zip(files, sizes, own, strict=True) if size != same]
+        if differing:
             raise OSError(
-                f"Worker {worker} cannot see {file}, or has another file there. Workers read .npy and "
-                "Parquet files themselves, so put the file where every machine has it under one path."
+                f"Worker {worker} cannot see {differing[0]}, or has another file there. Workers read .npy "
+                "and Parquet files themselves, so put the file where every machine has it under one path."
             )
 
 
@@ -71,20 +71,19 @@ def _sizes(files: list[Path]) -> list[int | None]:
     return [file.stat().st_size if os.access(file, os.R_OK) else None for file in files]
 
 
-def dask_rows(rows: Any) -> Any:
-    """An estimator's input as a Dask array. Workers read a file's scan themselves, and are sent an array."""
+def sent_rows(client: Any, matrices: Iterable[np.ndarray]) -> Any:
+    """Rows that workers cannot read, as a Dask array. This process holds one matrix at a time.
+
+    The scheduler keeps each as a task, so that, unlike scattered data, it outlives a worker.
+    """
     import dask.array
 
-    from gpuclust.data.sources.dask_rows import as_dask
-
-    if isinstance(rows, Scan):
-        return as_dask(rows)
-    if not isinstance(rows, np.ndarray):
-        raise ValueError(
-            "--scheduler takes rows of numbers, and this metric reads categories. "
-            "Pass --metric euclidean, or leave out --scheduler."
-        )
-    return dask.array.from_array(rows, as_dask(ArrayScan(rows)).chunks, name=False)
+    blocks = []
+    for matrix in matrices:
+        sent = client.submit(np.asarray, matrix, pure=False)
+        client.submit(len, sent).result()  # or the matrices would queue up here
+        blocks.append(dask.array.from_delayed(sent, matrix.shape, matrix.dtype))
+    return dask.array.concatenate(blocks)
 
 
 def slots(client: Any) -> int:

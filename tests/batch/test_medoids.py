@@ -16,6 +16,7 @@ X = rows(3000, 3).astype(float)
 def small_samples(monkeypatch):
     monkeypatch.setattr("gpuclust.data.sources.base.NOT_WORTH_ASKING", 0)
     monkeypatch.setattr(samples, "default_sample_size", lambda k: 100)
+    monkeypatch.setattr(samples, "_MOST_ROWS", 200)
 
 
 def assert_describes_all_rows(model, given, weights=1, metric="euclidean"):
@@ -42,6 +43,7 @@ def test_samples_find_good_medoids_and_label_every_row(device, small_samples, me
     model = KMedoids(4, memory_limit="200kB", device=device, **settings).fit(X, sample_weight=weights)
     assert model.device_ == device and weights[model.medoid_indices_].all()
     assert_describes_all_rows(model, X, weights, metric)
+    settings["method"] = "fasterpam"
     assert model.inertia_ < 1.1 * KMedoids(4, **settings).fit(X, sample_weight=weights).inertia_
 
 
@@ -55,7 +57,10 @@ def test_a_heavy_row_does_not_crowd_the_others_out_of_the_sample(small_samples):
     weights = np.where(np.arange(len(X)) == 17, 1e12, 1)
     model = KMedoids(4, memory_limit="200kB", random_state=0).fit(X, sample_weight=weights)
     assert 17 in model.medoid_indices_
-    assert model.inertia_ < 1.1 * KMedoids(4, random_state=0).fit(X, sample_weight=weights).inertia_
+    assert (
+        model.inertia_
+        < 1.1 * KMedoids(4, method="fasterpam", random_state=0).fit(X, sample_weight=weights).inertia_
+    )
 
 
 def test_given_rows_start_the_search_and_faults_name_the_row_in_the_whole(small_samples):
@@ -89,6 +94,19 @@ def test_methods_that_need_every_pair_are_refused_but_a_matrix_is_used_as_it_is(
     assert_array_equal(model.labels_, KMedoids(3, random_state=0).fit(X[:200]).labels_)
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "gower"])
+@pytest.mark.parametrize("weights", [None, np.arange(len(X)) % 3])
+def test_the_limit_changes_no_medoid(small_samples, metric, weights):
+    noise = np.random.default_rng(0).random(X.shape)
+    found = [
+        KMedoids(6, metric, memory_limit=limit, random_state=0)
+        .fit(noise, sample_weight=weights)
+        .medoid_indices_
+        for limit in (None, "2MB", "60kB")
+    ]
+    assert_array_equal(found, [found[0]] * 3)
+
+
 def test_the_limit_holds():
     given, limit = rows(1_500_000, 4), 100_000_000
     model = KMedoids(4, method="clara", random_state=0, memory_limit=limit).fit(given[:9000])
@@ -102,4 +120,5 @@ def test_the_limit_holds():
 def test_medoids_of_a_dask_array(dask_client, small_samples, monkeypatch):
     monkeypatch.setattr(samples, "_MOST_ROWS", 500)
     model = KMedoids(4, random_state=0).fit(pytest.importorskip("dask.array").from_array(X, 700))
+    assert_array_equal(model.medoid_indices_, KMedoids(4, random_state=0).fit(X).medoid_indices_)
     assert_describes_all_rows(model, X)

@@ -27,7 +27,7 @@ def write(name, columns):
 def customers():
     """Columns that a sample alone would misjudge."""
     (X, truth), rng, rows = blobs(), np.random.default_rng(1), np.arange(N)
-    blank = (rows >= 1000) & (rows < 1700)  # more than a stretch
+    blank = (rows >= 1000) & (rows < 1700)  # more than a chunk
     plan = np.array(["basic", "plus", "pro"], object)[truth]
     plan[2900], plan[40] = "legacy", None
     return {

@@ -14,10 +14,11 @@ def run(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def short_stretches(monkeypatch):
-    """So that a few thousand rows make many stretches, and a sample is a tenth of them."""
-    from gpuclust.io import chunks
-    from gpuclust.workflow import learning
+def short_chunks(monkeypatch):
+    """So that a few thousand rows make many chunks, and a sample is a tenth of them."""
+    from gpuclust.io import formats, text_file
+    from gpuclust.preprocess import sampling
 
-    monkeypatch.setattr(chunks, "MOST_STRETCH_ROWS", 310)
-    monkeypatch.setattr(learning, "FEWEST_SAMPLED", 300)
+    monkeypatch.setattr(formats, "MOST_CHUNK_ROWS", 310)
+    monkeypatch.setattr(text_file, "BLOCK_SIZE", 20_000)
+    monkeypatch.setattr(sampling, "MOST_ROWS", 310)

@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-pytest.importorskip("duckdb")
+pytest.importorskip("pyarrow")
 pytest.importorskip("typer")
 pytest.importorskip("rich")
 
 import gpuclust
 from gpuclust.distance.metrics import RECIPES
-from gpuclust.workflow import algorithms
-from gpuclust.workflow.settings import TAKES
+from gpuclust.workflow import fitting
+from gpuclust.workflow.algorithms import ALGORITHMS
 
 SIZES = (50, 30, 20)
 TRUTH = np.repeat(range(3), SIZES).tolist()
@@ -229,7 +229,7 @@ def test_the_command_in_a_report_gives_the_same_clusters(cluster, monkeypatch, o
     ],
 )
 def test_a_mistake_is_named_and_no_file_changes(cluster, run, monkeypatch, arguments, message):
-    monkeypatch.setattr(algorithms, "_MOST_DIANA_ROWS_ON_CPU", 100)
+    monkeypatch.setattr(fitting, "_MOST_DIANA_ROWS_ON_CPU", 100)
     if arguments.startswith("predict"):
         cluster("in.csv -k 3 --save-model m.npy")
         gpuclust.save(gpuclust.KMeans(), "bare")
@@ -245,7 +245,7 @@ def test_a_matrix_that_cannot_fit_is_refused_with_the_linkages_that_need_none(ru
     assert result.exit_code == 2 and "Pass --linkage ward or --linkage single" in result.stderr
 
 
-@pytest.mark.parametrize("algorithm", TAKES)
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
 @pytest.mark.parametrize(
     "name", ["penguins", "penguins_raw", "wholesale_customers", "bank-additional", "earthquakes-23k"]
 )

@@ -1,4 +1,4 @@
-"""Files that are read a stretch at a time give what they give when read whole."""
+"""Files that are read a chunk at a time give what they give when read whole."""
 
 import os
 import signal
@@ -10,20 +10,24 @@ import numpy as np
 import pytest
 
 pytest.importorskip("typer")
-pytest.importorskip("duckdb")
+pytest.importorskip("pyarrow")
 
 import gpuclust
 from tests.cli.batches import LIMIT, N, blobs, customers, pa, pq, refusal, summary, write
 
-pytestmark = pytest.mark.usefixtures("short_stretches")
+pytestmark = pytest.mark.usefixtures("short_chunks")
 SAME = ("n_rows", "n_unlabelled", "sizes", "columns", "left_out", "metric", "scale", "parameters")
+
+
+def spilled(found):
+    return any("temporary file" in note for note in found["notes"])
 
 
 def both(run, *arguments, out="npy"):
     """The summaries of a run on the whole file, which writes whole.*, and of one that streams to parts.*."""
     whole = summary(run, *arguments, "-o", f"whole.{out}")
     parts = summary(run, *arguments, "-o", f"parts.{out}", *LIMIT)
-    assert "streamed" not in whole and "streamed" in parts
+    assert not spilled(whole) and spilled(parts)
     return whole, parts
 
 
@@ -61,21 +65,24 @@ def test_a_plain_array_reaches_the_estimator_uncopied(run, monkeypatch):
 
 
 def test_a_small_file_under_a_roomy_limit_is_read_whole(run):
-    np.save("x.npy", blobs()[0])
+    np.save("x.npy", blobs()[0][:300])
     assert "streamed" not in summary(run, "cluster", "x.npy", "-k", 3, "--memory-limit", "1GB")
 
 
 def test_streaming_starts_by_itself_when_memory_is_short(run, monkeypatch):
-    np.save("x.npy", blobs()[0])
-    monkeypatch.setattr("gpuclust.io.sizing.available_bytes", lambda: 50_000)
-    assert "50 kB is free, so it is read a stretch" in summary(run, "cluster", "x.npy", "-k", 3)["notes"][0]
+    write("t.parquet", customers())
+    monkeypatch.setattr("gpuclust.workflow.memory.available_bytes", lambda: 50_000)
+    assert "50 kB is free, so the rows" in summary(run, "cluster", "t.parquet", "-k", 3)["notes"][0]
 
 
 @pytest.mark.parametrize(("scale", "out"), [("standard", "csv"), ("minmax", "parquet"), ("none", "npy")])
-def test_a_table_is_screened_and_scaled_by_all_its_rows(run, scale, out):
+def test_a_table_is_screened_and_scaled_by_all_its_rows(run, scale, out, monkeypatch):
     arguments = ["cluster", write("t.parquet", customers()), "-k", 3, "--scale", scale]
     arguments += ["--weight", "rare=0.001", "--save-model", "m"]
-    whole = summary(run, *arguments, "-o", f"whole.{out}")
+    with monkeypatch.context() as one_chunk:
+        one_chunk.setattr("gpuclust.io.formats.MOST_CHUNK_ROWS", N)
+        one_chunk.setattr("gpuclust.preprocess.sampling.MOST_ROWS", N)
+        whole = summary(run, *arguments, "-o", f"whole.{out}")
     exact = gpuclust.load("m").preparation.encoder
     parts = summary(run, *arguments, "-o", f"parts.{out}", *LIMIT)
     learnt = gpuclust.load("m").preparation.encoder
@@ -120,7 +127,7 @@ def test_embeddings(run, gaps):
     assert pq.read_table("parts.parquet")["cluster"].to_pylist() == truth.tolist()
 
 
-def test_stretches_are_typed_as_the_whole_file(run):
+def test_chunks_are_typed_as_the_whole_file(run):
     X, truth = blobs()
     amounts = np.where(np.arange(N) < 2000, truth * 50, truth * 50.5)  # digits alone would be codes
     columns = {"a": X[:, 0], "amount": [f"{value:g}" for value in amounts], "none": pa.nulls(N)}
@@ -144,8 +151,8 @@ def test_an_array_with_gaps_in_another_type_and_order(run):
 def test_a_mixtures_scores_cover_all_rows(run):
     X = blobs()[0]
     X[2718] += 6
-    np.save("x.npy", X)
-    whole, parts = both(run, "cluster", "x.npy", "-k", 3, "--algorithm", "gmm", out="parquet")
+    write("x.parquet", dict(zip("abcd", X.T, strict=True)))
+    whole, parts = both(run, "cluster", "x.parquet", "-k", 3, "--algorithm", "gmm", out="parquet")
     assert [one["row"] for one in parts["anomalies"]] == [one["row"] for one in whole["anomalies"]]
     ours, theirs = (pq.read_table(f"{name}.parquet")["anomaly_score"] for name in ("parts", "whole"))
     np.testing.assert_allclose(ours, theirs, rtol=1e-6)
@@ -196,15 +203,15 @@ def test_choose_k_uses_the_sample_and_says_so(run):
         "--text plan -k 3",
     ],
 )
-def test_every_saved_model_predicts_in_stretches(run, options):
+def test_every_saved_model_predicts_in_chunks(run, options):
     table = pa.table(customers())
     pq.write_table(table.slice(100, 200), "first.parquet")
     pq.write_table(table, "t.parquet")
     summary(run, "cluster", "first.parquet", *options.split(), "--save-model", "m")
     whole = summary(run, "predict", "m", "t.parquet", "-o", "whole.parquet")
-    parts = summary(run, "predict", "m", "t.parquet", "-o", "parts.parquet", "--memory-limit", "600kB")
+    parts = summary(run, "predict", "m", "t.parquet", "-o", "parts.parquet", "--memory-limit", "80kB")
     assert parts.pop("streamed") and parts.pop("timings") and whole.pop("timings")
-    assert parts | {"notes": sorted(parts["notes"])} == whole | {"notes": sorted(whole["notes"])}
+    assert parts | {"notes": [note for note in parts["notes"] if "temporary" not in note]} == whole
     assert_same_files("parquet")
 
 
@@ -231,9 +238,7 @@ def test_what_cannot_stream_is_refused_with_what_to_do(run):
     write("t.parquet", customers())
     summary(run, "cluster", "x.npy", "-k", 2, "--save-model", "m")
     for command, advice in {
-        "cluster x.csv": "Save it as Parquet, or raise --memory-limit",
-        "choose-k x.csv": "Save it as Parquet",
-        "predict m x.csv -o l.npy": "Save it as Parquet",
+        "cluster x.csv --algorithm dbscan": "or raise --memory-limit",
         "cluster x.npy --algorithm hdbscan": "--algorithm hdbscan needs all rows at once. Pass --algorithm",
         "cluster x.npy --algorithm kmedoids --method pam": "--method clara",
         "cluster x.npy --metric manhattan": "Pass --algorithm kmedoids, or",
@@ -261,14 +266,14 @@ def test_a_checkpoint_serves_its_own_run_and_no_other(run, algorithm, more):
 KILLED_WHILE_WRITING = """
 import os, signal, sys
 from gpuclust.cli import main
-from gpuclust.io import chunks as stretches, writing
-stretches.MOST_STRETCH_ROWS, write, calls = 310, writing._write_table, []
+from gpuclust.io import formats, writing
+formats.MOST_CHUNK_ROWS, write, calls = 310, writing._lines, []
 def dying(*given, **more):
     calls.append(write(*given, **more))
     if len(calls) == 4:
         os.kill(os.getpid(), signal.SIGKILL)
     return calls[-1]
-writing._write_table = dying
+writing._lines = dying
 main()
 """
 
@@ -292,16 +297,12 @@ def test_a_run_killed_while_writing_leaves_the_old_output(run):
     assert done.returncode == -signal.SIGKILL and Path("out.csv").read_text() == "old"
 
 
-def test_a_decimal_comma_that_only_some_stretches_prove_must_be_named(run):
+def test_a_decimal_comma_that_only_some_chunks_prove_holds_for_all(run):
     cells = [f"{row % 9 + 1},{row % 900 + 100}" if row < 2400 else f"{row % 9},5" for row in range(N)]
     arguments = ["cluster", write("t.parquet", {"a": blobs()[0][:, 0], "b": cells}), "-k", 1]
-    assert "column 'b': '8,5' needs --decimal ," in refusal(run, *arguments, *LIMIT)
-    summary(run, *arguments, "--decimal", ",", "--scale", "none", "--save-model", "m", *LIMIT)
+    summary(run, *arguments, "--scale", "none", "--save-model", "m", *LIMIT)
     mean = np.mean([float(cell.replace(",", ".")) for cell in cells])
     assert gpuclust.load("m").model.cluster_centers_[0, 1] == pytest.approx(mean)
-    assert "needs --decimal ." in refusal(
-        run, "predict", "m", write("u.parquet", {"a": np.ones(N), "b": ["1.5"] * N}), "-o", "l.npy", *LIMIT
-    )
 
 
 def test_a_linkages_matrix_is_held_to_the_limit(run):
@@ -327,7 +328,7 @@ def test_a_refused_checkpoint_is_explained_in_options(run, algorithm):
         assert cause in refusal(run, "cluster", *arguments.split(), "--algorithm", algorithm)
 
 
-def test_a_word_for_missing_is_counted_where_a_stretch_alone_cannot_tell(run):
+def test_a_word_for_missing_is_counted_where_a_chunk_alone_cannot_tell(run):
     numbers = [f"{row % 40}.5" if row < 2200 else "NA" for row in range(N)]
     write("t.parquet", {"a": blobs()[0][:, 0], "b": numbers, "c": ["x", "y", "NA"] * (N // 3)})
     for found in both(run, "cluster", "t.parquet", "-k", 2):

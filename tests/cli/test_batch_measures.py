@@ -1,6 +1,5 @@
 """What --json says of the run itself."""
 
-import subprocess
 import sys
 import threading
 from types import SimpleNamespace
@@ -9,7 +8,7 @@ import numpy as np
 import pytest
 
 pytest.importorskip("typer")
-pytest.importorskip("duckdb")
+pytest.importorskip("pyarrow")
 
 import gpuclust
 from gpuclust import timing
@@ -102,9 +101,3 @@ def test_a_phase_within_another_counts_once(monkeypatch):
     with timing.timed() as seconds, timing.phase("write"), timing.phase("read"):
         pass
     assert seconds == {"write": 10, "read": 4, "other": 17, "total": 31}
-
-
-def test_a_file_can_be_sized_and_loaded_while_the_slow_libraries_start():
-    program = "import sys, gpuclust.cli.running, gpuclust.io.sizing; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert "duckdb" in loaded and not {"sklearn", "numba"} & set(loaded)

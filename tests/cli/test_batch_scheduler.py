@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 pytest.importorskip("typer")
-pytest.importorskip("duckdb")
+pytest.importorskip("pyarrow")
 pytest.importorskip("dask.array")  # which cannot be imported while the stand-in for CuPy is in place
 pytest.importorskip("distributed")
 
@@ -19,7 +19,7 @@ from gpuclust.workflow import workers
 from tests.cli.batches import blobs, customers, refusal, summary, write
 from tests.conftest import ON_LOOPBACK
 
-pytestmark = pytest.mark.usefixtures("short_stretches")
+pytestmark = pytest.mark.usefixtures("short_chunks")
 
 
 @pytest.fixture
@@ -37,6 +37,7 @@ def tasks_run(cluster):
         "x.npy -k 3",
         "x.npy -k 3 --algorithm kmedoids",
         "x.csv",
+        "t.parquet -k 7 --scale robust --log a --skip-rows last",
         "t.parquet -k 3 --algorithm gmm --columns a,c",
     ],
 )
@@ -69,11 +70,14 @@ def test_workers_predict_with_a_model_of_categories(run, remote, file):
     assert Path("shared.csv").read_text() == Path("alone.csv").read_text()
 
 
+def test_medoids_of_categories_are_those_of_one_process(run, remote):
+    arguments = ["cluster", write("t.parquet", customers()), "-k", 5, "--algorithm", "kmedoids"]
+    assert summary(run, *arguments, *remote)["profile"] == summary(run, *arguments)["profile"]
+
+
 def test_refusals(run, remote, tmp_path):
     np.save("x.npy", blobs()[0])
-    write("t.parquet", customers())
     assert "leave out --scheduler" in refusal(run, "cluster", "x.npy", "--algorithm", "dbscan", *remote)
-    assert "--metric euclidean" in refusal(run, "cluster", "t.parquet", "--algorithm", "kmedoids", *remote)
     assert "--scheduler is empty" in refusal(run, "cluster", "x.npy", "--scheduler", "")
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.selection.test_choose_k import blobs, noise
 
-pytest.importorskip("duckdb")
+pytest.importorskip("pyarrow")
 pytest.importorskip("typer")
 pytest.importorskip("rich")
 

@@ -79,7 +79,7 @@ def test_a_failed_write_leaves_the_old_output(run, monkeypatch):
         path.write_text("half")
         raise OSError("No space left on device")
 
-    monkeypatch.setattr("gpuclust.io.writing._write_table", fail)
+    monkeypatch.setattr("gpuclust.io.writing._write_text", fail)
     Path("o.csv").write_text("old")
     assert run("cluster", "t.csv", "-k", 2, "-o", "o.csv").exit_code == 2
     assert {path.name: path.read_text() for path in Path().iterdir()} == {"t.csv": TEXT, "o.csv": "old"}
@@ -166,7 +166,7 @@ def test_help_needs_no_heavy_library(tmp_path):
 
 def test_no_data_frame_library_is_needed(tmp_path):
     arguments = ["cluster", "t.csv", "-k", "2", "--device", "cpu", "-o", "o.csv"]
-    result = run_without(["pandas", "polars", "pyarrow"], *arguments, folder=tmp_path)
+    result = run_without(["pandas", "polars", "duckdb"], *arguments, folder=tmp_path)
     assert result.returncode == 0, result.stderr
     assert [int(row[-1]) for row in rows_of(tmp_path / "o.csv")[1:]] == LABELS
 

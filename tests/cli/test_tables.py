@@ -5,14 +5,14 @@ import shlex
 
 import pytest
 
-pytest.importorskip("duckdb")
+pytest.importorskip("pyarrow")
 pytest.importorskip("typer")
 pytest.importorskip("rich")
 
 from gpuclust.describe.diagnostics import about_columns
-from gpuclust.io.options import ReadOptions, Selection
-from gpuclust.io.reading import read_source
-from gpuclust.preprocess.features import prepare
+from gpuclust.io.options import Selection
+from gpuclust.preprocess.preparing import prepare
+from tests.preprocess.test_features import read
 
 SPENDING = ["Fresh", "Milk", "Grocery", "Frozen", "Detergents_Paper", "Delicatessen"]
 
@@ -63,9 +63,9 @@ def test_the_advice_on_skew_mends_it(cluster):
 
 
 def test_categories_in_a_mixture(data_folder):
-    features = prepare(read_source(data_folder / "tables/penguins.csv", ReadOptions()), Selection())
-    (caution,) = about_columns(features, "gmm", "euclidean")
-    assert caution.kind == "mixture" and "--ignore species,island,sex" in caution.text
+    features = prepare(read(data_folder / "tables/penguins.csv"), Selection()).sample
+    (warning,) = about_columns(features, len(features.table), is_mixture=True)
+    assert warning["kind"] == "mixture" and "--ignore species,island,sex" in warning["text"]
 
 
 def test_compare_leaves_the_column_out_and_crosses_it(cluster):

@@ -7,11 +7,11 @@ from decimal import Decimal
 import numpy as np
 import pytest
 
-pytest.importorskip("duckdb")
 pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
 
 import gpuclust  # noqa: E402
 from gpuclust import scan_parquet  # noqa: E402
+from gpuclust.data.sources.parquet_files import ParquetTable  # noqa: E402
 
 
 def write(path, columns, **options):
@@ -30,7 +30,7 @@ def whole(scan):
 
 @pytest.mark.parametrize("group", [97, 10**6])
 @pytest.mark.parametrize("embedded", [False, True])
-def test_any_stretches_in_any_order_are_the_files_rows(tmp_path, group, embedded):
+def test_any_chunks_in_any_order_are_the_files_rows(tmp_path, group, embedded):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((9000, 40), np.float32)
     for at, part in zip((1, 2, 3, 10), np.split(X, [5000, 5000, 5001]), strict=True):
@@ -48,13 +48,13 @@ def test_any_stretches_in_any_order_are_the_files_rows(tmp_path, group, embedded
     np.testing.assert_array_equal(scan.take(some), X[some])
 
 
-def test_a_pass_over_a_file_is_one_query(tmp_path, monkeypatch):
+def test_a_pass_over_a_file_decodes_it_once(tmp_path, monkeypatch):
     X = np.arange(6000.0).reshape(-1, 3)
     scan, opened = scan_parquet(write(tmp_path / "v.parquet", {"v": lists(X)})), []
-    cursor = scan._cursor
-    monkeypatch.setattr(scan, "_cursor", lambda *where: opened.append(where) or cursor(*where))
+    batches = ParquetTable.batches
+    monkeypatch.setattr(ParquetTable, "batches", lambda *given: opened.append(given[2]) or batches(*given))
     np.testing.assert_array_equal(np.vstack([scan.read(at, at + 100) for at in range(0, 2000, 100)]), X)
-    assert opened == [(0, 0)]
+    assert opened == [0]
 
 
 def test_types_and_nulls(tmp_path):
@@ -96,7 +96,7 @@ def test_refusals_name_the_cause(tmp_path):
     (tmp_path / "bad.parquet").write_text("x\n1\n")
     (tmp_path / "none").mkdir()
     for paths, columns, message in [
-        (path, None, r"not numbers: 'city' \(VARCHAR\), 's'.*columns=\["),
+        (path, None, r"not numbers: 'city' \(string\), 's'.*columns=\["),
         (path, ["y"], "no column 'y'"),
         (path, ["x", "x"], "none twice"),
         (path, [], "at least one"),

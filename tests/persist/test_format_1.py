@@ -40,7 +40,7 @@ def test_an_estimator_behaves_as_it_did(name, tmp_path):
 
 @pytest.mark.parametrize("name", cases.COMMANDS)
 def test_a_command_line_model_adds_the_columns_that_it_did(name, tmp_path):
-    pytest.importorskip("duckdb")
+    pytest.importorskip("pyarrow")
     for pipeline in in_both_formats(f"commands/{name}", tmp_path):
         assert_as_released(cases.added_columns(name, pipeline, FOLDER / "commands"), f"commands/{name}")
 

@@ -99,5 +99,5 @@ def test_an_encoder_of_format_1_still_scales():
 
 @pytest.mark.parametrize("name", ["encoded_pipeline", "gower_pipeline"])
 def test_pipelines_of_format_1_still_label_a_file(name):
-    pytest.importorskip("duckdb")
+    pytest.importorskip("pyarrow")
     assert gpuclust.load(FORMAT_1 / f"{name}.model").predict(FORMAT_1 / "rows.csv").tolist() == [0, 1, 2] * 12

@@ -150,7 +150,7 @@ def test_a_million_rows_make_a_small_page(report):
     )
     np.save("long.npy", X)
     page, result = report("long.npy", "-k", 3)
-    expected = silhouette_score(X[:3000], result.labels[:3000])
+    expected = silhouette_score(X[result.features.places[:3000]], result.labels[:3000])
     assert float(re.search(r"silhouette is about (0\.\d+)", page)[1]) == pytest.approx(expected, abs=0.015)
     assert len(page.encode()) < 5e6
 

@@ -1,5 +1,6 @@
 """The k-medoids estimator."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from gpuclust.backend.families.pairs import Walker
 from gpuclust.backend.protocol import Array
 from gpuclust.centroid.medoids import job
 from gpuclust.centroid.medoids.fitting import METHODS, Plan
-from gpuclust.centroid.medoids.samples import BYTES_PER_ROW, Nearest
+from gpuclust.centroid.medoids.samples import BYTES_PER_ROW, Nearest, sample_size
 from gpuclust.centroid.medoids.starts import INITS
 from gpuclust.centroid.model import require_distances
 from gpuclust.data.arrays import deliver
@@ -141,6 +142,14 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
             plain=self._takes_plain_rows(),
         )
         given = too_large(self, X, BYTES_PER_ROW, settings.cell_bytes)
+        shape = getattr(given, "shape", ())
+        if (
+            len(shape) == 2
+            and job.may_sample(settings)
+            and sample_size(shape, settings.plan, settings.cell_bytes) < shape[0]
+        ):
+            # Rows that could have been streamed are sampled alike, so that the memory changes no medoid.
+            given = too_large(self, X, sys.maxsize, settings.cell_bytes)
         if self.metric == "precomputed" and isinstance(given, Input) and isinstance(given.rows, ArrayScan):
             given = given.rows.array  # a sample of its rows is no square matrix
         if isinstance(given, Input):

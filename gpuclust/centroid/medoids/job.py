@@ -11,7 +11,7 @@ from gpuclust.backend.protocol import Array, on_host
 from gpuclust.centroid.medoids.copies import without_copies
 from gpuclust.centroid.medoids.fitting import Plan, find_medoids
 from gpuclust.centroid.medoids.pool import Outcome, Pool
-from gpuclust.centroid.medoids.samples import Nearest, fit_samples, named_rows, sample_size
+from gpuclust.centroid.medoids.samples import BYTES_PER_ROW, Nearest, fit_samples, named_rows, sample_size
 from gpuclust.centroid.medoids.starts import given_rows
 from gpuclust.data.arrays import as_weights, deliver
 from gpuclust.data.inputs import Input
@@ -77,11 +77,17 @@ def fit_in_memory(settings: Settings, X: Any, sample_weight: Any) -> Fitted:
         )
 
 
+def may_sample(settings: Settings) -> bool:
+    """Whether a sample may stand for the rows."""
+    return settings.plan.method in ("auto", "clara") and settings.metric != "precomputed"
+
+
 def fit_streamed(settings: Settings, given: Input, source: RowSource) -> Fitted:
     """Fit samples that stand for the rows, and then label all rows."""
     plan = settings.plan
-    size = sample_size(source, settings.plan, settings.cell_bytes)
-    if size < source.n and (plan.method not in ("auto", "clara") or settings.metric == "precomputed"):
+    size = sample_size((source.n, source.d), plan, settings.cell_bytes) if may_sample(settings) else source.n
+    room = source.room_for_rows(source.d * settings.cell_bytes + BYTES_PER_ROW)
+    if not (may_sample(settings) or source.resident or source.n <= room):
         raise NoRoomError(
             f"{source.n:,} rows do not fit in memory.",
             Message(

@@ -1,4 +1,4 @@
-"""k-medoids on rows that are streamed or on Dask workers: weighted samples stand in for them."""
+"""k-medoids on many rows, wherever they are: weighted samples stand in for them."""
 
 import uuid
 from collections.abc import Callable
@@ -23,6 +23,10 @@ BYTES_PER_ROW = 128
 """What a search keeps for each row: weights, priorities, orders, labels and distances."""
 
 _MOST_ROWS = 2**20  # more would improve the medoids by less than the search's own noise
+_USUAL_BYTES = 2**24
+# Wide rows may take more, to have enough of them.
+_MOST_BYTES = 2**27
+_ENOUGH_ROWS = 2**15
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,11 +62,13 @@ class Nearest:
         return shard.remember(self.key, find, 12 * shard.n)
 
 
-def sample_size(source: RowSource, plan: Plan, cell_bytes: int) -> int:
-    """The rows to search on: all, if they fit."""
+def sample_size(shape: tuple[int, int], plan: Plan, cell_bytes: int) -> int:
+    """The rows that "auto" and "clara" search on. It follows from the shape, and never from the memory."""
+    n, d = shape
     fewest = 2 * (plan.sample_size or default_sample_size(plan.k))
-    most = max(fewest, min(_MOST_ROWS, source.room_for_rows(source.d * cell_bytes + BYTES_PER_ROW)))
-    return source.n if source.resident else int(min(source.n, most))
+    row_bytes = d * (8 + cell_bytes) + BYTES_PER_ROW
+    affordable = max(_USUAL_BYTES // row_bytes, min(_ENOUGH_ROWS, _MOST_BYTES // row_bytes))
+    return min(n, max(fewest, min(_MOST_ROWS, affordable)))
 
 
 def named_rows(init: Any, k: int, n: int) -> np.ndarray | None:

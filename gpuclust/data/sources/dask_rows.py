@@ -107,7 +107,7 @@ def worker_threads(n_jobs: int | None) -> int | None:
     return min(get_worker().state.nthreads, sys.maxsize if n_jobs is None else thread_count(n_jobs))
 
 
-class _Chunk:
+class _WorkerChunk:
     """Rows in a worker's memory. Their copy on the worker's device stays behind if they move or spill."""
 
     def __init__(self, start: int, shape: tuple[int, int], values: Any, weights: Any = None) -> None:
@@ -157,12 +157,12 @@ class _Pass(NamedTuple):
     added: bool  # whether a worker adds its chunks' results
 
 
-def _work(job: _Pass, *chunks: _Chunk) -> list[Any]:
+def _work(job: _Pass, *chunks: _WorkerChunk) -> list[Any]:
     device, n_jobs, limit = job.placement
     backend = select_backend(device, worker_threads(n_jobs), holding_gpu(chunks[0].values))
     allowance = Allowance(math.inf if limit is None else limit * 3 / 4)
 
-    def result(chunk: _Chunk) -> Any:
+    def result(chunk: _WorkerChunk) -> Any:
         try:
             return job.function(chunk.shard(backend, job.change, allowance), *job.arguments)
         except MemoryError:
@@ -188,7 +188,7 @@ def _device_name(shard: Shard) -> str:
     return shard.backend.name
 
 
-def _same(chunk: _Chunk) -> _Chunk:
+def _same(chunk: _WorkerChunk) -> _WorkerChunk:
     return chunk
 
 
@@ -209,7 +209,7 @@ class DaskRows(RowSource):
         parts = [X.to_delayed().ravel()]
         parts += [_weights_like(X, sample_weight).to_delayed()] if self.weighted else []
         starts = np.cumsum((0, *self._sizes)).tolist()
-        open_chunk = dask.delayed(_Chunk, pure=False)
+        open_chunk = dask.delayed(_WorkerChunk, pure=False)
         chunks = zip(starts, ((size, self.d) for size in self._sizes), *parts, strict=False)
         self._chunks = client.compute([open_chunk(*chunk) for chunk in chunks])
         try:

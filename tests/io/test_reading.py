@@ -39,7 +39,7 @@ def test_a_file_without_a_header_keeps_its_first_row(read):
 @pytest.mark.parametrize(
     ("text", "message", "options", "expected"),
     [
-        ("2019,2020\n5,1\n", "--no-header", {"header": True}, {"2019": [5], "2020": [1]}),
+        ("2019,2020\n5,1\n", "header=False", {"header": True}, {"2019": [5], "2020": [1]}),
         ("x;y\n1.234;1\n", "row 1, column 'x': '1.234' could be", {"decimal": ","}, {"x": [1234], "y": [1]}),
         ("x\n1,5\n2,25\n", "decimal commas", {"decimal": ","}, {"x": [1.5, 2.25]}),
         (
@@ -130,13 +130,21 @@ def test_a_table_goes_straight_into_estimators(read):
 @pytest.mark.parametrize(
     ("text", "advice", "options"),
     [
-        ("x,y\nmm,kg\n1234.5,10\n-2,25\n7,3\n", "--skip-rows 1 if this is a units row", {"skip_rows": [1]}),
+        (
+            "x,y\nmm,kg\n1234.5,10\n-2,25\n7,3\n",
+            r"skip_rows=\[1\] if this is a units row",
+            {"skip_rows": [1]},
+        ),
         (
             "x,y\n1234.5,10\n-2,25\n7,3\nTotal,38\n",
-            "--skip-rows last, or|--skip-rows 4",
+            r"skip_rows=\[4\]",
             {"skip_rows": ["last"]},
         ),
-        ("x,y\n1234.5,10\n-2,25\n7,3\n".encode("utf-16"), "Line 1 .*--encoding", {"encoding": "utf-16"}),
+        (
+            "x,y\n1234.5,10\n-2,25\n7,3\n".encode("utf-16"),
+            "Line 1 .*encoding='utf-16'",
+            {"encoding": "utf-16"},
+        ),
     ],
 )
 def test_the_option_that_a_message_names_gives_the_clean_table(read, text, advice, options):

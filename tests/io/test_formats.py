@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import gpuclust
-from tests.table.test_reading import CLEAN, lists
+from tests.io.test_reading import CLEAN, lists
 
 duckdb = pytest.importorskip("duckdb")
 
@@ -50,7 +50,7 @@ def test_gzip_with_an_encoding(read):
         (b"", "t.npy", {}, "cannot be read"),
         (b"x\n1\n", "t.csv", {"encoding": "klingon"}, "is unknown"),
         (b"x\n1\n\xe9\n", "t.csv", {"encoding": "ascii"}, "Line 3 of t.csv is not ascii"),
-        (b"x\n" + b"a\n" * 600 + b"\xe9\n", "t.csv", {}, "Line 602 is not UTF-8.*--encoding"),
+        (b"x\n" + b"a\n" * 600 + b"\xe9\n", "t.csv", {}, "Line 602 is not UTF-8.*encoding='cp1252'"),
         (b"x\n1\n", "t.csv", {"skip_rows": [2]}, "from 1 to 1"),
         (b"x\n1\n", "t.csv", {"na": ["y=1"]}, "no column 'y'"),
     ],

@@ -8,9 +8,9 @@ import gpuclust
 from gpuclust.frames.columns import Column, Kind
 
 pd = pytest.importorskip("pandas")
-pytest.importorskip("duckdb")
+pytest.importorskip("pyarrow")
 
-from gpuclust.describe.comparison import compare  # noqa: E402
+from gpuclust.describe.comparison import comparison, cross_table  # noqa: E402
 
 
 @pytest.fixture
@@ -101,6 +101,6 @@ def test_comparison_leaves_out_gaps_and_keeps_noise(seed):
     truth = rng.integers(0, 3, 200)
     labels, observed = np.where(rng.random(200) < 0.7, truth, -1), np.arange(200) > 0
     column = Column("t", Kind.NOMINAL, np.where(np.arange(200) == 1, np.nan, truth), tuple("abc"))
-    found = compare(column, labels, observed)
+    found = comparison(column, cross_table(column, labels, observed, 3))
     assert found["adjusted_rand_index"] == pytest.approx(adjusted_rand_score(truth[2:], labels[2:]))
     assert (found["clusters"], found["n_rows"]) == ([0, 1, 2, -1], 198)

@@ -1,0 +1,36 @@
+"""Work on a file's chunks in several threads. pyarrow's own pool stays idle, as it ignores our limits."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from gpuclust.backend.devices import thread_count
+from gpuclust.host.threads import parallel_for
+
+T = TypeVar("T")
+_MOST_THREADS = 8  # each keeps some memory of its own
+_FEWEST_SHARED_ROWS = 4096  # on shorter columns, the time goes to Python, which runs one thread at a time
+_CYCLES_PER_CELL = 100
+
+
+def ahead(chunks: Iterator[T]) -> Iterator[T]:
+    """The same chunks, each made in another thread while the one before it is in use."""
+    if thread_count(None) == 1:
+        yield from chunks
+        return
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, chunks, None)
+        while (chunk := coming.result()) is not None:
+            coming = reader.submit(next, chunks, None)
+            yield chunk
+
+
+def for_each(work: Callable[[T], None], columns: Sequence[T], n_rows: int) -> None:
+    """Call `work` on each of some columns of `n_rows` rows, in any order."""
+
+    def work_on(first: int, last: int) -> None:
+        for column in columns[first:last]:
+            work(column)
+
+    cycles = _CYCLES_PER_CELL * n_rows * len(columns) if n_rows >= _FEWEST_SHARED_ROWS else 0
+    parallel_for(min(thread_count(None), _MOST_THREADS), len(columns), cycles, work_on)

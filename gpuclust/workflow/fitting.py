@@ -1,0 +1,256 @@
+"""From a prepared file to a fitted estimator."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+import gpuclust
+from gpuclust import parameters
+from gpuclust.backend.devices import select_backend
+from gpuclust.data.sources.scans import Scan
+from gpuclust.describe.diagnostics import Diagnostic, diagnostic
+from gpuclust.frames.columns import Table
+from gpuclust.preprocess import lsa
+from gpuclust.preprocess.features import Features
+from gpuclust.preprocess.preparing import PreparedFile
+from gpuclust.selection.choice import KChoice
+from gpuclust.timing import phase
+from gpuclust.warning import listening
+from gpuclust.workflow import estimator_rows, wording
+from gpuclust.workflow.memory import MemoryBudget
+from gpuclust.workflow.settings import RunSettings, distance, own_device, written_distance
+
+if TYPE_CHECKING:
+    from gpuclust.density.radius import EpsSuggestion
+
+_ROWS_WORTH_PROGRESS_OF_A_SWEEP = 20_000
+_ROWS_WORTH_PROGRESS_OF_A_FIT = 100_000
+_LABELS_AT_ONCE = 2**20
+_MOST_DIANA_ROWS_ON_CPU = 50_000
+_MOST_DIANA_ROWS_ON_GPU = 500_000
+_LINKAGES_OF_A_MATRIX = ("complete", "average", "weighted")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decisions:
+    """What the user left open, settled on `features`: the sample, or all rows if the algorithm needs them."""
+
+    features: Features
+    settings: RunSettings  # with every value
+    choice: KChoice | None
+    suggestion: "EpsSuggestion | None"
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileFit:
+    model: Any
+    labels: np.ndarray  # the model's own, for each row that has values
+    medoids: np.ndarray | None  # their places in the file, by label
+    numbers: np.ndarray  # as `numbers_by_size` gives them
+    sizes: list[int]
+    fit_warnings: list[str]
+    on_sample: bool  # whether the model saw only the sample
+    spilled: bool  # whether its rows were read from a file
+
+
+def decide(
+    prepared: PreparedFile, features: Features, settings: RunSettings, ks: Iterable[int] | None
+) -> Decisions:
+    """Fill in the defaults, suggest eps and choose k. The settings have been `checked`."""
+    settings = _with_defaults(prepared, settings)
+    _check_size(prepared.n_labelled, settings)
+    choice = None
+    suggestion = None
+    with features.located():
+        if "eps" in settings.row.options and settings.eps is None:
+            suggestion = _suggested_eps(features, settings)
+            settings = settings._replace(eps=written_distance(suggestion.eps, settings.metric))
+            suggestion = _rounded(suggestion, settings)
+        if "k" in settings.row.options and not (settings.k or settings.height):
+            choice = _chosen_k(features, settings, ks)
+            settings = settings._replace(k=choice.best_k)
+    return Decisions(features=features, settings=settings, choice=choice, suggestion=suggestion)
+
+
+def fit(prepared: PreparedFile, decisions: Decisions, budget: MemoryBudget, client: Any) -> FileFit:
+    """Fit once, and label all rows that have values."""
+    settings = decisions.settings
+    features = decisions.features
+    has_all_rows = len(features.table) == prepared.n_labelled
+    limit = parameters.byte_count("--memory-limit", settings.memory_limit)
+    # Categories cannot be streamed to an estimator. The extreme rows give Gower's distance its ranges.
+    on_sample = isinstance(features.rows, Table) and not has_all_rows
+    if on_sample:
+        features = prepared.sample_with(prepared.extreme_rows)
+    if isinstance(features.rows, Table) or (has_all_rows and client is None):
+        rows = features.rows
+    elif client is not None:
+        rows = estimator_rows.remote_rows(prepared, client)
+    else:
+        rows = estimator_rows.local_rows(prepared, budget)
+        held = prepared.file.store.held_bytes + (rows.nbytes if isinstance(rows, np.ndarray) else 0)
+        if limit and select_backend(settings.device).name == "cpu":  # on a GPU, the limit is that device's
+            limit -= held
+    is_held = rows is features.rows
+    place_of = features.places.__getitem__ if is_held else prepared.places_of
+    heard = list[Warning]()
+    with phase("fit"), prepared.preparation.located(place_of), listening(ConvergenceWarning, heard.append):
+        # A mixture is fitted again, to hear of its repairs, and only the final fit has a checkpoint.
+        again = settings.row.is_mixture or settings.checkpoint or prepared.preparation.vocabulary
+        if decisions.choice and has_all_rows and is_held and not again:
+            model = decisions.choice.best_estimator
+        else:
+            device = own_device(settings) if is_held else settings.device
+            model = _estimator(features, settings).set_params(device=device, memory_limit=limit)
+            is_slow = (
+                not (settings.row.quick and isinstance(rows, np.ndarray))
+                and not features.preparation.vocabulary
+            )
+            model.set_params(verbose=is_slow and prepared.n_labelled >= _ROWS_WORTH_PROGRESS_OF_A_FIT)
+            _fit_resumably(model, rows, settings)
+        model.labels_ = np.asarray(model.labels_)  # those of a Dask array are lazy
+    model.set_params(verbose=False, device=own_device(settings), memory_limit=settings.memory_limit)
+    labels = _predicted(prepared, model) if on_sample else model.labels_
+    numbers, sizes = numbers_by_size(labels, settings.k or 0)
+    medoids = getattr(model, "medoid_indices_", None)
+    return FileFit(
+        model=model,
+        labels=labels,
+        medoids=None if medoids is None else place_of(np.asarray(medoids)),
+        numbers=numbers,
+        sizes=sizes,
+        fit_warnings=[wording.for_command_line(warning, numbers) for warning in heard],
+        on_sample=on_sample,
+        spilled=isinstance(rows, Scan),
+    )
+
+
+def warnings_of_choice(decisions: Decisions) -> list[Diagnostic]:
+    """A sweep is silent, so the chosen mixture is fitted again, to hear of its repairs."""
+    if not decisions.settings.row.is_mixture:
+        return []
+    heard = list[Warning]()
+    model = _estimator(decisions.features, decisions.settings).set_params(
+        device=own_device(decisions.settings)
+    )
+    with phase("fit"), listening(ConvergenceWarning, heard.append):
+        model.fit(decisions.features.rows)
+    numbers, _ = numbers_by_size(model.labels_, model.n_components)
+    return [diagnostic("fit", [], wording.for_command_line(warning, numbers)) for warning in heard]
+
+
+def _fit_resumably(model: Any, rows: Any, settings: RunSettings) -> None:
+    if settings.checkpoint is None:
+        model.fit(rows)
+        return
+    model.set_params(checkpoint=str(settings.checkpoint)).fit(rows)
+    model.set_params(checkpoint=None)  # a saved model does not name the folder
+
+
+@phase("label")
+def _predicted(prepared: PreparedFile, model: Any) -> np.ndarray:
+    labels = np.empty(prepared.n_labelled, np.int32)
+    done = 0
+    for features in prepared.all_slices():
+        if n_rows := len(features.table):
+            with features.located():
+                labels[done : done + n_rows] = model.predict(features.rows)
+            done += n_rows
+    return labels
+
+
+def numbers_by_size(labels: np.ndarray, count: int = 0) -> tuple[np.ndarray, list[int]]:
+    """Each label's number, with the largest cluster as 0, and the sizes. Equal sizes go by first row.
+
+    Labels below `count` that no row has are numbered last, as a later row may get one.
+    """
+    sizes = np.zeros(max(count, int(labels.max()) + 1), np.int64)
+    first = np.full(len(sizes) + 1, len(labels))
+    for start in range(0, len(labels), _LABELS_AT_ONCE):
+        part = labels[start : start + _LABELS_AT_ONCE].astype(np.intp)
+        sizes += np.bincount(part + 1, minlength=len(first))[1:]
+        np.minimum.at(first, part, np.arange(start, start + len(part)))
+    order = np.lexsort((first[:-1], -sizes))
+    numbers = np.full(len(sizes) + 1, -1, np.int32)  # the last is for label -1
+    numbers[order] = np.arange(len(order))
+    return numbers, sizes[order][: np.count_nonzero(sizes)].tolist()
+
+
+def _with_defaults(prepared: PreparedFile, settings: RunSettings) -> RunSettings:
+    steps = prepared.preparation
+    metric = "gower" if steps.gower else settings.metric or ("cosine" if steps.vocabulary else "euclidean")
+    defaults = settings.row.defaults(prepared.n_labelled, metric)
+    if settings.row.methods:
+        defaults["method"] = settings.row.methods[0]
+    left_open = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
+    return settings._replace(metric=metric, **left_open)
+
+
+def _check_size(n: int, settings: RunSettings) -> None:
+    if settings.k and settings.k > n:
+        raise ValueError(f"-k {settings.k} is more than the {n:,} rows that have values.")
+    limit = parameters.byte_count("--memory-limit", settings.memory_limit)
+    if settings.linkage in _LINKAGES_OF_A_MATRIX and limit and 8 * n * n > limit:
+        raise MemoryError(
+            f"--linkage {settings.linkage} needs {8 * n * n:,} bytes for {n:,} rows, and --memory-limit is "
+            f"{limit:,}. {wording.PHRASES['linkage_without_matrix']}"
+        )
+    if settings.method == "diana":
+        device = select_backend(settings.device).name
+        most = _MOST_DIANA_ROWS_ON_CPU if device == "cpu" else _MOST_DIANA_ROWS_ON_GPU
+        if n > most:
+            raise ValueError(
+                f"DIANA compares every pair of rows at each level, so on {device} it takes at most {most:,} "
+                f"rows, and there are {n:,}. Pass --method bisecting, or --algorithm kmedoids."
+            )
+
+
+def _metric_params(settings: RunSettings) -> dict[str, Any]:
+    return {} if settings.power is None else {"p": settings.power}
+
+
+def _suggested_eps(features: Features, settings: RunSettings) -> "EpsSuggestion":
+    metric = features.gower or settings.metric
+    given = _metric_params(settings)
+    return gpuclust.suggest_eps(
+        features.rows, settings.min_samples or 1, metric, device=settings.device, **given
+    )
+
+
+def _rounded(suggestion: "EpsSuggestion", settings: RunSettings) -> "EpsSuggestion":
+    """With the eps that is printed, so that it gives the same clusters again."""
+    eps = distance(settings, "eps") or suggestion.eps
+    share = float(np.mean(suggestion.distances <= eps)) if suggestion.min_samples > 1 else 1.0
+    return replace(suggestion, eps=eps, core_share=share)
+
+
+def _chosen_k(features: Features, settings: RunSettings, ks: Iterable[int] | None) -> KChoice:
+    choose_k = lsa.choose_k if features.preparation.vocabulary else gpuclust.choose_k
+    estimator = _estimator(features, settings).set_params(device=own_device(settings))
+    rows = features.rows
+    verbose = len(features.table) >= _ROWS_WORTH_PROGRESS_OF_A_SWEEP
+    # The warnings of a k that is not chosen are nobody's concern.
+    with phase("choose_k"), listening(ConvergenceWarning, lambda warning: None):
+        return choose_k(rows, ks, estimator, settings.seed, verbose=verbose)
+
+
+def _estimator(features: Features, settings: RunSettings) -> Any:
+    """Until k is chosen, the estimator has 2."""
+    estimator = getattr(gpuclust, settings.row.estimator)()  # only this one is imported
+    height = distance(settings, "height")
+    values = settings._asdict() | {
+        "k": None if height else settings.k or 2,
+        "height": height,
+        "eps": distance(settings, "eps"),
+    }
+    own = {parameter: values[option] for option, parameter in settings.row.options.items() if parameter}
+    shared = {
+        "metric": features.gower or settings.metric,
+        "metric_params": _metric_params(settings) or None,
+        "random_state": settings.seed,
+    }
+    known = estimator.get_params(deep=False)
+    return estimator.set_params(**own, **{name: value for name, value in shared.items() if name in known})

@@ -1,0 +1,213 @@
+"""One run from a file to labels: read, prepare, decide, fit, label and describe.
+
+Every file takes these steps over the same chunks and the same sample, whatever the memory and the workers.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpuclust.backend.devices import select_backend
+from gpuclust.data.state import for_new_rows
+from gpuclust.describe.comparison import compared_column
+from gpuclust.describe.summary import ClusterSummary
+from gpuclust.io.chunks import ChunkedFile
+from gpuclust.io.formats import RawFile, open_file
+from gpuclust.io.options import ReadOptions, Selection
+from gpuclust.io.reading import read_file
+from gpuclust.io.writing import write_labelled
+from gpuclust.outputs import atomic_write
+from gpuclust.preprocess.features import Features
+from gpuclust.preprocess.preparing import PreparedFile, check_places, prepare
+from gpuclust.selection.choice import KChoice
+from gpuclust.timing import phase
+from gpuclust.workflow import fitting, summarising
+from gpuclust.workflow.algorithms import Algorithm
+from gpuclust.workflow.labelling import Labelling
+from gpuclust.workflow.memory import MemoryBudget
+from gpuclust.workflow.notes import Notes
+from gpuclust.workflow.pipeline import Pipeline
+from gpuclust.workflow.settings import (
+    RunSettings,
+    check_text,
+    checked,
+    columns_for,
+    obstacle_to_streaming,
+    own_device,
+)
+
+if TYPE_CHECKING:
+    from gpuclust.density.radius import EpsSuggestion
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRequest:
+    """What the user asks for."""
+
+    rows: Path | RawFile
+    options: ReadOptions = ReadOptions()  # noqa: RUF009
+    selection: Selection = Selection()  # noqa: RUF009
+    settings: RunSettings
+    tell: Callable[[str], None] = lambda note: None  # hears each note as it arises
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    summary: ClusterSummary
+    pipeline: Pipeline
+    algorithm: Algorithm
+    model: Any  # with all that it knows of the fitted rows
+    metric: Any  # a name, or a Gower; "geo" takes latitude and longitude in degrees
+    choice: KChoice | None  # if k was chosen
+    suggestion: "EpsSuggestion | None"  # if eps was
+    file: ChunkedFile
+    # The rows to show: all, or the sample with the medoids and with rare, strange and extreme rows.
+    features: Features
+    labels: np.ndarray  # their clusters, numbered by size
+    scores: np.ndarray | None  # their anomaly scores, if the algorithm has its own
+    medoids: np.ndarray | None  # where among them the medoids are, by the model's own label
+
+
+def cluster(request: RunRequest, output: Path | None = None, client: Any = None) -> Result:
+    """Cluster, and write. `output` has been through `check_output`, and `client` serves the scheduler."""
+    request = _checked(request)
+    budget = MemoryBudget.of(request.settings.memory_limit)
+    notes = Notes(request.tell)
+    file = _read(request, budget, notes)
+    prepared = _prepared(file, request)
+    compared = compared_column(file, request.selection.compare) if request.selection.compare else None
+    decisions = fitting.decide(prepared, _rows_at_hand(prepared, request, budget), request.settings, None)
+    fit = fitting.fit(prepared, decisions, budget, client)
+    pipeline = Pipeline(
+        algorithm=request.settings.algorithm,
+        preparation=prepared.preparation,
+        model=for_new_rows(fit.model),
+        numbers=fit.numbers,
+    )
+    labelling = Labelling(prepared, fit, pipeline, compared)
+    if output:
+        notes.add(*write_labelled(output, file, labelling.chunks()))
+    else:
+        deque(labelling.chunks(), maxlen=0)
+    with phase("describe"):
+        shown = decisions.features
+        if len(shown.table) < prepared.n_labelled:
+            shown = prepared.sample_with(labelling.worth_showing())
+        added = labelling.columns_of(shown)
+        decided = ["k"] * bool(decisions.choice) + ["the medoids"] * fit.on_sample
+        described = ["the profiles", "the warnings", "a report's plots and rows"]
+        sampled = summarising.from_sample(prepared, decisions, decided + described)
+        notes.add_sampled(prepared, sampled)
+        summary = summarising.cluster_summary(
+            prepared,
+            decisions,
+            fit,
+            labelling,
+            shown=shown,
+            clusters=added["cluster"],
+            notes=notes.texts,
+            sampled=sampled if sampled or fit.spilled or file.store.spilled else None,
+        )
+    return Result(
+        summary=summary,
+        pipeline=pipeline,
+        algorithm=request.settings.row,
+        model=fit.model,
+        metric=shown.gower or decisions.settings.metric,
+        choice=decisions.choice,
+        suggestion=decisions.suggestion,
+        file=file,
+        features=shown,
+        labels=added["cluster"],
+        scores=added.get("anomaly_score"),
+        medoids=None if fit.medoids is None else np.searchsorted(shown.places, fit.medoids),
+    )
+
+
+def choose_k(request: RunRequest, ks: Iterable[int] | None, plot: Path | None) -> dict[str, Any]:
+    """Try each k, on the rows that `cluster` would choose it on, and draw. Gives what --json prints."""
+    request = _checked(request)
+    name = request.settings.algorithm
+    if "k" not in request.settings.row.options:
+        raise ValueError(
+            f"{name} finds the number of clusters itself. Run gpuclust cluster FILE --algorithm {name}."
+        )
+    budget = MemoryBudget.of(request.settings.memory_limit)
+    notes = Notes(request.tell)
+    prepared = _prepared(_read(request, budget, notes), request)
+    decisions = fitting.decide(prepared, _rows_at_hand(prepared, request, budget), request.settings, ks)
+    choice = decisions.choice
+    assert choice is not None
+    if plot:
+        from gpuclust.plot import canvas
+
+        with phase("write"), atomic_write(plot) as draft:
+            canvas.save(choice.plot, draft)
+    sampled = summarising.from_sample(prepared, decisions, ["the figures for each k", "the warnings"])
+    notes.add_sampled(prepared, sampled)
+    summary = summarising.fit_summary(
+        prepared,
+        replace(decisions, settings=decisions.settings._replace(k=None)),
+        device=choice.device,
+        notes=notes.texts,
+        later_warnings=fitting.warnings_of_choice(decisions),
+        sampled=sampled if sampled or prepared.file.store.spilled else None,
+    )
+    sweep = choice.to_dict()
+    return {**sweep, **summary, "notes": sweep["notes"], "file_notes": notes.texts}
+
+
+def _checked(request: RunRequest) -> RunRequest:
+    """With the metric under its main name, after every refusal that needs no rows."""
+    selection = request.selection
+    check_text(request.settings, selection)
+    settings = checked(request.settings)
+    columns_for(settings, selection)
+    select_backend(own_device(settings))
+    obstacle = obstacle_to_streaming(settings, selection)
+    if obstacle and settings.scheduler is not None:
+        option, instead = obstacle
+        raise ValueError(f"{option} needs all rows in one process. {instead}, or leave out --scheduler.")
+    # A column with given levels is text, even if some of them are numbers.
+    categorical = [*request.options.categorical, *(selection.ordinal or {})]
+    return replace(request, settings=settings, options=request.options._replace(categorical=categorical))
+
+
+def _read(request: RunRequest, budget: MemoryBudget, notes: Notes) -> ChunkedFile:
+    with phase("read"):
+        raw = open_file(request.rows, request.options) if isinstance(request.rows, Path) else request.rows
+    if obstacle := obstacle_to_streaming(request.settings, request.selection):
+        budget.require(raw.name, raw.least_bytes, obstacle)
+    file = read_file(raw, request.options, budget.for_values, documents=request.selection.text)
+    notes.add_reading(file, budget)
+    return file
+
+
+@phase("prepare")
+def _prepared(file: ChunkedFile, request: RunRequest) -> PreparedFile:
+    settings = request.settings
+    selection, form = columns_for(settings, request.selection)
+    prepared = prepare(file, selection, form, settings.seed)
+    if not settings.lat:
+        return prepared
+    check_places(prepared)
+    reasons = prepared.left_out.items()
+    left_out = {name: "not a coordinate" if why == "not in --columns" else why for name, why in reasons}
+    return replace(prepared, left_out=left_out)
+
+
+@phase("prepare")
+def _rows_at_hand(prepared: PreparedFile, request: RunRequest, budget: MemoryBudget) -> Features:
+    """The sample if the fit streams, and otherwise all rows."""
+    obstacle = obstacle_to_streaming(request.settings, request.selection)
+    if obstacle is None or not prepared.is_sampled:
+        return prepared.sample
+    table = prepared.sample.table
+    budget.require(
+        prepared.file.raw.name, prepared.n_labelled * len(table.typed) * table.dtype.itemsize, obstacle
+    )
+    return prepared.features(np.arange(prepared.file.n_rows))

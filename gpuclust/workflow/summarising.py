@@ -1,0 +1,147 @@
+"""A run's summary, built once from what its steps found."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpuclust.describe import diagnostics, summary
+from gpuclust.describe.diagnostics import Diagnostic, diagnostic
+from gpuclust.describe.profiles import profile_of_sample
+from gpuclust.describe.summary import ClusterSummary, FitSummary
+from gpuclust.describe.topics import topics
+from gpuclust.preprocess.features import Features
+from gpuclust.preprocess.preparing import PreparedFile
+from gpuclust.workflow.algorithms import OPTIONAL
+from gpuclust.workflow.fitting import Decisions, FileFit
+from gpuclust.workflow.labelling import Labelling
+from gpuclust.workflow.settings import RunSettings
+
+_MOST_NOISE = 0.5  # a share of the rows
+
+
+def from_sample(prepared: PreparedFile, decisions: Decisions, others: list[str]) -> list[str]:
+    """What comes from the sample alone. The `others` do if the decisions were made on it."""
+    steps = prepared.preparation
+    on_sample = len(decisions.features.table) < prepared.n_labelled
+    fills_gaps = steps.encoder is not None and any(steps.encoder.n_missing_.values())
+    has_quantiles = prepared.is_sampled and (steps.logs or steps.scale == "robust" or fills_gaps)
+    return (others if on_sample else []) + (["medians and other quantiles"] if has_quantiles else [])
+
+
+def fit_summary(
+    prepared: PreparedFile,
+    decisions: Decisions,
+    *,
+    device: str,
+    notes: list[str],
+    later_warnings: list[Diagnostic],
+    sampled: list[str] | None,
+) -> FitSummary:
+    """`sampled` is what comes from the sample, and None if the file was simply held whole."""
+    settings = decisions.settings
+    steps = prepared.preparation
+    about_columns = diagnostics.about_columns(
+        decisions.features, prepared.n_labelled, settings.row.is_mixture
+    )
+    found = FitSummary(
+        algorithm=settings.algorithm,
+        metric=str(settings.metric),
+        parameters={
+            name: getattr(settings, name) for name in OPTIONAL if getattr(settings, name) is not None
+        },
+        scale=steps.scale,
+        seed=settings.seed,
+        device=device,
+        n_rows=prepared.file.n_rows,
+        n_unlabelled=len(prepared.unlabelled),
+        needs_whole_rows=steps.raw,
+        columns=steps.columns,
+        left_out=prepared.left_out,
+        imputed=summary.imputations(prepared),
+        file_columns=summary.file_columns(prepared),
+        notes=notes,
+        warnings=[*about_columns, *later_warnings],
+    )
+    if steps.vocabulary:
+        found["text"] = summary.text_summary(steps, len(prepared.unlabelled), prepared.sample.n_empty)
+    if sampled is not None:
+        found["streamed"] = {"sample_rows": len(prepared.sample_chunk.rows), "from_sample": sampled}
+    return found
+
+
+def cluster_summary(
+    prepared: PreparedFile,
+    decisions: Decisions,
+    fit: FileFit,
+    labelling: Labelling,
+    *,
+    shown: Features,
+    clusters: np.ndarray,
+    notes: list[str],
+    sampled: list[str] | None,
+) -> ClusterSummary:
+    """The profiles are made from the `shown` rows, whose `clusters` are given."""
+    settings = decisions.settings
+    n_noise = prepared.n_labelled - sum(fit.sizes)
+    if vocabulary := prepared.preparation.vocabulary:
+        profile = topics(shown.rows, vocabulary.terms, clusters)
+    else:
+        profile = profile_of_sample(shown.table, clusters, {-1: n_noise, **dict(enumerate(fit.sizes))})
+    chains_rows = settings.row.kinds or settings.linkage == "single"
+    later_warnings = [
+        *(diagnostic("fit", [], text) for text in fit.fit_warnings),
+        *_about_sizes(settings, fit.sizes, prepared.n_labelled),
+        *diagnostics.about_clusters(shown, profile, clusters),
+        *(diagnostics.about_gaps(shown) if chains_rows else ()),
+    ]
+    if settings.metric == "geo":
+        profile = summary.as_places(profile, shown)
+    found: ClusterSummary = {
+        **fit_summary(
+            prepared,
+            decisions,
+            device=fit.model.device_,
+            notes=notes,
+            later_warnings=later_warnings,
+            sampled=sampled,
+        ),
+        "n_clusters": len(fit.sizes),
+        "sizes": fit.sizes,
+        "n_noise": n_noise,
+        "profile": summary.with_file_rows(profile, prepared, shown),
+    }
+    if settings.row.score_meaning:
+        found["anomalies"] = labelling.anomalies()
+    if decisions.suggestion:
+        found["suggested_eps"] = decisions.suggestion.eps
+    if decisions.choice:
+        found["clear"] = decisions.choice.clear
+        found["choice"] = decisions.choice.to_dict()
+    if comparison := labelling.comparison():
+        found["compare"] = comparison
+    return found
+
+
+def _about_sizes(settings: RunSettings, sizes: list[int], n_rows: int) -> Iterator[Diagnostic]:
+    """Too much noise, or one cluster that swallows the rest, and which option to change."""
+    noise = 1 - sum(sizes) / n_rows
+    largest = max(sizes, default=0) / n_rows
+    fewer_samples = f"a smaller --min-samples than {settings.min_samples}"
+    smaller_clusters = f"a smaller --min-cluster-size than {settings.min_cluster_size}"
+    if noise > _MOST_NOISE:
+        by_eps = f"a larger --eps than {settings.eps}, or {fewer_samples}"
+        advice = by_eps if settings.eps else f"{fewer_samples}, or {smaller_clusters}"
+        yield diagnostic("noise", [], f"{noise:.0%} of the rows are noise. Pass {advice}.")
+    if largest <= settings.row.dominant_share or (settings.k and len(sizes) == 1):
+        return
+    if settings.eps:
+        advice = f"a smaller --eps than {settings.eps}, or --algorithm hdbscan"
+    elif settings.min_cluster_size:
+        advice = smaller_clusters if settings.method == "leaf" else f"--method leaf, or {smaller_clusters}"
+    else:
+        finer = f"a smaller --height than {settings.height}" if settings.height else "a larger -k"
+        is_compact = settings.linkage in (None, "ward", "complete")
+        advice = f"{finer}, or {'--algorithm kmedoids' if is_compact else '--linkage complete'}"
+    yield diagnostic(
+        "dominant", [], f"One cluster holds {largest:.1%} of the rows. To split it, pass {advice}."
+    )
