@@ -7,6 +7,7 @@ from types import FunctionType, SimpleNamespace
 import numpy as np
 from numba.extending import is_jitted
 
+from gpuclust.backend.cpu.byte_lanes import LARGEST_CODE, RUN
 from gpuclust.backend.cpu.lanes import BLOCK, TILE_BYTES
 
 
@@ -30,6 +31,23 @@ def _fma(a, b, c):
     return (a.astype(np.longdouble) * b + c).astype(a.dtype)
 
 
+def _lane_bits(mask):
+    return np.packbits(np.pad(mask, (0, 64 - len(mask))), bitorder="little").view(np.int64)[0]
+
+
+def _load_unsigned(words, offset):
+    return (_read(words, offset, BLOCK).view(np.uint8) + np.uint8(LARGEST_CODE)).view(np.int32)
+
+
+def _store_bytes(words, offset, lanes):
+    _store(words, offset, lanes.astype(np.int8).view(np.int32))
+
+
+def _add_byte_products(sums, unsigned, signed):
+    word = np.array([signed], np.int32).view(np.int8)
+    return sums + unsigned.view(np.uint8).reshape(-1, 4).astype(np.int32) @ word
+
+
 def _carray(address, shape, dtype):
     """NumPy takes no null address, which a kernel gives to an array that it will not read."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
@@ -49,7 +67,7 @@ _INTRINSICS = {
     "store_transposed": _store_transposed,
     "prefetch": lambda array, offset: None,
     "splat": lambda value, like: np.full(
-        len(like), value, np.int32 if isinstance(value, int) else like.dtype
+        len(like), value, np.int32 if isinstance(value, int | np.integer) else like.dtype
     ),
     "where": lambda mask, yes, no: np.where(mask, yes, no).astype(no.dtype),
     "widened": lambda lanes: lanes.astype(np.float64),
@@ -64,10 +82,16 @@ _INTRINSICS = {
     "_call": lambda address, arguments: _callbacks[address](*arguments),
     "_address": lambda array: array.ctypes.data,
     "_pointer": int,
-    "_lane_bits": lambda mask: np.packbits(np.pad(mask, (0, 64 - len(mask))), bitorder="little").view("i8")[
-        0
-    ],
-    "_lowest_bit": lambda bits: (int(bits) & -int(bits)).bit_length() - 1,
+    "narrowed": lambda lanes: lanes.astype(np.float32),
+    "lane_sum": np.sum,
+    "lane_max": np.max,
+    "lane_bits": _lane_bits,
+    "lowest_bit": lambda bits: (int(bits) & -int(bits)).bit_length() - 1,
+    "load_run": lambda array, offset: _read(array, offset, RUN),
+    "load_unsigned": _load_unsigned,
+    "store_bytes": _store_bytes,
+    "add_byte_products": _add_byte_products,
+    "as_float32": lambda lanes: lanes.astype(np.float32),
 }
 
 
@@ -76,14 +100,16 @@ def interpret(monkeypatch, package):
 
     They are copies, so that no change to them can reach Numba's cache.
     """
+    copies = {}  # one for each kernel, whichever modules import it
     for name, module in list(sys.modules.items()):
-        if not name.startswith((f"{package}.", "gpuclust.backend.cpu.tiles")):
+        if not name.startswith(
+            (f"{package}.", "gpuclust.backend.cpu.tiles", "gpuclust.backend.cpu.quantised")
+        ):
             continue
         for key, value in list(vars(module).items()):
             if is_jitted(value):
-                monkeypatch.setattr(
-                    module, key, FunctionType(value.py_func.__code__, value.py_func.__globals__)
-                )
+                copy = FunctionType(value.py_func.__code__, value.py_func.__globals__)
+                monkeypatch.setattr(module, key, copies.setdefault(value, copy))
             elif key in _INTRINSICS:
                 monkeypatch.setattr(module, key, _INTRINSICS[key])
             elif hasattr(value, "cache_clear"):  # it would give compiled code, or keep interpreted code

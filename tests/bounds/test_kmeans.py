@@ -64,15 +64,27 @@ TENSOR = "kmeans/screen"
 FRAME_ABSOLUTE = inputs.near_ties(1e-4, offset=1, noise=1e-3, formula=ABSOLUTE)
 
 TERMS = [
-    Term("sum of products", CPU_SCREEN, "reach) * $growth$", QUARTERED, labels(inputs.lost_products(0.97))),
-    Term("reach", CPU_SCREEN, "square)) * $2.0$, radius", QUARTERED, labels(inputs.lost_products(0.97))),
+    Term(
+        "sum of products",
+        CPU_SCREEN,
+        "centre_norm) * $growth$",
+        QUARTERED,
+        labels(inputs.lost_products(0.97)),
+    ),
+    Term(
+        "cap on a centre's norm",
+        CPU_SCREEN,
+        "square)) * $2.0$, radius",
+        QUARTERED,
+        labels(inputs.lost_products(0.97)),
+    ),
     Term("own square", CPU_SCREEN, "$square * growth$", REMOVED, bounds(inputs.lost_squares())),
     Term("underflow", CPU_SCREEN, "$TINY**2$", REMOVED, labels(inputs.near_ties(2.0**-73))),
     Term("horizon", CPU_SCREEN, "$HORIZON / 2$\n    store", RAISED, labels(inputs.past_the_horizon(2.0**60))),
     Term(
         "Manhattan sum",
         CPU_SCREEN,
-        "$_growth(len(tile))$ + 8",
+        "$sum_error(len(tile))$ + 8",
         QUARTERED,
         labels(inputs.lost_differences(ABSOLUTE)),
     ),

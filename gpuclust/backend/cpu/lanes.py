@@ -9,21 +9,21 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import llvmlite.binding
 import numba
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import cgutils, codegen, types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 
-def _has_avx512() -> bool:
-    features = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
-    return "+avx512f" in (
-        llvmlite.binding.get_host_cpu_features().flatten() if features is None else features
-    )
+def _target_features() -> frozenset[str]:
+    """The instructions that Numba compiles for: this processor's, unless NUMBA_CPU_FEATURES names others."""
+    named = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
+    features = codegen.get_host_cpu_features() if named is None else named
+    return frozenset(name[1:] for name in features.split(",") if name.startswith("+"))
 
 
-TILE_BYTES = 256 if _has_avx512() else 64
+FEATURES = _target_features()
+TILE_BYTES = 256 if "avx512f" in FEATURES else 64
 BLOCK = 8  # the side of a transposed block
 _I32 = ir.IntType(32)
 intrinsic: Any = numba.extending.intrinsic  # its stubs make callers pass the typing context
@@ -47,15 +47,18 @@ class _Model(models.PrimitiveModel):
 
 
 def emit_address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, vector: Any) -> Any:
+    """A pointer to a `vector`, at a flat offset into a C-contiguous array."""
     data = context.make_array(array_type)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
 
 
 def emit_shuffle(builder: Any, a: Any, b: Any, picks: list[int]) -> Any:
+    """The lanes `picks` of `a` and `b` laid end to end."""
     return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(picks)), picks))
 
 
 def emit_call(builder: Any, name: str, *operands: Any) -> Any:
+    """Call LLVM's intrinsic `name` on float vectors of one type."""
     vector = operands[0].type
     suffix = f"v{vector.count}f{32 if isinstance(vector.element, ir.FloatType) else 64}"
     signature = ir.FunctionType(vector, [vector] * len(operands))
@@ -73,12 +76,13 @@ def emit_cast(context: Any, builder: Any, value: Any, source: Any, target: Lanes
         return emit_shuffle(builder, one, one, [0] * target.count)
     if source == target:
         return value
-    return (builder.fpext if source.dtype.bitwidth < target.dtype.bitwidth else builder.fptrunc)(
-        value, vector
-    )
+    convert = builder.fpext if source.dtype.bitwidth < target.dtype.bitwidth else builder.fptrunc
+    return convert(value, vector)
 
 
 def loader(array: Any, lanes: Lanes) -> Callable[..., Any]:
+    """The code generator of an intrinsic `(array, offset)` that reads `lanes`, in their dtype."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         stored = Lanes(array.dtype, lanes.count)
         address = emit_address(context, builder, array, args[0], args[1], context.get_value_type(stored))
@@ -120,6 +124,7 @@ def prefetch(typer: Any, array: Any, offset: Any) -> Any:
         address = emit_address(context, builder, array, args[0], args[1], ir.IntType(8))
         function = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
         fetch = cgutils.get_or_insert_function(builder.module, function, "llvm.prefetch.p0")
+        # For reading, into the second-level cache, as data.
         builder.call(fetch, [address, _I32(0), _I32(2), _I32(1)])
 
     return types.none(array, types.intp), emit
@@ -129,9 +134,11 @@ def prefetch(typer: Any, array: Any, offset: Any) -> Any:
 def splat(typer: Any, value: Any, like: Any) -> Any:
     """`value` in as many lanes as `like` has: int32 for an integer, else the dtype of `like`."""
     lanes = Lanes(types.int32, like.count) if isinstance(value, types.Integer) else like
-    return lanes(value, like), lambda context, builder, _, args: emit_cast(
-        context, builder, args[0], value, lanes
-    )
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return emit_cast(context, builder, args[0], value, lanes)
+
+    return lanes(value, like), emit
 
 
 @intrinsic
@@ -151,7 +158,44 @@ def widened(typer: Any, lanes: Any) -> Any:
     return wide(lanes), lambda context, builder, _, args: emit_cast(context, builder, args[0], lanes, wide)
 
 
+@intrinsic
+def narrowed(typer: Any, lanes: Any) -> Any:
+    """Float lanes, rounded to float32."""
+    floats = Lanes(types.float32, lanes.count)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return emit_cast(context, builder, args[0], lanes, floats)
+
+    return floats(lanes), emit
+
+
+def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Any:
+    """An intrinsic that folds float lanes in halves, down to one value."""
+
+    @intrinsic
+    def reduce(typer: Any, lanes: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            vector = args[0]
+            while vector.type.count > 1:
+                half = vector.type.count // 2
+                low = emit_shuffle(builder, vector, vector, list(range(half)))
+                high = emit_shuffle(builder, vector, vector, list(range(half, 2 * half)))
+                vector = combine(builder, low, high)
+            return builder.extract_element(vector, _I32(0))
+
+        return lanes.dtype(lanes), emit
+
+    return reduce
+
+
+# The sum of all lanes, and the largest.
+lane_sum = _reduction(lambda builder, a, b: builder.fadd(a, b))
+lane_max = _reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+
+
 def _mask_test(sign: str, pattern: int) -> Any:
+    """An intrinsic that compares a mask's bits with `pattern`."""
+
     @intrinsic
     def test(typer: Any, mask: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -166,6 +210,23 @@ def _mask_test(sign: str, pattern: int) -> Any:
 # Whether a comparison held in some lane, and in all lanes.
 any_lane = _mask_test("!=", 0)
 every_lane = _mask_test("==", -1)
+
+
+def emit_bits(builder: Any, mask: Any) -> Any:
+    """A vector of booleans as an int64, with lane i in bit i."""
+    return builder.zext(builder.bitcast(mask, ir.IntType(mask.type.count)), ir.IntType(64))
+
+
+@intrinsic
+def lane_bits(typer: Any, mask: Any) -> Any:
+    """A comparison of lanes as an int64, with lane i in bit i."""
+    return types.int64(mask), lambda context, builder, _, args: emit_bits(builder, args[0])
+
+
+@intrinsic
+def lowest_bit(typer: Any, bits: Any) -> Any:
+    """The place of an int64's lowest set bit, or 64."""
+    return types.int64(types.int64), lambda context, builder, _, args: builder.cttz(args[0], ir.IntType(1)(0))
 
 
 @intrinsic

@@ -22,8 +22,8 @@ from gpuclust.backend.protocol import Array, Formula, Rows
 from gpuclust.host.jit import helper, inlined
 
 SQUARES = int(Formula.SQUARES)
-WIDTH32 = TILE_BYTES // 4
-WIDTH64 = TILE_BYTES // 8
+WIDTH32 = TILE_BYTES // 4  # rows in a float32 tile
+WIDTH64 = TILE_BYTES // 8  # rows in a float64 tile
 PRODUCTS = 6  # centres in one pass of `products`
 DIFFERENCES = 4  # centres in one pass of `differences`
 
@@ -39,6 +39,7 @@ def unpacked(rows: Rows) -> tuple[Array, Array, Array]:
 
 
 def read_only(array: Array) -> Array:
+    """A view that cannot be written to."""
     view = array.view()
     view.setflags(write=False)
     return view
@@ -54,7 +55,10 @@ def new_tile(d: int, like: Array) -> Array:
 
 
 @inlined
-def _piece(values: Array, factors: Array, row: int, column: int, origin: Array, scale: float) -> Array:
+def _normalized_block(
+    values: Array, factors: Array, row: int, column: int, origin: Array, scale: float
+) -> Array:
+    """BLOCK cells of one row from `column` on, less `origin` and times `scale`, in float64."""
     factor = factors[row] if factors.size else 1.0
     return (load_block(values, row * values.shape[1] + column) * factor - origin) * scale
 
@@ -82,16 +86,16 @@ def pack(values: Array, factors: Array, ids: Array, origin: Array, scale: float,
         r7 = ids[min(lane + 7, last)]
         for start in range(0, d, BLOCK):
             j = min(start, d - BLOCK)  # the last block overlaps the one before
-            at = load_block(origin, j)
+            shift = load_block(origin, j)
             block = (
-                _piece(values, factors, r0, j, at, scale),
-                _piece(values, factors, r1, j, at, scale),
-                _piece(values, factors, r2, j, at, scale),
-                _piece(values, factors, r3, j, at, scale),
-                _piece(values, factors, r4, j, at, scale),
-                _piece(values, factors, r5, j, at, scale),
-                _piece(values, factors, r6, j, at, scale),
-                _piece(values, factors, r7, j, at, scale),
+                _normalized_block(values, factors, r0, j, shift, scale),
+                _normalized_block(values, factors, r1, j, shift, scale),
+                _normalized_block(values, factors, r2, j, shift, scale),
+                _normalized_block(values, factors, r3, j, shift, scale),
+                _normalized_block(values, factors, r4, j, shift, scale),
+                _normalized_block(values, factors, r5, j, shift, scale),
+                _normalized_block(values, factors, r6, j, shift, scale),
+                _normalized_block(values, factors, r7, j, shift, scale),
             )
             store_transposed(tile, j * width + lane, width, block)
 
@@ -126,6 +130,7 @@ def products(tile: Array, centres: Array, bias: Array, first: int) -> tuple[Arra
 
 @inlined
 def _add_square(total: Array, gap: Array, fuse: bool) -> Array:
+    """`total + gap * gap`. The reference formula must not `fuse` the two."""
     return fma(gap, gap, total) if fuse else total + gap * gap
 
 

@@ -6,6 +6,7 @@ from gpuclust.backend.cpu.cpu import Cpu
 from gpuclust.backend.cpu.kmeans import exact, medians, seeding, sums
 from gpuclust.backend.cpu.kmeans.tight_tracker import MOST_CENTRES, TightTracker
 from gpuclust.backend.cpu.kmeans.tracker import CpuTracker
+from gpuclust.backend.cpu.quantised import quantised_bytes, suits_bytes
 from gpuclust.backend.families.kmeans import FixedPointFormat, Tracker
 from gpuclust.backend.protocol import Formula, Normalization, Rows
 
@@ -36,7 +37,8 @@ class Primitives:
 
     def tracker_bytes(self, n: int, d: int, k: int, limbs: int) -> int:
         row_bytes = 4 if self._packs_bounds(k) else 12
-        return row_bytes * n + k * d * (12 + 16 * limbs)
+        quantised = quantised_bytes(k, d) if suits_bytes(d) else 0
+        return row_bytes * n + k * d * (12 + 16 * limbs) + quantised
 
     def _packs_bounds(self, k: int) -> bool:
         """Whether a row's label and bounds share one word."""

@@ -30,16 +30,21 @@ class TightTracker(CpuTracker):
     ) -> None:
         super().__init__(threads, rows, normalization, fixed_point, b, k, formula)
         self._tiers = self._tiers[-1:]
+        self._first_byte_tier = 0
         self._words = np.empty(0, np.uint32)
 
     def __getattr__(self, name: str) -> Array:
+        """Between assignments there is no `labels` array, so one is made on request."""
         if name != "labels":
             raise AttributeError(name)
+        return self._unpacked_labels()
+
+    def _unpacked_labels(self) -> Array:
         return (self._words & _LABEL_BITS).view(np.int32)
 
     def assign(self, centres: Array, stage: Array) -> None:
         if self._words.size:
-            self.labels = self.__getattr__("labels")
+            self.labels = self._unpacked_labels()
             self._words &= ~_LABEL_BITS
             self._bounds = np.zeros(self._words.shape, np.float32), self._words.view(np.float32)
         super().assign(centres, stage)

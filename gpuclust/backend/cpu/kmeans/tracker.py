@@ -4,11 +4,24 @@ Each row keeps an upper bound on the distance to its own centre and a lower boun
 Centres are packed with the fastest first, so those that may have caught up with a row form a
 prefix. The row joins the queue of the shortest tier that covers its prefix: none at all, a few
 centres, or all. What a tier cannot settle goes to the full screen, and then to the reference formula.
+Large jobs on wide rows try each screen in 8 bits before float32.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuclust.backend.cpu.kmeans import screen as screening
+from gpuclust.backend.cpu.kmeans.byte_screen import (
+    LEFT_OVER,
+    RowSet,
+    enough_centres,
+    leading_centres,
+    new_workspace,
+    quantise_centres,
+    screen_in_bytes,
+    worth_screening,
+)
 from gpuclust.backend.cpu.kmeans.exact import nearest_two, row_range
 from gpuclust.backend.cpu.kmeans.screen import (
     BEST_LOWER,
@@ -24,13 +37,15 @@ from gpuclust.backend.cpu.kmeans.screen import (
 )
 from gpuclust.backend.cpu.kmeans.sums import RunningSums
 from gpuclust.backend.cpu.lanes import prefetch
+from gpuclust.backend.cpu.quantised import Quantised, empty_quantised
 from gpuclust.backend.cpu.tiles import PRODUCTS, SQUARES, WIDTH32, WIDTH64, new_tile, pack, unpacked
 from gpuclust.backend.families.kmeans import FixedPointFormat
 from gpuclust.backend.protocol import Array, Formula, Normalization, Rows
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import parallel_for
 
-_TIER_SHARES = (1 / 16, 1 / 5, 1 / 2)
+_TIER_SHARES = (1 / 16, 1 / 5, 1 / 2)  # of the centres
+_PART_CELLS = 2**16  # of centres, that one thread packs at a time
 
 
 @helper
@@ -83,6 +98,31 @@ def _fetch(values: Array, ids: Array) -> None:
             prefetch(values, row * d + j)
 
 
+@helper
+def _by_reference(
+    rows: RowSet, ids: Array, centres: Array, formula: int, labels: Array, upper: Array, lower: Array
+) -> None:
+    """Give the rows `ids` their labels and bounds by the reference formula."""
+    d = centres.shape[1]
+    tile = new_tile(d, centres)
+    zeros = np.zeros(d, np.float64)
+    nearest = np.empty((2, WIDTH64), np.int32)
+    distances = np.empty((2, WIDTH64), np.float64)
+    for at in range(0, len(ids), WIDTH64):
+        some = ids[at : at + WIDTH64]
+        pack(rows.values, rows.factors, some, zeros, 1.0, tile)
+        nearest_two(tile, centres, formula, nearest, distances)
+        for lane in range(len(some)):
+            near = distances[0, lane]
+            far = distances[1, lane]
+            if formula == SQUARES:
+                near = np.sqrt(near)
+                far = np.sqrt(far)
+            labels[some[lane]] = nearest[0, lane]
+            upper[some[lane]] = near * rows.scale * UP + TINY
+            lower[some[lane]] = min(far * rows.scale, HORIZON) * DOWN - TINY
+
+
 @kernel
 def _assign(
     first: int,
@@ -97,105 +137,126 @@ def _assign(
     formula: int,
     bounded: bool,
     tiers: Array,
+    first_byte_tier: int,
+    quantised: Quantised | None,
     moves: Array,
     order: Array,
     packed: Array,
     bias: Array,
-    radius: Array,
+    radii: Array,
     labels: Array,
     upper: Array,
     lower: Array,
 ) -> None:
+    """An item is one block of rows in one problem. Without `quantised`, Numba compiles no 8-bit code."""
     sets, n, d = values.shape
     blocks = -(-n // block_rows)
     restarts = len(centres) // sets
     full = len(tiers) - 1
     tile = new_tile(d, packed)
-    exact_tile = new_tile(d, centres)
-    zeros = np.zeros(d, np.float64)
-    queues = np.empty((full + 2, block_rows), np.int32)
+    queues = np.empty((full + 2, block_rows), np.int32)  # one for each tier, and one for the reference
     lengths = np.empty(full + 2, np.int32)
     places = np.empty(WIDTH32, np.int32)
     found = np.empty((4, WIDTH32), np.float32)
-    nearest = np.empty((2, WIDTH64), np.int32)
-    exact = np.empty((2, WIDTH64), np.float64)
     slack = np.empty(full + 1, np.float32)
+    if quantised is not None:
+        workspace = new_workspace(quantised, d)
     for item in range(first, last):
         # Restarts take turns on one block while it is in the cache.
-        s = item // restarts // blocks
+        row_set = item // restarts // blocks
         start = item // restarts % blocks * block_rows
-        p = s * restarts + item % restarts
-        if stage[p] >= DONE:
+        problem = row_set * restarts + item % restarts
+        if stage[problem] >= DONE:
             continue
-        x = values[s]
-        factor = factors[s]
-        centre_at = order[p]
-        label = labels[p]
-        high = upper[p]
-        low = lower[p]
+        rows = RowSet(values[row_set], factors[row_set], origin[row_set], scale[row_set])
+        centre_at = order[problem]
+        label = labels[problem]
+        high = upper[problem]
+        low = lower[problem]
+        radius = np.float32(0)
+        for part_radius in radii[problem]:
+            radius = max(radius, part_radius)
         if bounded:
             for tier in range(full + 1):
-                slack[tier] = moves[p, centre_at[tiers[tier - 1] if tier else 0]]
-            _sift(start, min(n, start + block_rows), moves[p], slack, label, high, low, queues, lengths)
+                slack[tier] = moves[problem, centre_at[tiers[tier - 1] if tier else 0]]
+            _sift(start, min(n, start + block_rows), moves[problem], slack, label, high, low, queues, lengths)
         else:
             for tier in range(full + 2):
                 lengths[tier] = len(row_range(start, n, queues[full])) if tier == full else 0
 
         for tier in range(full + 1):
             queue = queues[tier, : lengths[tier]]
+            count = np.int64(tiers[tier])
             onward = full + (tier == full)
-            for at in range(0, len(queue), WIDTH32):
-                ids = queue[at : at + WIDTH32]
-                pack(x, factor, ids, origin[s], scale[s], tile)
-                _fetch(x, queue[at + WIDTH32 : at + 2 * WIDTH32])
-                screen(tile, packed[p], bias[p], np.int64(tiers[tier]), radius[p], formula, places, found)
-                for lane in range(len(ids)):
-                    row = np.uint64(ids[lane])
-                    best = centre_at[np.uint32(places[lane])]
-                    own = found[BEST_UPPER, lane]
-                    others = found[SECOND_LOWER, lane]
-                    if tier == full:
-                        settled = found[MARGIN, lane] > 0
-                        label[row] = best
-                    else:
-                        if best != label[row]:
-                            own = high[row]
-                            others = found[BEST_LOWER, lane]
-                        rest = (low[row] - slack[tier + 1]) * DOWN
-                        settled = own < others and own < rest
-                        others = min(others, rest)
-                    high[row] = own
-                    low[row] = others
-                    if not settled:
-                        queues[onward, lengths[onward]] = row
-                        lengths[onward] += 1
+            in_bytes = False
+            if quantised is not None:
+                in_bytes = tier >= first_byte_tier
+                leading = leading_centres(
+                    quantised, problem, count, packed[problem], centre_at, centres[problem]
+                )
+            while len(queue):  # a second time in float32, for the rows that 8 bits left over
+                left_over = 0
+                for at in range(0, len(queue), WIDTH32):
+                    ids = queue[at : at + WIDTH32]
+                    upcoming = queue[at + WIDTH32 : at + 2 * WIDTH32]
+                    if not in_bytes:
+                        pack(rows.values, rows.factors, ids, rows.origin, rows.scale, tile)
+                        _fetch(rows.values, upcoming)
+                        screen(tile, packed[problem], bias[problem], count, radius, formula, places, found)
+                    elif quantised is not None:
+                        screen_in_bytes(rows, ids, upcoming, leading, bounded, workspace, places, found)
+                    for lane in range(len(ids)):
+                        row = np.uint64(ids[lane])
+                        if quantised is not None and places[lane] == LEFT_OVER:
+                            queue[left_over] = row
+                            left_over += 1
+                            continue
+                        best = centre_at[np.uint32(places[lane])]
+                        own = found[BEST_UPPER, lane]
+                        others = found[SECOND_LOWER, lane]
+                        if tier == full:
+                            settled = found[MARGIN, lane] > 0
+                            label[row] = best
+                        else:
+                            if best != label[row]:
+                                own = high[row]
+                                others = found[BEST_LOWER, lane]
+                            rest = (low[row] - slack[tier + 1]) * DOWN
+                            settled = own < others and own < rest
+                            others = min(others, rest)
+                        high[row] = own
+                        low[row] = others
+                        if not settled:
+                            queues[onward, lengths[onward]] = row
+                            lengths[onward] += 1
+                queue = queue[:left_over]
+                in_bytes = False
 
-        doubtful = queues[full + 1, : lengths[full + 1]]
-        for at in range(0, len(doubtful), WIDTH64):
-            ids = doubtful[at : at + WIDTH64]
-            pack(x, factor, ids, zeros, 1.0, exact_tile)
-            nearest_two(exact_tile, centres[p], formula, nearest, exact)
-            for lane in range(len(ids)):
-                near = exact[0, lane]
-                far = exact[1, lane]
-                if formula == SQUARES:
-                    near = np.sqrt(near)
-                    far = np.sqrt(far)
-                label[ids[lane]] = nearest[0, lane]
-                high[ids[lane]] = near * scale[s] * UP + TINY
-                low[ids[lane]] = min(far * scale[s], HORIZON) * DOWN - TINY
+        if lengths[full + 1]:
+            _by_reference(
+                rows, queues[full + 1, : lengths[full + 1]], centres[problem], formula, label, high, low
+            )
 
 
 def _tiers(k: int, d: int) -> Array:
     """Prefix lengths, ending with k. A short prefix must save more than packing its rows costs."""
     sizes = {-(-int(k * share) // PRODUCTS) * PRODUCTS for share in _TIER_SHARES}
-    return np.array(
-        [*sorted(size for size in sizes if size and (k - size) * d >= 1024 and k >= 48), k], np.int32
-    )
+    worthwhile = [size for size in sizes if size and (k - size) * d >= 1024 and k >= 48]
+    return np.array([*sorted(worthwhile), k], np.int32)
+
+
+class _PackedCentres(NamedTuple):
+    """What `screen.prepare` fills, for each problem. Lines by place are padded for the last products."""
+
+    moves: Array  # by centre
+    order: Array  # by place, the centre that is there
+    packed: Array  # by place
+    bias: Array  # by place, the centre's part of a score
+    radii: Array
 
 
 class CpuTracker:
-    """See `protocol.Tracker`."""
+    """See `families.kmeans.Tracker`."""
 
     def __init__(
         self,
@@ -215,41 +276,34 @@ class CpuTracker:
         self.sums = self._running and self._running.sums
         self._threads = threads
         self._formula = int(formula)
-        self._frame = normalization
+        self._normalization = normalization
         self._rows = values, factors
         self._previous = np.zeros((b, k, d))
         self._tiers = _tiers(k, d)
-        self._packed = (
-            np.empty((b, k), np.float32),  # moves
-            np.zeros((b, padded), np.int32),  # order
-            np.zeros((b, padded, d), np.float32),  # packed
-            np.full((b, padded), np.inf, np.float32),  # bias
-            np.empty(b, np.float32),  # radius
+        self._parts = min(k, 2 * threads, -(-k * d // _PART_CELLS))
+        self._packed = _PackedCentres(
+            moves=np.empty((b, k), np.float32),
+            order=np.zeros((b, padded), np.int32),
+            packed=np.zeros((b, padded, d), np.float32),
+            bias=np.full((b, padded), np.inf, np.float32),
+            radii=np.zeros((b, self._parts), np.float32),
         )
+        in_bytes = formula == SQUARES and worth_screening(n, d, k)
+        self._quantised = empty_quantised(b * k, d) if in_bytes else None
         self._bounds = np.zeros((b, n), np.float32), np.zeros((b, n), np.float32)
         self._bounded = False  # until then every row meets every centre, in any order
-        per_row = 12 + d / 2 + k * (d + 5) / 32
-        longest = min(8192, int(1e8 / per_row), b * n // (4 * threads) if b * n * per_row > 1e6 else n)
+        self._first_byte_tier = sum(not enough_centres(count, d) for count in self._tiers[:-1].tolist())
+        row_cycles = 12 + d / 2 + k * (d + 5) / (96 if in_bytes else 32)
+        self._cycles = b * n * row_cycles
+        shared_rows = b * n // (4 * threads) if self._cycles > 1e6 else n
+        longest = min(8192, int(1e8 / row_cycles), shared_rows)
         self._block_rows = (min(n, max(longest, 64)) + 63) // 64 * 64
         self._items = b * -(-n // self._block_rows)
-        self._cycles = b * n * per_row
 
     def assign(self, centres: Array, stage: Array) -> None:
         if self._running:
             self._running.note(self.labels)
-        parallel_for(
-            self._threads,
-            len(stage),
-            4 * centres.size,
-            screening.prepare,
-            centres,
-            stage,
-            *self._frame,
-            self._formula,
-            self._bounded,
-            self._previous,
-            *self._packed,
-        )
+        self._prepare(centres, stage)
         parallel_for(
             self._threads,
             self._items,
@@ -257,12 +311,14 @@ class CpuTracker:
             _assign,
             self._block_rows,
             *self._rows,
-            *self._frame,
+            *self._normalization,
             centres,
             stage,
             self._formula,
             self._bounded,
             self._tiers,
+            self._first_byte_tier,
+            self._quantised,
             *self._packed,
             self.labels,
             *self._bounds,
@@ -270,3 +326,27 @@ class CpuTracker:
         self._bounded = True
         if self._running:
             self._running.update(self.labels, stage)
+
+    def _prepare(self, centres: Array, stage: Array) -> None:
+        """Measure the centres' moves, and put them in the forms that the screens read."""
+        b, k, _ = centres.shape
+        parts = 1 if self._bounded else self._parts
+        if parts < self._parts:
+            self._packed.radii.fill(0)
+        parallel_for(
+            self._threads,
+            b * parts,
+            2 * centres.size,
+            screening.prepare,
+            centres,
+            stage,
+            *self._normalization,
+            self._formula,
+            self._bounded,
+            parts,
+            self._previous,
+            *self._packed,
+        )
+        if self._quantised is not None:
+            arguments = k, stage, self._packed.packed, self._packed.bias, self._quantised
+            parallel_for(self._threads, b * k, centres.size, quantise_centres, *arguments)

@@ -7,10 +7,8 @@ nothing, as among many columns, the search is therefore no slower than a plain s
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba.core import types
 
-from gpuclust.backend.cpu.lanes import fma, intrinsic, larger, load, splat, store
+from gpuclust.backend.cpu.lanes import fma, lane_bits, larger, load, lowest_bit, splat, store
 from gpuclust.backend.cpu.tiles import WIDTH32
 from gpuclust.backend.families.linkage import (
     SCREEN_FLOOR,
@@ -60,23 +58,6 @@ def new_boxes(means: Means, rule: int) -> Boxes:
     )
     _place_all(boxes, m)
     return boxes
-
-
-@intrinsic
-def _lane_bits(typer: Any, mask: Any) -> Any:
-    """A mask of lanes as the bits of an integer."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits = builder.bitcast(args[0], ir.IntType(mask.count))
-        return bits if mask.count == 64 else builder.zext(bits, ir.IntType(64))
-
-    return types.int64(mask), emit
-
-
-@intrinsic
-def _lowest_bit(typer: Any, bits: Any) -> Any:
-    """The place of the lowest set bit."""
-    return types.int64(types.int64), lambda context, builder, _, args: builder.cttz(args[0], ir.IntType(1)(0))
 
 
 @helper
@@ -193,7 +174,7 @@ def search_means(boxes: Boxes, slot: int, workspace: Array) -> tuple[int, float,
                 gaps = (
                     _to_boxes(low, high, group, starts[1], point) if level else _to_means(low, group, point)
                 )
-                bits = _lane_bits(gaps < fma(load(ease, group * WIDTH32) + own_ease, gain, slack))
+                bits = lane_bits(gaps < fma(load(ease, group * WIDTH32) + own_ease, gain, slack))
                 if level == top:
                     bits &= ~(1 << ((slot >> (_SHIFT * top)) % WIDTH32))
                 if bits:
@@ -205,7 +186,7 @@ def search_means(boxes: Boxes, slot: int, workspace: Array) -> tuple[int, float,
                 level += 1
                 node >>= _SHIFT
                 continue
-            lane = _lowest_bit(pending[level])
+            lane = lowest_bit(pending[level])
             pending[level] &= pending[level] - 1
             if not workspace[level * WIDTH32 + lane] < (ease[group, lane] + own_ease) * gain + slack:
                 continue

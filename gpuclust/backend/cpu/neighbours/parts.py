@@ -5,20 +5,22 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba.core import types
-from numba.cpython.unsafe.numbers import trailing_zeros
 
-from gpuclust.backend.cpu.lanes import Lanes, emit_address, emit_cast, emit_shuffle, intrinsic, loader
+from gpuclust.backend.cpu.lanes import (
+    Lanes,
+    emit_address,
+    emit_bits,
+    emit_cast,
+    emit_shuffle,
+    intrinsic,
+    loader,
+)
 from gpuclust.backend.families.neighbours import LEAF, NOBODY
 from gpuclust.backend.protocol import Array
 from gpuclust.host.jit import helper, inlined
 from gpuclust.host.union_find import find
 
 SHORT_LIST = 16  # neighbours that `insert` keeps sorted; more take a heap
-_lowest_bit: Any = trailing_zeros
-
-
-def _as_integer(builder: Any, mask: Any) -> Any:
-    return builder.zext(builder.bitcast(mask, ir.IntType(mask.type.count)), ir.IntType(64))
 
 
 @intrinsic
@@ -26,12 +28,6 @@ def load_leaf(typer: Any, array: Any, offset: Any) -> Any:
     """LEAF neighbouring values, from a flat offset."""
     lanes = Lanes(array.dtype, LEAF)
     return lanes(array, types.intp), loader(array, lanes)
-
-
-@intrinsic
-def bits(typer: Any, mask: Any) -> Any:
-    """A comparison of lanes, with lane i in bit i."""
-    return types.int64(mask), lambda context, builder, _, args: _as_integer(builder, args[0])
 
 
 def _comparison(sign: str) -> Any:
@@ -42,7 +38,7 @@ def _comparison(sign: str) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             loaded = loader(array, lanes)(context, builder, signature, args)
             wanted = emit_cast(context, builder, args[2], value, lanes)
-            return _as_integer(builder, builder.icmp_signed(sign, loaded, wanted))
+            return emit_bits(builder, builder.icmp_signed(sign, loaded, wanted))
 
         return types.int64(array, types.intp, value), emit
 
@@ -57,11 +53,6 @@ above = _comparison(">")
 @intrinsic
 def popcount(typer: Any, mask: Any) -> Any:
     return types.int64(types.int64), lambda context, builder, _, args: builder.ctpop(args[0])
-
-
-@inlined
-def lowest(mask: int) -> int:
-    return _lowest_bit(mask)
 
 
 @intrinsic

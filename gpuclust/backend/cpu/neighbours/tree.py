@@ -5,15 +5,13 @@ At a leaf, each query that its box did not rule out takes all the leaf's rows in
 
 import numpy as np
 
-from gpuclust.backend.cpu.lanes import larger, splat, store
+from gpuclust.backend.cpu.lanes import lane_bits, larger, lowest_bit, splat, store
 from gpuclust.backend.cpu.neighbours.parts import (
     SHORT_LIST,
     above,
-    bits,
     differing,
     insert,
     load_leaf,
-    lowest,
     open_heaps,
     popcount,
     precedes,
@@ -101,21 +99,23 @@ def count(
             depth = 0
             while short and node:
                 lanes = (
-                    short & ~taken[depth] & bits(_to_box(formula, tiles, tile, boxes, node, False) < beyond)
+                    short
+                    & ~taken[depth]
+                    & lane_bits(_to_box(formula, tiles, tile, boxes, node, False) < beyond)
                 )
                 whole = 0
                 if lanes and node < base:
-                    whole = lanes & bits(_to_box(formula, tiles, tile, boxes, node, True) < beyond)
+                    whole = lanes & lane_bits(_to_box(formula, tiles, tile, boxes, node, True) < beyond)
                 todo = whole if node < base else lanes
                 while todo:
-                    lane = lowest(todo)
+                    lane = lowest_bit(todo)
                     weight = totals[node]
                     todo &= todo - 1
                     if node >= base:
-                        hits = bits(_to_leaf(formula, tiles, tile, lane, tiles, node - base) < beyond)
+                        hits = lane_bits(_to_leaf(formula, tiles, tile, lane, tiles, node - base) < beyond)
                         weight = 0 if weights.size else popcount(hits)
                         while weights.size and hits:
-                            weight += weights[(node - base) * LEAF + lowest(hits)]
+                            weight += weights[(node - base) * LEAF + lowest_bit(hits)]
                             hits &= hits - 1
                     out[tile * LEAF + lane] += weight
                     short &= ~(np.int64(out[tile * LEAF + lane] >= need) << lane)
@@ -124,7 +124,7 @@ def count(
                     node = 2 * node
                     depth = depth + 1
                 else:
-                    depth -= lowest(~node)
+                    depth -= lowest_bit(~node)
                     node = _past(node, top)
             top = ancestor ^ 1
             ancestor = ancestor >> 1
@@ -137,15 +137,15 @@ def unite_within_leaves(
     for leaf in range(first, last):
         left = differing(ids, leaf * LEAF, NOBODY)
         while left:
-            root = lowest(left)
+            root = lowest_bit(left)
             front = 1 << root
             left &= ~front
             while front:
-                lane = lowest(front)
+                lane = lowest_bit(front)
                 front &= front - 1
                 parents[leaf * LEAF + lane] = leaf * LEAF + root
                 if left:
-                    met = left & bits(_to_leaf(formula, tiles, leaf, lane, tiles, leaf) < beyond)
+                    met = left & lane_bits(_to_leaf(formula, tiles, leaf, lane, tiles, leaf) < beyond)
                     front = front | met
                     left = left & ~met
 
@@ -163,13 +163,13 @@ def _unite_leaves(
     parents: Array,
 ) -> None:
     while lanes:
-        lane = lowest(lanes)
+        lane = lowest_bit(lanes)
         lanes &= lanes - 1
-        hits = bits(_to_leaf(formula, tiles, tile, lane, tiles, leaf) < beyond)
+        hits = lane_bits(_to_leaf(formula, tiles, tile, lane, tiles, leaf) < beyond)
         if hits and own_whole and other_whole:
             lanes = 0
         while hits:
-            other = leaf * LEAF + lowest(hits)
+            other = leaf * LEAF + lowest_bit(hits)
             hits &= (hits - 1) & (0 if other_whole else differing(parents, leaf * LEAF, parents[other]))
             unite(parents, tile * LEAF + lane, other)
 
@@ -200,7 +200,7 @@ def unite_across(
                 other = components[node]
                 lanes = 0
                 if own == MIXED or other == MIXED or find(parents, own) != find(parents, other):
-                    lanes = members & bits(_to_box(formula, tiles, tile, boxes, node, False) < beyond)
+                    lanes = members & lane_bits(_to_box(formula, tiles, tile, boxes, node, False) < beyond)
                 if lanes and node < base:
                     node *= 2
                     continue
@@ -216,7 +216,7 @@ def unite_across(
 def _hopeful(floors: Array, limits: Array, limit_ids: Array, least_id: int) -> int:
     """The lanes whose farthest neighbour a node may beat."""
     limit = load_leaf(limits, 0)
-    return bits(floors < limit) | (~bits(limit < floors) & above(limit_ids, 0, least_id))
+    return lane_bits(floors < limit) | (~lane_bits(limit < floors) & above(limit_ids, 0, least_id))
 
 
 @kernel
@@ -292,12 +292,14 @@ def nearest(
                     to_near = larger(larger(to_near, node_cores[near]), load_leaf(own_cores, 0))
                     to_far = larger(larger(to_far, node_cores[far]), load_leaf(own_cores, 0))
                 against = (
-                    bits(to_far < to_near) if least_ids[near] < least_ids[far] else ~bits(to_near < to_far)
+                    lane_bits(to_far < to_near)
+                    if least_ids[near] < least_ids[far]
+                    else ~lane_bits(to_near < to_far)
                 )
                 if 2 * popcount(lanes & against) > popcount(lanes):
                     near, far, to_near, to_far, against = far, near, to_far, to_near, ~against
                 # The majority picks the order, but a lane with no limit yet goes to its own side first.
-                late = lanes & against & ~bits(load_leaf(limits, 0) < np.inf)
+                late = lanes & against & ~lane_bits(load_leaf(limits, 0) < np.inf)
                 if late:
                     nodes[depth] = near
                     masks[depth] = late
@@ -314,7 +316,7 @@ def nearest(
             slot = (node - base) * LEAF
             improved = False
             while lanes:
-                lane = lowest(lanes)
+                lane = lowest_bit(lanes)
                 lanes &= lanes - 1
                 values = _to_leaf(formula, queries, tile, lane, tiles, node - base)
                 hits = (1 << LEAF) - 1
@@ -322,9 +324,9 @@ def nearest(
                     values = larger(larger(values, load_leaf(slot_cores, slot)), own_cores[lane])
                     hits = differing(slot_components, slot, own_components[lane])
                 store(line, 0, values)
-                hits &= ~bits(splat(limits[lane], values) < values)
+                hits &= ~lane_bits(splat(limits[lane], values) < values)
                 while hits:
-                    at = lowest(hits)
+                    at = lowest_bit(hits)
                     hits &= hits - 1
                     if short:
                         insert(short_ids, short_levels, lane * SHORT_LIST, ids[slot + at], line[at])
@@ -335,7 +337,7 @@ def nearest(
                         sink(found, levels, top + lane, m, ids[slot + at], line[at])
                         limits[lane] = levels[top + lane, 0]
                         limit_ids[lane] = found[top + lane, 0]
-                        hits &= ~bits(splat(limits[lane], values) < values)
+                        hits &= ~lane_bits(splat(limits[lane], values) < values)
                         if edges and limits[lane] < bounds[own_components[lane]]:
                             bounds[own_components[lane]] = limits[lane]
                             improved = True

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gpuclust.backend.cpu.lanes import load
-from gpuclust.backend.cpu.neighbours.parts import bits, lowest, open_heaps, sink, sort_heaps, unite
+from gpuclust.backend.cpu.lanes import lane_bits, load, lowest_bit
+from gpuclust.backend.cpu.neighbours.parts import open_heaps, sink, sort_heaps, unite
 from gpuclust.backend.cpu.pairs.fill import (
     LANES,
     STRIP,
@@ -23,13 +23,13 @@ from gpuclust.host.union_find import find
 @inlined
 def _up_to(strip: Array, line: int, limits: Array) -> int:
     """The lanes of one line that are not above their limits. Spare lanes may be among them."""
-    low = bits(load(limits, 0) < load(strip, line * LANES))
-    return ~(low | bits(load(limits, WIDTH64) < load(strip, line * LANES + WIDTH64)) << WIDTH64)
+    low = lane_bits(load(limits, 0) < load(strip, line * LANES))
+    return ~(low | lane_bits(load(limits, WIDTH64) < load(strip, line * LANES + WIDTH64)) << WIDTH64)
 
 
 @inlined
 def _below(line: Array, value: float) -> int:
-    return bits(load(line, 0) < value) | bits(load(line, WIDTH64) < value) << WIDTH64
+    return lane_bits(load(line, 0) < value) | lane_bits(load(line, WIDTH64) < value) << WIDTH64
 
 
 @helper
@@ -92,7 +92,7 @@ def count(
             for c in range(len(some)):
                 lanes = hits[c] & short
                 while lanes:
-                    lane = lowest(lanes)
+                    lane = lowest_bit(lanes)
                     lanes &= lanes - 1
                     out[top + lane] += weights[left + c] if weights.size else 1
                     short &= ~(np.int64(out[top + lane] >= need) << lane)
@@ -125,7 +125,7 @@ def unite_pairs(
             for c in range(size):
                 lanes = hits[c]
                 while lanes:
-                    unite(parents, top + lowest(lanes), places[c])
+                    unite(parents, top + lowest_bit(lanes), places[c])
                     lanes = lanes & (lanes - 1)
                     joined = True
             if joined:
@@ -183,7 +183,7 @@ def nearest(
             for c in range(size):
                 lanes = hits[c]
                 while lanes:
-                    lane = lowest(lanes)
+                    lane = lowest_bit(lanes)
                     lanes &= lanes - 1
                     row = top + lane
                     level = strip[c if relative else np.int64(lines[c]), lane]
