@@ -34,16 +34,14 @@ class Assigner:
         assert fixed_point is not None
         if (tracker := shard.recall((b, k))) is not None:
             return tracker
-        size = (
-            0
-            if self.resident
-            else b * shard.backend.primitives(KMEANS).tracker_bytes(shard.n, d, k, fixed_point.limbs)
-        )
+        size = 0
+        if not self.resident:
+            size = b * shard.backend.primitives(KMEANS).tracker_bytes(shard.n, d, k, fixed_point.limbs)
         fixed_point = fixed_point._replace(scales=shard.backend.to_device(fixed_point.scales))
         return shard.remember((b, k), lambda: self._new(shard, fixed_point, b, k), size)
 
     def sums(self, shard: Shard, centres: Array, stage: Array) -> Array:
-        """The sums of the rows nearest to each centre, as `Backend.recentre` takes them."""
+        """The sums of the rows nearest to each centre, as `KMeansPrimitives.recentre` takes them."""
         tracker = self.tracker(shard, centres)
         if self.resident:
             tracker.assign(centres, stage)
@@ -65,9 +63,10 @@ class Assigner:
         """The labels, the formula's value from each row to its centre, and their weighted sums."""
         backend = shard.backend
         labels = self.labels(shard, centres)
-        return labels, *backend.primitives(KMEANS).own_distances(
+        distances, inertia = backend.primitives(KMEANS).own_distances(
             shard.rows, backend.to_device(centres), labels, self.formula
         )
+        return labels, distances, inertia
 
     def inertia(self, shard: Shard, centres: Array) -> np.ndarray:
         return self.measured(shard, centres)[2]
@@ -79,11 +78,9 @@ class Assigner:
         return with_blanks_first(shard, labels)[0]
 
     def _new(self, shard: Shard, fixed_point: FixedPointFormat | None, b: int, k: int) -> Tracker:
-        normalization = (
-            self.normalization
-            if self.resident
-            else Normalization(*map(shard.backend.to_device, self.normalization))
-        )
+        normalization = self.normalization
+        if not self.resident:
+            normalization = Normalization(*map(shard.backend.to_device, normalization))
         return shard.backend.primitives(KMEANS).tracker(
             shard.rows, normalization, fixed_point, b, k, self.formula
         )

@@ -70,7 +70,7 @@ class Dataset:
 
     @cached_property
     def sorted_columns(self) -> tuple[Array, Array, Array]:
-        """The values, order and counts that `Backend.medians` takes."""
+        """The values, order and counts that `KMeansPrimitives.medians` takes."""
         xp = self.backend.xp
         source = self.source
         values, weights, _ = self.rows
@@ -124,6 +124,7 @@ def prepare(source: RowSource, geometry: Geometry, columns: list[str] | None = N
 
 
 def _on_the_sphere(lifts: np.ndarray, backend: Backend, rows: Rows) -> Rows:
+    """The rows with factors that give them unit length. Those without a direction get no weight."""
     xp = backend.xp
     sets, n, d = rows.values.shape
     lift = backend.to_device(lifts) * xp.ones(n)

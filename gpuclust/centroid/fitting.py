@@ -25,7 +25,9 @@ _LEAST_GAIN_ON_A_SAMPLE = 0.02
 _START, _SAMPLE, _REFINE = range(3)
 
 
-class Plan(NamedTuple):
+class KMeansPlan(NamedTuple):
+    """The checked parameters of one fit."""
+
     k: int
     init: str | Callable[[], Array]  # "k-means++", "random", or a maker of (s, k, d) float64 starts
     restarts: int
@@ -37,10 +39,11 @@ class Plan(NamedTuple):
     sampled: bool = False  # whether the sample is less than all rows; `fit` settles it
 
     def stream(self, purpose: int, number: int = 0) -> np.random.Generator:
+        """Random numbers that no other purpose or restart shares."""
         return np.random.default_rng([self.seed, purpose, number])
 
 
-def fit(data: Dataset, plan: Plan) -> Solution:
+def fit(data: Dataset, plan: KMeansPlan) -> Solution:
     """The best solution found for each set."""
     source = data.source
     xp = data.backend.xp
@@ -54,8 +57,8 @@ def fit(data: Dataset, plan: Plan) -> Solution:
     batch = 1  # a checkpoint must not depend on the free memory
     if source.resident and not plan.bookmark:
         each = source.sets * source.n * WORKING_BYTES_PER_ROW + for_centres
-        wanted = plan.restarts
-        batch = how_many_fit(data.backend, min(wanted, _MOST_RESTARTS_AT_ONCE), each, plan.memory_limit)
+        wanted = min(plan.restarts, _MOST_RESTARTS_AT_ONCE)
+        batch = how_many_fit(data.backend, wanted, each, plan.memory_limit)
     best = None
     for first in range(0, plan.restarts, batch):
         found = _best_restart(data, sample, plan, range(first, min(plan.restarts, first + batch)))
@@ -83,13 +86,15 @@ def require_centres(data: Dataset, k: int) -> int:
     return needed
 
 
-def _refined(sample: Dataset, best: Solution, plan: Plan) -> tuple[Array, np.ndarray]:
+def _refined(sample: Dataset, best: Solution, plan: KMeansPlan) -> tuple[Array, np.ndarray]:
     start = lloyd(sample, best.centres, plan.stopping._replace(verbose=False)) if plan.sampled else best
     least_gain = _LEAST_GAIN_ON_A_SAMPLE if plan.sampled else _LEAST_GAIN
     return refine(sample, start, plan.stopping, least_gain, plan.stream(_REFINE))
 
 
-def _best_restart(data: Dataset, sample: Callable[[], Dataset], plan: Plan, restarts: range) -> Solution:
+def _best_restart(
+    data: Dataset, sample: Callable[[], Dataset], plan: KMeansPlan, restarts: range
+) -> Solution:
     """Run `restarts` as one batch, and keep each set's first best."""
     sets = data.source.sets
     xp = data.backend.xp
@@ -100,9 +105,12 @@ def _best_restart(data: Dataset, sample: Callable[[], Dataset], plan: Plan, rest
         starts = data.backend.to_device(saved["centres"])
     else:
         streams = [plan.stream(_START, restart) for restart in restarts]
-        rows, pick = (sample(), greedy_rows) if plan.init == "k-means++" else (data, random_rows)
-        starts = rows.source.points(pick(rows, plan.k, streams)).reshape(-1, plan.k, data.source.d)
-        # A sample of sparse rows has fewer values than the centres do, which would overfit.
+        if plan.init == "k-means++":
+            starts = sample().source.points(greedy_rows(sample(), plan.k, streams))
+        else:
+            starts = data.source.points(random_rows(data, plan.k, streams))
+        starts = starts.reshape(-1, plan.k, data.source.d)
+        # A sample of sparse rows has fewer values than the centres do, which would overfit it.
         if plan.sampled and not isinstance(sample().rows.values, Csr):
             starts = lloyd(sample(), starts, plan.stopping._replace(verbose=False)).centres
     found = lloyd(data, starts, plan.stopping, bookmark=bookmark)

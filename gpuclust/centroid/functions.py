@@ -65,8 +65,13 @@ def kmeans_batch(
             verbose=verbose,
             random_state=random_state,
         )
-        centres, *rest = job.run(data, plan)
-        return KMeansBatch(*(deliver(field, gpu) for field in (job.rounded(centres, values.dtype), *rest)))
+        fitted = job.run(data, plan)
+        return KMeansBatch(
+            cluster_centers=deliver(job.rounded(fitted.centres, values.dtype), gpu),
+            labels=deliver(fitted.labels, gpu),
+            inertia=deliver(fitted.inertia, gpu),
+            n_iter=deliver(fitted.iterations, gpu),
+        )
 
 
 def k_means(

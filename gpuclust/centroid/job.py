@@ -11,7 +11,7 @@ from gpuclust.backend.budget import NoRoomError
 from gpuclust.backend.protocol import Array, Backend, Formula, on_host
 from gpuclust.centroid.assignment import with_blanks_first
 from gpuclust.centroid.dataset import GEOMETRIES, Dataset, Geometry, prepare
-from gpuclust.centroid.fitting import Plan, fit
+from gpuclust.centroid.fitting import KMeansPlan, fit
 from gpuclust.centroid.lloyd import Stopping
 from gpuclust.data.arrays import as_floats, check_scale, checked_magnitudes
 from gpuclust.data.inputs import resident
@@ -25,6 +25,8 @@ _RANDOM_RESTARTS = 10
 
 
 class Fitted(NamedTuple):
+    """The result for each set, still on the device."""
+
     centres: Array  # (s, k, d) float64
     labels: Array  # (s, n) int32; None unless the rows are resident
     inertia: np.ndarray  # (s,) under the metric
@@ -36,7 +38,7 @@ def geometry_of(metric: Any) -> Geometry:
 
 
 def sorting_bytes(geometry: Geometry, d: int) -> int:
-    """What medians take for each row."""
+    """The bytes for each row that the sorted columns take, from which medians are found."""
     return 4 * d if geometry.formula == Formula.ABSOLUTE else 0
 
 
@@ -96,14 +98,14 @@ def plan_for(
     random_state: Any,
     checkpoint: Checkpoint | None = None,
     memory_limit: int | None = None,
-) -> Plan:
+) -> KMeansPlan:
     """Check the parameters against `data`, which was loaded from X."""
     k = check_clusters(data, n_clusters)
     seed = parameters.seed_from(random_state)
     stopping = Stopping(
-        min(parameters.whole("max_iter", max_iter), 2**31 - 1),
-        parameters.non_negative("tol", tol),
-        bool(verbose),
+        max_iter=min(parameters.whole("max_iter", max_iter), 2**31 - 1),
+        tol=parameters.non_negative("tol", tol),
+        verbose=bool(verbose),
     )
     given = holds_centres(init)
     restarts = restart_count(init, n_init, _RANDOM_RESTARTS)
@@ -122,7 +124,16 @@ def plan_for(
         }
         bookmark, seed = checkpoint.open(data.source, settings, seed)
     start = init if isinstance(init, str) else start_maker(data, X, init, k, seed)
-    return Plan(k, start, restarts, refine, stopping, seed, bookmark, memory_limit)
+    return KMeansPlan(
+        k=k,
+        init=start,
+        restarts=restarts,
+        refine=refine,
+        stopping=stopping,
+        seed=seed,
+        bookmark=bookmark,
+        memory_limit=memory_limit,
+    )
 
 
 def holds_centres(init: Any) -> bool:
@@ -144,7 +155,8 @@ def restart_count(init: Any, n_init: Any, if_random: int) -> int:
     return 1 if given else restarts
 
 
-def run(data: Dataset, plan: Plan) -> Fitted:
+def run(data: Dataset, plan: KMeansPlan) -> Fitted:
+    """Fit each set, and warn if clusters were left empty."""
     if data.geometry.formula == Formula.ABSOLUTE and not data.source.resident:
         raise NoRoomError(
             Message(
@@ -162,7 +174,9 @@ def run(data: Dataset, plan: Plan) -> Fitted:
     labels = None
     if data.source.resident:
         (labels,) = data.source.map(with_blanks_first, best.labels)
-    return Fitted(best.centres, labels, cost(data, best.inertia), best.iterations)
+    return Fitted(
+        centres=best.centres, labels=labels, inertia=cost(data, best.inertia), iterations=best.iterations
+    )
 
 
 def warn_if_fewer(clusters: int, k: int) -> None:

@@ -1,7 +1,5 @@
 """Empty clusters take over the rows that were farthest from their centres, as in scikit-learn."""
 
-from collections.abc import Iterable
-
 import numpy as np
 
 from gpuclust.backend.families.kmeans import Progress, Stage
@@ -12,12 +10,12 @@ from gpuclust.data.sources.base import Shard
 
 
 def relocate(data: Dataset, assigner: Assigner, centres: Array, progress: Progress, max_iter: int) -> None:
-    """Give each starved problem's empty clusters a row, and go on."""
+    """Give each empty cluster a row, and set its problem running again."""
     backend = data.backend
     source = data.source
     formula, spherical = data.geometry
-    starved = np.flatnonzero(on_host(progress.stage) == Stage.EMPTY_CLUSTER).tolist()
-    empties = {p: np.flatnonzero(on_host(progress.mass[p]) <= 0) for p in starved}
+    waiting = np.flatnonzero(on_host(progress.stage) == Stage.EMPTY_CLUSTER).tolist()
+    empties = {p: np.flatnonzero(on_host(progress.mass[p]) <= 0) for p in waiting}
     counts = {p: len(empty) for p, empty in empties.items()}
     by_shard = list(source.map(_far_rows, assigner, progress.before, counts))
     for (p, empty), parts in zip(empties.items(), zip(*by_shard, strict=True), strict=True):
@@ -29,8 +27,15 @@ def relocate(data: Dataset, assigner: Assigner, centres: Array, progress: Progre
             if formula == Formula.SQUARES and not spherical:
                 # A heavier row stands for copies, of which only one leaves.
                 leaving = np.minimum(weights[kept], 1.0) * float(data.fixed_point.scales[s, 1])
-                state = (on_host(array[p]) for array in (centres, progress.mass, progress.before))
-                centres[p] = backend.to_device(_without(state, donors[kept], on_host(points), leaving))
+                means = _means_without(
+                    means=on_host(centres[p]).copy(),
+                    mass=on_host(progress.mass[p]).copy(),
+                    before=on_host(progress.before[p]),
+                    donors=donors[kept],
+                    points=on_host(points),
+                    weights=leaving,
+                )
+                centres[p] = backend.to_device(means)
             centres[p][backend.to_device(empty[: len(kept)])] = points
         go_on = len(kept) and int(progress.iterations[p]) < max_iter
         progress.stage[p] = (Stage.RUNNING if go_on else Stage.FINAL).value
@@ -73,11 +78,15 @@ def _farthest(xp: Array, distances: Array, count: int) -> Array:
         cut = float((distances * (distances <= cut)).max()) / 8
 
 
-def _without(
-    state: Iterable[np.ndarray], donors: np.ndarray, points: np.ndarray, weights: np.ndarray
+def _means_without(
+    means: np.ndarray,
+    mass: np.ndarray,
+    before: np.ndarray,
+    donors: np.ndarray,
+    points: np.ndarray,
+    weights: np.ndarray,
 ) -> np.ndarray:
-    """The clusters' means after `points` leave their `donors`, from means, masses and last centres."""
-    means, mass, before = map(np.copy, state)
+    """The clusters' means after `points` leave their `donors`. It writes to `means` and `mass`."""
     for donor, point, weight in zip(donors, points, weights, strict=True):
         if mass[donor] > weight * (1 + 1e-9):
             mass[donor] -= weight

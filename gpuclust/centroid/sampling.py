@@ -60,10 +60,12 @@ def weighted_sample(data: Dataset, k: int, stream: np.random.Generator) -> Datas
     heaviest = np.ones(source.sets)
     if source.weighted:
         heaviest = 2.0**data.fixed_point.bits / on_host(data.fixed_point.scales)[:, 1]
-    census = source.total(groups.census, heaviest, source.n, exact=True)
-    by_label, by_ring, ring_rows = np.split(census, [k, k + _RINGS], axis=1)
-    tables = _equal_shares(by_label) + 2 / rough_mass(data), _ring_shares(by_ring, ring_rows)
-    indices, chances = with_replacement(source, partial(groups.counts, *tables), stratified(stream, size))
+    totals = source.total(groups.totals, heaviest, source.n, exact=True)
+    by_label, by_ring, ring_rows = np.split(totals, [k, k + _RINGS], axis=1)
+    label_chances = _equal_shares(by_label) + 2 / rough_mass(data)
+    ring_chances = _ring_shares(by_ring, ring_rows)
+    counts = partial(groups.counts, label_chances, ring_chances)
+    indices, chances = with_replacement(source, counts, stratified(stream, size))
     source.forget()
     rows = source.take(indices)
     return data.of(rows._replace(weights=weighted(rows, 1 / (chances * size))))
@@ -77,7 +79,7 @@ class _Groups:
     centres: Array
     key: uuid.UUID = field(default_factory=uuid.uuid4)
 
-    def census(self, shard: Shard, heaviest: np.ndarray, n: int) -> np.ndarray:
+    def totals(self, shard: Shard, heaviest: np.ndarray, n: int) -> np.ndarray:
         """Side by side: each cluster's weight, each ring's weight, and each ring's number of rows."""
         backend = shard.backend
         weights = shard.rows.weights

@@ -18,6 +18,7 @@ _WIDEST_SPAN = 2.0**85
 
 
 def default_trials(k: int) -> int:
+    """The candidates that greedy k-means++ compares for each centre."""
     return 2 + int(math.log(k))
 
 
@@ -31,13 +32,15 @@ def greedy_rows(
     draws = np.stack([stream.random((k, trials or default_trials(k))) for stream in streams] * source.sets)
     # With the largest value near 2**50, float32 squares neither overflow nor vanish.
     scale = backend.to_device(power_of_two(50 - np.frexp(data.magnitudes[:, 0])[1], 100))
-    arguments = scale, first.astype(np.int32).ravel(), backend.to_device(draws), data.geometry.formula
-    dtype = np.float64 if _dwarfed(data) else source.dtype
+    dtype = np.float64 if _exceeds_float32(data) else source.dtype
     rows = data.rows._replace(values=data.rows.values.astype(dtype, copy=False))
-    return backend.primitives(KMEANS).seed(rows, *arguments).reshape(source.sets, -1)
+    chosen = backend.primitives(KMEANS).seed(
+        rows, scale, first.astype(np.int32).ravel(), backend.to_device(draws), data.geometry.formula
+    )
+    return chosen.reshape(source.sets, -1)
 
 
-def _dwarfed(data: Dataset) -> bool:
+def _exceeds_float32(data: Dataset) -> bool:
     """Whether one scale cannot keep both an outlier's and typical rows' squares within float32."""
     if all(largest <= _WIDEST_SPAN * smallest for largest, smallest in data.magnitudes.tolist()):
         return False

@@ -36,7 +36,9 @@ def batch_means(batch: Dataset, assigner: Assigner, centres: Array) -> Means:
     mass = xp.zeros(centres.shape[:2])
     before = xp.empty(centres.shape)
     sums = batch.source.total(assigner.sums, centres, stage, exact=True)
-    progress = Progress(stage, iterations, xp.zeros(1), xp.zeros(1), mass, before)
+    progress = Progress(
+        stage=stage, iterations=iterations, shift=xp.zeros(1), limit=xp.zeros(1), mass=mass, before=before
+    )
     backend.primitives(KMEANS).recentre(sums, batch.fixed_point, None, False, 1, means, progress)
     return Means(means[0], on_host(mass[0] / batch.fixed_point.scales[0, 1]))
 
@@ -67,7 +69,7 @@ class Averages:
     trust: np.ndarray  # (k,) the weight that its position rests on, which is less after a split
 
     def centres(self, data: Dataset) -> Array:
-        """(1, k, d)."""
+        """(1, k, d) centres: the means, under cosine at unit length."""
         if not data.geometry.spherical:
             return self.means[None]
         return (self.means / data.backend.to_device(self.lengths()[:, None]))[None]
@@ -76,6 +78,7 @@ class Averages:
         return np.sqrt(squared_lengths(self.means))
 
     def absorb(self, data: Dataset, batch: Means) -> None:
+        """Move each mean towards that of its rows in the batch."""
         trust = self.trust + batch.weights
         means = blend(data.backend, self.means, batch.points, share(self.trust, trust) ** _PACE)
         self.mass = self.mass + batch.weights

@@ -33,9 +33,12 @@ class Batches:
         rows = count * self._size
         if data.source.resident:
             return drawn(data, self._size, self._stream, count)
-        if lacking := max(0, count - (self._held[0].shape[1] // self._size if self._held else 0)):
+        held = self._held[0].shape[1] // self._size if self._held else 0
+        lacking = count - held
+        if lacking > 0:
             # The rest is copied, so that the old fetch is freed before the new one comes.
-            self._held = rest = [None if field is None else field.copy() for field in self._held]
+            rest = [None if field is None else field.copy() for field in self._held]
+            self._held = rest
             fetched = max(lacking, min(self._room, self._likely, self._left))
             self._held = list(drawn(data, self._size, self._stream, fetched).rows)
             self._likely = 2 * self._likely

@@ -185,10 +185,10 @@ class MiniBatchKMeans(CentresModel):
         plan = self._plan(data, task.rows, task.seed, starting=True)
         n = data.source.n
         state = fitting.start(data, plan)
-        watch = fitting.descend(data, state, plan)
-        if self.verbose and watch.verdict:
-            print(f"Converged ({watch.verdict}) at step {watch.steps}")
-        passes = math.ceil(watch.steps * min(plan.batch_size, n) / n)
+        convergence = fitting.descend(data, state, plan)
+        if self.verbose and convergence.reason:
+            print(f"Converged ({convergence.reason}) at step {convergence.steps}")
+        passes = math.ceil(convergence.steps * min(plan.batch_size, n) / n)
         centres = state.centres(data)
         if self.compute_labels:
             labels, inertia, clusters = _measure(data, centres, not is_dask(task.rows))
@@ -196,13 +196,13 @@ class MiniBatchKMeans(CentresModel):
         else:
             weight = float(data.mass_and_variance[0][0]) if data.source.weighted else n
             labels = None
-            inertia = np.array([watch.smoothed * weight])
+            inertia = np.array([convergence.smoothed * weight])
         # In the units of `sample_weight`, in case `partial_fit` goes on from here.
         unit = float(rough_mass(data)[0, 0]) / n if data.source.weighted else 1.0
         state.mass = state.mass * (unit * n / state.mass.sum())
         state.trust = state.trust * unit
         fitted = job.Fitted(centres, labels, job.cost(data, inertia), np.array([passes]))
-        return _learnt(task, data, state, watch.steps, fitted)
+        return _learnt(task, data, state, convergence.steps, fitted)
 
     def _step(self, task: Task, data: Dataset, continued: bool) -> _Learnt:
         """One step on all rows, from a fresh start or from where the last call left off."""
@@ -240,7 +240,7 @@ class MiniBatchKMeans(CentresModel):
 
     def _plan(
         self, data: Dataset, rows: Any, seed: int, starting: bool, partial_fit: bool = False
-    ) -> fitting.Plan:
+    ) -> fitting.MiniBatchPlan:
         k = parameters.whole("n_clusters", self.n_clusters)
         n = data.source.n
         init = self.init
@@ -258,7 +258,7 @@ class MiniBatchKMeans(CentresModel):
         check_scale(float(data.magnitudes[0, 0]))
         batch_size = parameters.whole("batch_size", self.batch_size)
         patience = self.max_no_improvement
-        return fitting.Plan(
+        return fitting.MiniBatchPlan(
             k=k,
             init=init if isinstance(init, str) else partial(_maker, init, holding_gpu(rows), k, seed),
             restarts=job.restart_count(init, self.n_init, _RANDOM_RESTARTS) if starting else 1,

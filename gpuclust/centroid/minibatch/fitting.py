@@ -32,7 +32,9 @@ _LEAST_IMPROVEMENT = 1e-3  # of the cost, or less as far as smoothing holds the 
 _FADE = 0.5  # of a centre's mass in each round, so that it tells of the present centres
 
 
-class Plan(NamedTuple):
+class MiniBatchPlan(NamedTuple):
+    """The checked parameters of one call of `fit` or `partial_fit`."""
+
     k: int
     init: str | Callable[[Dataset], Callable[[], Array]]  # a name, or from a sample a maker of (1, k, d)
     restarts: int
@@ -66,7 +68,7 @@ def _round_rows(data: Dataset, k: int) -> tuple[int, int]:
     return early, max(early, _CELLS_IN_A_ROUND // (stored + 16))
 
 
-def start(data: Dataset, plan: Plan) -> Averages:
+def start(data: Dataset, plan: MiniBatchPlan) -> Averages:
     """The best of the starts, as judged on a second sample."""
     k = plan.k
     sample = at_most(data, plan.init_size, plan.stream(_SAMPLE))
@@ -75,26 +77,26 @@ def start(data: Dataset, plan: Plan) -> Averages:
         make = plan.init(sample)
         starts = (make() for _ in range(plan.restarts))
     else:
-        streams = ([plan.stream(_START, restart)] for restart in range(plan.restarts))
-        trials = min(default_trials(k), _MOST_TRIALS)
-        starts = (
-            sample.source.points(
-                random_rows(sample, k, each)
-                if plan.init == "random"
-                else greedy_rows(sample, k, each, trials)
-            )
-            for each in streams
-        )
+        starts = (_drawn_start(sample, plan, restart) for restart in range(plan.restarts))
     if plan.restarts == 1:
-        return Averages(next(starts)[0], np.zeros(k), np.zeros(k))
+        return Averages(means=next(starts)[0], mass=np.zeros(k), trust=np.zeros(k))
     judge = at_most(data, plan.init_size, plan.stream(_JUDGE)).source
     assigner = Assigner.of(data)
     best = min(starts, key=lambda centres: judge.total(assigner.inertia, centres)[0])
-    return Averages(best[0], np.zeros(k), np.zeros(k))
+    return Averages(means=best[0], mass=np.zeros(k), trust=np.zeros(k))
+
+
+def _drawn_start(sample: Dataset, plan: MiniBatchPlan, restart: int) -> Array:
+    """(1, k, d) rows of the sample, chosen at random or by k-means++."""
+    streams = [plan.stream(_START, restart)]
+    if plan.init == "random":
+        return sample.source.points(random_rows(sample, plan.k, streams))
+    trials = min(default_trials(plan.k), _MOST_TRIALS)
+    return sample.source.points(greedy_rows(sample, plan.k, streams, trials))
 
 
 @dataclass
-class Watch:
+class Convergence:
     """Follows the smoothed cost of a row, and says when the fit has converged."""
 
     rate: float
@@ -103,7 +105,7 @@ class Watch:
     smoothed: float = math.inf
     lowest: float = math.inf
     idle: int = 0
-    verdict: str | None = None
+    reason: str | None = None
 
     def note(self, costs: list[float]) -> None:
         """The mean cost in each step of a round."""
@@ -121,10 +123,10 @@ class Watch:
             else:
                 self.idle += 1
             if self.idle >= max(self.patience, 1):
-                self.verdict = "lack of improvement in inertia"
+                self.reason = "lack of improvement in inertia"
 
 
-def descend(data: Dataset, state: Averages, plan: Plan) -> Watch:
+def descend(data: Dataset, state: Averages, plan: MiniBatchPlan) -> Convergence:
     """Take steps until a rule of the plan stops them.
 
     Steps go in rounds, whose rows are all assigned to the same centres. One step barely moves a centre that
@@ -139,33 +141,35 @@ def descend(data: Dataset, state: Averages, plan: Plan) -> Watch:
     each = 2 * _stored(data) * source.dtype.itemsize + WORKING_BYTES_PER_ROW
     require(data.backend, min(longest, most) * size * each, "A round of batches", "Lower batch_size.")
     window = min(source.n / size, max(_SMOOTHED_ROUNDS * early / size, _FEWEST_SMOOTHED_STEPS))
-    watch = Watch(2 / window, plan.patience)
+    convergence = Convergence(2 / window, plan.patience)
     report = reporter(plan.verbose, "step", most)
     batches = Batches(data, size, plan.stream(_STEPS), math.ceil(4 * window), most)
     limit = plan.tol * float(data.mass_and_variance[1][0]) if plan.tol else None
-    pause = wait = 0
+    pause = 0  # the rounds between trials of moves, which grows while they move nothing
+    wait = 0
     while True:
-        steps = min(max(shortest, watch.steps // _GROWTH), longest, most - watch.steps)
+        steps = min(max(shortest, convergence.steps // _GROWTH), longest, most - convergence.steps)
         batch = batches.take(steps)
         centres = state.centres(data)
         assigner = summing(batch, data.normalization)
         means = batch_means(batch, assigner, centres)
         probe = _probe(batch, assigner, centres)
-        watch.note(probe.distances.reshape(steps, size).mean(axis=1).tolist())
+        convergence.note(probe.distances.reshape(steps, size).mean(axis=1).tolist())
         if limit is not None and _shift(state, means) <= limit * steps**2:
-            watch.verdict = "small centers change"
+            convergence.reason = "small centers change"
         state.mass = state.mass * _FADE
         state.absorb(data, means)
         if report:
-            report(watch.steps)
-        if watch.verdict or watch.steps == most:
-            return watch
+            report(convergence.steps)
+        if convergence.reason or convergence.steps == most:
+            return convergence
         if wait:
             wait -= 1
         elif split_strong(state, probe, plan.ratio):
             pause = 0
         else:
-            pause = wait = 2 * pause + 1
+            pause = 2 * pause + 1
+            wait = pause
 
 
 def _shift(state: Averages, batch: Means) -> float:
@@ -180,7 +184,7 @@ def _probe(batch: Dataset, assigner: Assigner, centres: Array) -> Probe:
     return Probe(batch, assigner.normalization, on_host(labels[0]), on_host(distances[0]))
 
 
-def step(data: Dataset, state: Averages, plan: Plan, number: int) -> None:
+def step(data: Dataset, state: Averages, plan: MiniBatchPlan, number: int) -> None:
     """One step on all rows of `data`, which is the stream's batch of this `number`."""
     centres = state.centres(data)
     assigner = summing(data, data.normalization)

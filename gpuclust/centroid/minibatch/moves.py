@@ -93,7 +93,8 @@ def admit_newcomers(state: Averages, probe: Probe, batch: Means, ratio: float) -
     shifts = squared_lengths(batch.points - state.means)
     luck = _LUCK_OF_A_SHIFT * share(np.maximum(error - weight * shifts, 0), rows - 1)
     gains = shifts * state.mass * share(batch.weights, state.mass + batch.weights) - luck
-    if not len(parents := np.flatnonzero((gains > 0) & (rows >= _FEWEST_NEWCOMERS))):
+    parents = np.flatnonzero((gains > 0) & (rows >= _FEWEST_NEWCOMERS))
+    if not len(parents):
         return batch
     neighbours, losses = _losses(data.backend, state, ratio)
     chosen, weak = _paired(parents, gains[parents], neighbours, losses)
@@ -102,11 +103,13 @@ def admit_newcomers(state: Averages, probe: Probe, batch: Means, ratio: float) -
     if len(weak):
         _bequeath(data, state, weak, neighbours[weak])
         _put(data, state, weak, batch.points[data.backend.to_device(parents)], left[parents], left[parents])
-    left[parents] = left[weak] = 0
+    left[parents] = 0
+    left[weak] = 0
     return Means(batch.points, left)
 
 
 def _ward(a: Array, b: Array, a_mass: np.ndarray, b_mass: np.ndarray) -> np.ndarray:
+    """The rise in the sum of squares if groups with means `a` and `b` were merged."""
     return squared_lengths(a - b) * a_mass * share(b_mass, a_mass + b_mass)
 
 
@@ -182,14 +185,17 @@ def _bequeath(data: Dataset, state: Averages, weak: np.ndarray, heirs: np.ndarra
     heirs, last = np.unique(heirs[::-1], return_index=True)
     givers = weak[::-1][last]
     backend = data.backend
-    mass, trust = (each[heirs] + each[givers] for each in (state.mass, state.trust))
-    given, own = (state.means[backend.to_device(each)] for each in (givers, heirs))
+    mass = state.mass[heirs] + state.mass[givers]
+    trust = state.trust[heirs] + state.trust[givers]
+    given = state.means[backend.to_device(givers)]
+    own = state.means[backend.to_device(heirs)]
     _put(data, state, heirs, blend(backend, given, own, share(state.mass[givers], mass)), mass, trust)
 
 
 def _put(
     data: Dataset, state: Averages, places: np.ndarray, points: Array, mass: np.ndarray, trust: np.ndarray
 ) -> None:
+    """Replace the centres at `places`."""
     means = state.means.copy()
     state.mass = state.mass.copy()
     state.trust = state.trust.copy()
