@@ -53,6 +53,14 @@ def test_a_seed_gives_one_fit_whatever_the_memory(device, streams, seed):
     assert_same_centres(found, KMeans(k, device=device, **settings).fit(given, sample_weight=weights))
 
 
+def test_a_sample_larger_than_the_limit_is_not_cut_short(streams, monkeypatch):
+    monkeypatch.setattr("gpuclust.data.sources.base.NOT_WORTH_ASKING", 0)
+    given = rows(10_000, 8)
+    found = KMeans(12, random_state=0, memory_limit="200kB", device="cpu").fit(given)
+    assert streams
+    assert_same_centres(found, KMeans(12, random_state=0, device="cpu").fit(given))
+
+
 def test_the_sample_is_drawn_alike_from_tiles(device, streams, monkeypatch):
     monkeypatch.setattr("gpuclust.centroid.sampling._FEWEST_ROWS", 100)
     settings = {"random_state": 0, "max_iter": 2, "refine": False, "device": device}
