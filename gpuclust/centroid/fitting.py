@@ -11,6 +11,7 @@ from gpuclust.backend.families.sparse import Csr
 from gpuclust.backend.protocol import Array
 from gpuclust.centroid.dataset import Dataset
 from gpuclust.centroid.lloyd import Solution, Stopping, lloyd
+from gpuclust.centroid.local_search import is_small, search
 from gpuclust.centroid.refinement import choose, refine
 from gpuclust.centroid.sampling import sample_size, weighted_sample
 from gpuclust.centroid.seeding import greedy_rows, random_rows
@@ -22,7 +23,8 @@ _BYTES_PER_CENTRE_CELL = 96  # sums, screens, and the centres of now, before and
 # The share of one cluster's inertia that a refinement must gain. Small gains on a sample are noise.
 _LEAST_GAIN = 0.002
 _LEAST_GAIN_ON_A_SAMPLE = 0.02
-_START, _SAMPLE, _REFINE = range(3)
+_MOST_CENTRES_WITHOUT_BREATHS = 8  # on a small table, where random swaps soon try every centre
+_START, _SAMPLE, _REFINE, _SEARCH = range(4)
 
 
 class KMeansPlan(NamedTuple):
@@ -36,6 +38,7 @@ class KMeansPlan(NamedTuple):
     seed: int
     bookmark: Bookmark = Bookmark()
     memory_limit: int | None = None
+    local_search: bool = False  # whether refinement on a small table includes it
     sampled: bool = False  # whether the sample is less than all rows; `fit` settles it
 
     def stream(self, purpose: int, number: int = 0) -> np.random.Generator:
@@ -71,7 +74,7 @@ def fit(data: Dataset, plan: KMeansPlan) -> Solution:
             centres = best.centres
             changed = np.ones(1, bool)
         else:
-            centres, changed = _refined(sample(), best, plan)
+            centres, changed = _refined(data, sample, best, plan)
         if changed.any():
             refined = lloyd(data, centres, plan.stopping, changed, bookmark)
             best = choose(xp, refined.inertia < best.inertia, refined, best)
@@ -86,7 +89,22 @@ def require_centres(data: Dataset, k: int) -> int:
     return needed
 
 
-def _refined(sample: Dataset, best: Solution, plan: KMeansPlan) -> tuple[Array, np.ndarray]:
+def _refined(
+    data: Dataset, sample: Callable[[], Dataset], best: Solution, plan: KMeansPlan
+) -> tuple[Array, np.ndarray]:
+    """Centres from which Lloyd's loop may end lower than `best`, and the sets that have such."""
+    small = plan.local_search and is_small(data, plan.k)
+    centres = best.centres
+    changed = np.zeros(data.source.sets, bool)
+    if not small or plan.k > _MOST_CENTRES_WITHOUT_BREATHS:
+        centres, changed = _breathed(sample(), best, plan)
+    if small:
+        centres, improved = search(data.gathered(), centres, plan.stopping.max_iter, plan.stream(_SEARCH))
+        changed = changed | improved
+    return centres, changed
+
+
+def _breathed(sample: Dataset, best: Solution, plan: KMeansPlan) -> tuple[Array, np.ndarray]:
     start = lloyd(sample, best.centres, plan.stopping._replace(verbose=False)) if plan.sampled else best
     least_gain = _LEAST_GAIN_ON_A_SAMPLE if plan.sampled else _LEAST_GAIN
     return refine(sample, start, plan.stopping, least_gain, plan.stream(_REFINE))

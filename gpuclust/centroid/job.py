@@ -133,6 +133,7 @@ def plan_for(
         seed=seed,
         bookmark=bookmark,
         memory_limit=memory_limit,
+        local_search=True,
     )
 
 

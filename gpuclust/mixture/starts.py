@@ -55,7 +55,7 @@ def start(data: Observations, plan: Plan, rules: Rules, restart: int) -> Estimat
 
 
 def _kmeans(rows: Dataset, k: int, seed: int, bookmark: Bookmark) -> tuple[np.ndarray, Labeller]:
-    """The centres and labels of a default `KMeans`."""
+    """The centres and labels of a refined k-means, without the local search that makes all starts alike."""
     found = fitting.fit(rows, fitting.KMeansPlan(k, "k-means++", 1, True, _KMEANS_STOPPING, seed, bookmark))
     centres = on_host(found.centres[0])
     return centres, (lambda shard: found.labels[0]) if rows.source.resident else _nearest(rows, centres)

@@ -29,6 +29,31 @@ def test_defaults_reach_the_best_known_inertia_on_every_seed(data_folder, name):
     assert max(found) <= 1.002 * float(known["best_known_sse"])
 
 
+@pytest.mark.parametrize("transform", [np.asarray, np.log])
+@pytest.mark.parametrize("k", range(3, 9))
+def test_any_seed_matches_many_restarts_on_a_small_table(data_folder, transform, k):
+    table = np.loadtxt(data_folder / "tables" / "wholesale_customers.csv", delimiter=",", skiprows=1)
+    X = transform(table[:, 2:])
+    X = (X - X.mean(axis=0)) / X.std(axis=0)
+    best = fit("cpu", X, k, n_init=200).inertia_
+    assert (
+        max(fit("cpu", X, k, refine="auto", random_state=seed).inertia_ for seed in range(10)) < 1.001 * best
+    )
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("k", [5, 10])
+def test_any_seed_matches_many_restarts_on_weighted_noise(metric, k):
+    random = np.random.default_rng(k)
+    X = random.lognormal(size=(200, 4))
+    weights = random.integers(4, size=200)
+    best = fit("cpu", X, k, weights, metric=metric, n_init=50).inertia_
+    for seed in range(5):
+        model = fit("cpu", X, k, weights, metric=metric, refine="auto", random_state=seed)
+        assert_exact(model, X, weights)
+        assert model.inertia_ < 1.001 * best
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
 def test_refinement_leaves_a_local_minimum(device, metric):
     model = fit(device, PAIRS, 4, init=STUCK, refine=True, metric=metric)

@@ -1,0 +1,395 @@
+"""Restarts and local search on small tables, where near-equal minima would otherwise leave the seed a say.
+
+A chain takes a start to a minimum of Hartigan's method, which moves single rows and counts what that does to
+both means. It then tries swaps: one centre jumps to a row, and the outcome is kept if it is better. Chains
+from fresh starts follow, until a few agree on the best inertia or the allowance of work is spent. The steps
+are serial and take microseconds each, so they run on the host for every device.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuclust.backend.families.sparse import Csr
+from gpuclust.backend.protocol import Array, Formula, on_host
+from gpuclust.centroid.dataset import Dataset
+from gpuclust.host.jit import helper, inlined, kernel
+
+_MOST_CENTRES = 16
+_MOST_TERMS = 2**21  # in one sweep: rows times centres times columns
+_OVERHEAD = 4  # of a row and a centre, in columns
+_ALLOWANCE = 2**28  # terms in all sweeps
+_MOST_CHAINS = 16
+_CHAINS_TO_AGREE = 4
+_CHEAP_CHAINS_TO_AGREE = 6
+_CHEAP_TERMS = 2**16
+_FAILED_SWAPS_PER_CENTRE = 2  # in a row, which end a chain
+_SAME = 1e-4  # minima that differ by less than this share count as one
+_HOPELESS = 12  # a descent ends if so many sweeps like the last would not reach the inertia to beat
+# Clusters are clear if the cheapest merger costs so many times the largest scatter along an axis, and so many
+# times the mean error of a cluster.
+_CLEAR_OF_SCATTER = 4
+_CLEAR_OF_ERROR = 0.6
+_POWER_STEPS = 2
+_UNIFORMS = 2048
+
+
+class _Table(NamedTuple):
+    rows: np.ndarray  # (n, d) float64
+    columns: np.ndarray  # (d, n) the same, for loops that run along the rows
+    weights: np.ndarray  # (n,)
+    spherical: bool
+    max_sweeps: int  # in one descent
+
+
+class _Partition(NamedTuple):
+    centres: np.ndarray  # (k, d)
+    sums: np.ndarray  # (k, d) weighted
+    mass: np.ndarray  # (k,)
+    labels: np.ndarray  # (n,)
+    distances: np.ndarray  # (k, n) squared, and out of date for centres that have `moved`
+    moved: np.ndarray  # (k,) bool
+    own: np.ndarray  # (n,) scratch: each row's cost
+    offers: np.ndarray  # (n,) scratch
+    sweeps: np.ndarray  # (1,) how many are left of the allowance
+
+
+def is_small(data: Dataset, k: int) -> bool:
+    """Whether the search applies. It follows from the shape and the metric alone."""
+    return (
+        data.geometry.formula == Formula.SQUARES and 1 < k <= _MOST_CENTRES and _terms(data, k) <= _MOST_TERMS
+    )
+
+
+def _terms(data: Dataset, k: int) -> int:
+    return data.source.n * k * (data.source.d + _OVERHEAD)
+
+
+def search(
+    data: Dataset, centres: Array, max_iter: int, stream: np.random.Generator
+) -> tuple[Array, np.ndarray]:
+    """Better (s, k, d) centres for each set of resident rows, and which sets' centres changed."""
+    source = data.source
+    values, weights, factors = data.rows
+    points = on_host(values.dense() if isinstance(values, Csr) else values).astype(np.float64)
+    if factors is not None:
+        points *= on_host(factors)[:, :, None]
+    weights = np.ones((source.sets, source.n)) if weights is None else on_host(weights)
+    found = on_host(centres).copy()
+    k = found.shape[1]
+    uniforms = stream.random(_UNIFORMS)
+    quorum = _CHEAP_CHAINS_TO_AGREE if _terms(data, k) <= _CHEAP_TERMS else _CHAINS_TO_AGREE
+    changed = np.zeros(source.sets, bool)
+    for s in range(source.sets):
+        table = _Table(
+            rows=points[s],
+            columns=np.ascontiguousarray(points[s].T),
+            weights=weights[s] / weights[s].max(),
+            spherical=data.geometry.spherical,
+            max_sweeps=max_iter,
+        )
+        partition = _Partition(
+            centres=found[s].copy(),
+            sums=np.empty((k, source.d)),
+            mass=np.empty(k),
+            labels=np.empty(source.n, np.uint32),
+            distances=np.empty((k, source.n)),
+            moved=np.ones(k, bool),
+            own=np.empty(source.n),
+            offers=np.empty(source.n),
+            sweeps=np.array([_ALLOWANCE // _terms(data, k)]),
+        )
+        changed[s] = _search(table, partition, uniforms, quorum, found[s])
+    return data.backend.to_device(found), changed
+
+
+@helper
+def _measure(table: _Table, partition: _Partition) -> None:
+    """Bring the distances to the centres that have moved up to date."""
+    d, n = table.columns.shape
+    for c in range(len(partition.mass)):
+        if not partition.moved[c]:
+            continue
+        partition.moved[c] = False
+        line = partition.distances[c]
+        for i in range(n):
+            line[i] = 0.0
+        for j in range(d):
+            column = table.columns[j]
+            at = partition.centres[c, j]
+            for i in range(n):
+                line[i] += (column[i] - at) * (column[i] - at)
+
+
+@inlined
+def _place(centres: Array, sums: Array, mass: Array, spherical: bool, c: int) -> None:
+    """Put a centre at its rows' mean, or its direction. Without one it stays."""
+    divisor = mass[c]
+    if spherical:
+        divisor = 0.0
+        for j in range(sums.shape[1]):
+            divisor += sums[c, j] * sums[c, j]
+        divisor = np.sqrt(divisor)
+    if divisor > 0:
+        for j in range(sums.shape[1]):
+            centres[c, j] = sums[c, j] / divisor
+
+
+@helper
+def _assign(table: _Table, partition: _Partition, count: int) -> float:
+    """Give each row to the nearest of the first `count` centres. Returns the inertia."""
+    _measure(table, partition)
+    own = partition.own
+    labels = partition.labels
+    for i in range(len(own)):
+        own[i] = np.inf
+        labels[i] = 0
+    for c in range(count):
+        line = partition.distances[c]
+        for i in range(len(own)):
+            labels[i] = c if line[i] < own[i] else labels[i]
+            own[i] = min(line[i], own[i])
+    inertia = 0.0
+    for i in range(len(own)):
+        inertia += own[i] * table.weights[i]
+    return inertia
+
+
+@helper
+def _recentre(table: _Table, partition: _Partition) -> None:
+    rows = table.rows
+    sums = partition.sums
+    mass = partition.mass
+    for c in range(len(mass)):
+        mass[c] = 0.0
+        for j in range(rows.shape[1]):
+            sums[c, j] = 0.0
+    for i in range(len(rows)):
+        c = partition.labels[i]
+        weight = table.weights[i]
+        mass[c] += weight
+        for j in range(rows.shape[1]):
+            sums[c, j] += rows[i, j] * weight
+    for c in range(len(mass)):
+        _place(partition.centres, sums, mass, table.spherical, c)
+        partition.moved[c] = True
+
+
+@inlined
+def _saving(distance: float, mass: float, weight: float) -> float:
+    """The fall in inertia, for a unit of weight, when a row leaves. A cluster's last row stays."""
+    return distance * mass / (mass - weight) if mass > weight * (1 + 1e-9) else 0.0
+
+
+@helper
+def _sweep(table: _Table, partition: _Partition) -> tuple[float, float]:
+    """Move each row whose move lowers the inertia. Returns the inertia before, and its fall."""
+    _measure(table, partition)
+    rows = table.rows
+    weights = table.weights
+    centres, sums, mass, labels, distances, moved, savings, offers, _ = partition
+    n, d = rows.shape
+    inertia = 0.0
+    for i in range(n):
+        distance = distances[labels[i], i]
+        inertia += distance * weights[i]
+        savings[i] = _saving(distance, mass[labels[i]], weights[i])
+        offers[i] = 0.0
+    for c in range(len(mass)):
+        line = distances[c]
+        size = mass[c]
+        for i in range(n):
+            offers[i] += line[i] * size < savings[i] * (size + weights[i])
+
+    fall = 0.0
+    for i in range(n):
+        weight = weights[i]
+        if offers[i] < 2 or weight == 0:  # a row's own cluster always makes an offer
+            continue
+        old = np.int64(labels[i])
+        new = old
+        cheapest = np.inf
+        for c in range(len(mass)):
+            price = distances[c, i] * mass[c] / (mass[c] + weight)
+            if c != old and price < cheapest:
+                cheapest = price
+                new = c
+        # Earlier moves of this sweep have shifted the means.
+        to_old = 0.0
+        to_new = 0.0
+        for j in range(d):
+            to_old += (rows[i, j] - centres[old, j]) ** 2
+            to_new += (rows[i, j] - centres[new, j]) ** 2
+        gain = _saving(to_old, mass[old], weight) - to_new * mass[new] / (mass[new] + weight)
+        if not gain > 1e-9 * to_old:
+            continue
+        fall += gain * weight
+        labels[i] = new
+        mass[old] -= weight
+        mass[new] += weight
+        for j in range(d):
+            sums[old, j] -= rows[i, j] * weight
+            sums[new, j] += rows[i, j] * weight
+        for c in (old, new):
+            _place(centres, sums, mass, table.spherical, c)
+            moved[c] = True
+    return inertia, fall
+
+
+@helper
+def _descend(table: _Table, partition: _Partition, to_beat: float) -> float:
+    """From the centres to a minimum of Hartigan's method. Returns its inertia, or infinity on giving up."""
+    _assign(table, partition, len(partition.mass))
+    _recentre(table, partition)
+    partition.sweeps[0] -= 1
+    inertia = np.inf
+    for _ in range(table.max_sweeps):
+        partition.sweeps[0] -= 1
+        before, fall = _sweep(table, partition)
+        inertia = before - fall
+        if fall <= inertia * _SAME / 100:
+            break
+        if inertia - _HOPELESS * fall > to_beat:
+            return np.inf
+    return inertia
+
+
+@helper
+def _jump(table: _Table, partition: _Partition, c: int, by_distance: bool, uniform: float) -> None:
+    """Put a centre on a row that is drawn by its weight, or by its weight times its entry in `own`."""
+    ends = partition.offers
+    total = 0.0
+    for i in range(len(ends)):
+        total += table.weights[i] * (partition.own[i] if by_distance else 1.0)
+        ends[i] = total
+    row = 0
+    while row < len(ends) - 1 and ends[row] <= uniform * total:
+        row += 1
+    for j in range(table.rows.shape[1]):
+        partition.centres[c, j] = table.rows[row, j]
+    partition.moved[c] = True
+
+
+@helper
+def _largest_scatter(table: _Table, partition: _Partition) -> float:
+    """About the largest sum of squares that a cluster has along one axis, which no split of it gains.
+
+    It takes power iterations from each cluster's costliest row, just after `_assign`.
+    """
+    rows = table.rows
+    centres = partition.centres
+    k, d = centres.shape
+    images = np.zeros((k, d))
+    axes = np.zeros((k, d))
+    costs = np.zeros(k)
+    for i in range(len(rows)):
+        c = partition.labels[i]
+        if partition.own[i] * table.weights[i] > costs[c]:
+            costs[c] = partition.own[i] * table.weights[i]
+            for j in range(d):
+                images[c, j] = rows[i, j] - centres[c, j]
+    largest = 0.0
+    for step in range(_POWER_STEPS + 1):
+        largest = 0.0
+        for cluster in range(k):
+            _place(axes, images, costs, True, cluster)
+            length = 0.0
+            for j in range(d):
+                length += images[cluster, j] * axes[cluster, j]
+                images[cluster, j] = 0.0
+            largest = max(largest, length)
+        for i in range(len(rows) if step < _POWER_STEPS else 0):
+            c = partition.labels[i]
+            along = 0.0
+            for j in range(d):
+                along += (rows[i, j] - centres[c, j]) * axes[c, j]
+            for j in range(d):
+                images[c, j] += (rows[i, j] - centres[c, j]) * (along * table.weights[i])
+    return largest
+
+
+@helper
+def _weakest(table: _Table, partition: _Partition) -> int:
+    """The centre that is cheapest to merge with another, just after `_assign`.
+
+    It is -1 if the clusters are clear: that merger costs far more than a split of any cluster could gain.
+    """
+    centres = partition.centres
+    mass = np.zeros(len(centres))
+    inertia = 0.0
+    for i in range(len(partition.own)):
+        inertia += partition.own[i] * table.weights[i]
+        mass[partition.labels[i]] += table.weights[i]
+    cheapest = np.inf
+    weakest = 0
+    for a in range(len(centres)):
+        for b in range(a):
+            gap = 0.0
+            for j in range(centres.shape[1]):
+                gap += (centres[a, j] - centres[b, j]) ** 2
+            price = gap * mass[a] * mass[b] / max(mass[a] + mass[b], 1e-300)
+            if price < cheapest:
+                cheapest = price
+                weakest = a
+    if cheapest <= _CLEAR_OF_ERROR * inertia / len(centres):
+        return weakest
+    return -1 if cheapest > _CLEAR_OF_SCATTER * _largest_scatter(table, partition) else weakest
+
+
+@helper
+def _copy(source: Array, target: Array) -> None:
+    for c in range(source.shape[0]):
+        for j in range(source.shape[1]):
+            target[c, j] = source[c, j]
+
+
+@kernel
+def _search(table: _Table, partition: _Partition, uniforms: Array, quorum: int, best: Array) -> bool:
+    """Write better centres than the partition's to `best`, and return whether there are any."""
+    k = len(best)
+    given = _assign(table, partition, k)
+    if given == 0 or _weakest(table, partition) < 0:
+        return False
+    lowest = given * (1 - 1e-9)
+    changed = False
+    kept = np.empty_like(best)
+    drawn = 0
+    agreeing = 0
+    clear = False
+    for chain in range(_MOST_CHAINS):
+        for c in range(k if chain else 0):  # k-means++
+            _assign(table, partition, c)
+            drawn += 1
+            _jump(table, partition, c, c > 0, uniforms[drawn % _UNIFORMS])
+        inertia = _descend(table, partition, np.inf)
+        _copy(partition.centres, kept)
+        failures = 0
+        while failures < _FAILED_SWAPS_PER_CENTRE * k and partition.sweeps[0] > 0:
+            _assign(table, partition, k)
+            drawn += 1
+            if failures:
+                _jump(table, partition, drawn % k, drawn // k % 2 == 0, uniforms[drawn % _UNIFORMS])
+            else:
+                weakest = _weakest(table, partition)
+                clear = weakest < 0
+                if clear:
+                    break
+                _jump(table, partition, weakest, True, uniforms[drawn % _UNIFORMS])
+            trial = _descend(table, partition, inertia)
+            failures = 0 if trial < inertia * (1 - _SAME) else failures + 1
+            if trial < inertia:
+                inertia = trial
+                _copy(partition.centres, kept)
+            else:
+                _copy(kept, partition.centres)
+                for c in range(k):
+                    partition.moved[c] = True
+        if inertia < lowest * (1 + _SAME):
+            agreeing = 1 if inertia < lowest * (1 - _SAME) else agreeing + 1
+        if inertia < lowest:
+            lowest = inertia
+            changed = True
+            _copy(kept, best)
+        if clear or agreeing == quorum or partition.sweeps[0] <= 0:
+            break
+    return changed
