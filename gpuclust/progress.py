@@ -12,6 +12,10 @@ class Reporter(Protocol):
         """`done` steps of the task are over."""
 
 
+def silent(done: int) -> None:
+    """A reporter that says nothing."""
+
+
 def reporter(verbose: bool, task: str, most: int) -> Reporter | None:
     """Reports on standard error on a task of at most `most` steps: at its first step, then every second."""
     if not verbose:

@@ -13,7 +13,7 @@ from gpuclust.centroid import job
 from gpuclust.centroid.kmeans import KMeans
 from gpuclust.centroid.seeding import default_trials, greedy_rows
 from gpuclust.data.arrays import as_floats, column_names, deliver, holding_gpu
-from gpuclust.data.sparse_input import as_sparse, is_sparse, sparse_gpu
+from gpuclust.data.sparse_input import as_sparse, input_gpu, is_sparse
 from gpuclust.errors import ParameterError
 
 
@@ -102,7 +102,7 @@ def kmeans_plusplus(
     `x_squared_norms` is accepted for scikit-learn's sake, and not needed.
     """
     values = as_sparse(X) if is_sparse(X) else as_floats(X)
-    gpu = sparse_gpu(values) if is_sparse(values) else holding_gpu(values)
+    gpu = input_gpu(values)
     backend = select_backend(device, n_jobs, gpu)
     with backend.active():
         data = job.load(backend, values, sample_weight, job.geometry_of(metric), column_names(X))

@@ -23,10 +23,12 @@ from gpuclust.data.sources.base import WORKING_BYTES_PER_ROW, ResidentRows, RowS
 from gpuclust.data.sources.recognition import as_scan, is_dask
 from gpuclust.data.sources.scans import ArrayScan, Scan
 from gpuclust.data.sources.streamed import StreamedRows, copied_bytes
-from gpuclust.data.sparse_input import as_sparse, is_sparse, load_sparse, sparse_gpu
+from gpuclust.data.sparse_input import as_sparse, input_gpu, is_sparse, load_sparse
 
 
 class Input(NamedTuple):
+    """A user's X, opened but perhaps not yet read."""
+
     X: Any  # as it was passed
     rows: Any  # a Scan, a device array, a sparse matrix or a Dask array
     columns: list[str] | None
@@ -42,7 +44,7 @@ def open_input(X: Any, sparse: bool = False) -> Input:
 
         return Input(X, *checked_array(X))
     if sparse and is_sparse(X):
-        return Input(X, as_sparse(X), None, sparse_gpu(X))
+        return Input(X, as_sparse(X), None, input_gpu(X))
     values = as_floats(X)
     columns = column_names(X)
     gpu = holding_gpu(values)

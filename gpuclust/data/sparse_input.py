@@ -30,9 +30,11 @@ def is_sparse(X: Any) -> bool:
     return bool(scipy.sparse.issparse(X) or (module and module.issparse(X)))
 
 
-def sparse_gpu(X: Any) -> int | None:
-    """The GPU whose memory holds sparse X, or None."""
-    return holding_gpu(X.data) if is_sparse(X) and not scipy.sparse.issparse(X) else None
+def input_gpu(X: Any) -> int | None:
+    """The GPU whose memory holds X, which may be dense or sparse, or None."""
+    if scipy.sparse.issparse(X):
+        return None
+    return holding_gpu(X.data if is_sparse(X) else X)
 
 
 def as_sparse(X: Any, name: str = "X") -> Any:
@@ -41,7 +43,7 @@ def as_sparse(X: Any, name: str = "X") -> Any:
     if X.dtype.kind not in "biuf":
         kind = "Complex data" if X.dtype.kind == "c" else "Data other than numbers"
         raise ValueError(f"{kind} not supported: {name} has dtype {X.dtype}.")
-    host = sparse_gpu(X) is None
+    host = input_gpu(X) is None
     with nullcontext() if host else X.data.device:
         _check_indices(X, name)
         if X.format != "csr":
@@ -103,10 +105,10 @@ def load_sparse(backend: Backend, X: Any, name: str = "X") -> tuple[SparseBacken
     what = f"{name}, of shape {X.shape} with {len(X.data):,} stored values,"
     require(backend, needed, what, ways_to_fit(backend))
     rows = Csr(
-        backend.to_device(X.indptr).astype(np.int64, copy=False),
-        backend.to_device(X.indices).astype(np.int32, copy=False),
-        backend.to_device(X.data),
-        int(X.shape[1]),
+        starts=backend.to_device(X.indptr).astype(np.int64, copy=False),
+        columns=backend.to_device(X.indices).astype(np.int32, copy=False),
+        data=backend.to_device(X.data),
+        d=int(X.shape[1]),
     )
     sparse = backend if isinstance(backend, SparseBackend) else SparseBackend(backend)
     magnitudes = sparse.primitives(STATISTICS).magnitudes(rows)
@@ -116,6 +118,7 @@ def load_sparse(backend: Backend, X: Any, name: str = "X") -> tuple[SparseBacken
 
 
 def _refuse_stored(backend: Backend, rows: Csr, name: str) -> None:
+    """Raise the error for the first stored value that is not finite or is too large."""
     at = int(backend.xp.argmin(abs(rows.data) <= min(LARGEST_VALUE, float(np.finfo(rows.dtype).max))))
     row = int((rows.starts <= at).sum()) - 1
     refuse_cell(name, float(rows.data[at]), row=row, column=int(rows.columns[at]))

@@ -13,7 +13,9 @@ from gpuclust.density.fitting import NOISE, numbered
 from gpuclust.host.jit import inlined, kernel
 
 
-class Settings(NamedTuple):
+class Selection(NamedTuple):
+    """How clusters are selected from the tree."""
+
     min_cluster_size: int
     leaves: bool  # select the leaves, not by excess of mass
     epsilon: float
@@ -22,25 +24,25 @@ class Settings(NamedTuple):
 
 
 class Condensed(NamedTuple):
-    """Cluster 0 is the root, and a cluster comes after its parent."""
+    """The condensed tree. Cluster 0 is the root, and a cluster comes after its parent."""
 
     parents: np.ndarray
     sizes: np.ndarray
     births: np.ndarray  # the height at which it splits from its parent
     deaths: np.ndarray  # the height at which it splits, or its last rows leave
     stabilities: np.ndarray
-    homes: np.ndarray  # by row: the last cluster that it is in
-    exits: np.ndarray  # by row: the height at which it leaves that
+    point_cluster: np.ndarray  # by row: the last cluster that it is in
+    point_height: np.ndarray  # by row: the height at which it leaves that
 
 
 class Cut(NamedTuple):
-    """By row."""
+    """What a selection of clusters says about each row."""
 
     labels: np.ndarray
     probabilities: np.ndarray
     outlier_scores: np.ndarray
     ceilings: np.ndarray  # the height below which a new row that reaches this one is in its cluster
-    floors: np.ndarray  # the height of the densest place under its home
+    floors: np.ndarray  # the height of the densest place under its last cluster
 
 
 @inlined
@@ -50,29 +52,37 @@ def _size(tree: Array, node: int) -> int:
 
 @inlined
 def _is_tied(tree: Array, node: int, height: float) -> bool:
+    """Whether `node` is a merge at this very height."""
     return node > len(tree) and tree[node - len(tree) - 1, 2] == height
 
 
 @kernel
 def _condense(
     tree: Array,
-    least: int,
+    min_cluster_size: int,
     parents: Array,
     sizes: Array,
     births: Array,
     deaths: Array,
     stabilities: Array,
-    homes: Array,
-    exits: Array,
+    point_cluster: Array,
+    point_height: Array,
 ) -> int:
-    """`homes` and `exits` go by node; a node's exit is -1 while it is still in a cluster."""
+    """Fill the arrays of a `Condensed`, and return the number of clusters.
+
+    `point_cluster` and `point_height` go by node, and a node's height is -1 while it is still in a cluster.
+    """
     n = len(tree) + 1
     count = 1
-    large = np.zeros(n - 1, np.int8)  # a split's parts of at least `least` rows, up to 2
+    large = np.zeros(n - 1, np.int8)  # a split's parts of at least `min_cluster_size` rows, up to 2
     for step in range(n - 1):
         for side in range(2):
             child = np.int64(tree[step, side])
-            parts = large[child - n] if _is_tied(tree, child, tree[step, 2]) else _size(tree, child) >= least
+            parts = (
+                large[child - n]
+                if _is_tied(tree, child, tree[step, 2])
+                else _size(tree, child) >= min_cluster_size
+            )
             large[step] = min(2, large[step] + np.int64(parts))
     # Rows that leave at one height are counted before they are added, as their order is arbitrary.
     leaving = np.zeros(len(parents), np.int64)
@@ -80,52 +90,65 @@ def _condense(
     sizes[0] = n
     births[0] = np.inf
     deaths[0] = np.inf
-    homes[2 * n - 2] = 0
-    exits[2 * n - 2] = -1
+    point_cluster[2 * n - 2] = 0
+    point_height[2 * n - 2] = -1
     for step in range(n - 2, -1, -1):
-        home = homes[n + step]
+        cluster = point_cluster[n + step]
         height = tree[step, 2]
         for side in range(2):
             child = np.int64(tree[step, side])
-            homes[child] = home
-            exits[child] = exits[n + step]
+            point_cluster[child] = cluster
+            point_height[child] = point_height[n + step]
             size = _size(tree, child)
-            if exits[child] >= 0:
+            if point_height[child] >= 0:
                 continue
             if _is_tied(tree, child, height):
                 large[child - n] = large[step]
                 continue
-            if size < least:
-                exits[child] = height
+            if size < min_cluster_size:
+                point_height[child] = height
             elif large[step] == 2:
-                parents[count] = home
+                parents[count] = cluster
                 sizes[count] = size
                 births[count] = height
                 deaths[count] = height
-                homes[child] = count
-                count = count + 1
+                point_cluster[child] = count
+                count += 1
             else:
                 continue
-            if height < deaths[home]:
-                stabilities[home] += leaving[home] * (1 / deaths[home] - 1 / births[home])
-                deaths[home] = height
-                leaving[home] = 0
-            leaving[home] += size
+            if height < deaths[cluster]:
+                stabilities[cluster] += leaving[cluster] * (1 / deaths[cluster] - 1 / births[cluster])
+                deaths[cluster] = height
+                leaving[cluster] = 0
+            leaving[cluster] += size
     for cluster in range(count):
         stabilities[cluster] += leaving[cluster] * (1 / deaths[cluster] - 1 / births[cluster])
     return count
 
 
 def condense(tree: np.ndarray, min_cluster_size: int) -> Condensed:
-    """`tree` is a linkage matrix of at least one merge."""
+    """The tree of the splits into parts of `min_cluster_size`, from a linkage matrix of two or more rows."""
     n = len(tree) + 1
     room = 2 * (n // min_cluster_size) + 1
-    clusters = np.empty(room, np.int32), np.empty(room, np.int32), *np.zeros((3, room))
-    homes = np.empty(2 * n - 1, np.int32)
-    exits = np.empty(2 * n - 1)
-    count = _condense(tree, min_cluster_size, *clusters, homes, exits)
-    parents, sizes, births, deaths, stabilities = (column[:count] for column in clusters)
-    return Condensed(parents, sizes, births, deaths, stabilities, homes[:n], exits[:n])
+    parents = np.empty(room, np.int32)
+    sizes = np.empty(room, np.int32)
+    births = np.zeros(room)
+    deaths = np.zeros(room)
+    stabilities = np.zeros(room)
+    point_cluster = np.empty(2 * n - 1, np.int32)
+    point_height = np.empty(2 * n - 1)
+    count = _condense(
+        tree, min_cluster_size, parents, sizes, births, deaths, stabilities, point_cluster, point_height
+    )
+    return Condensed(
+        parents=parents[:count],
+        sizes=sizes[:count],
+        births=births[:count],
+        deaths=deaths[:count],
+        stabilities=stabilities[:count],
+        point_cluster=point_cluster[:n],
+        point_height=point_height[:n],
+    )
 
 
 @kernel
@@ -136,20 +159,23 @@ def _select(
     stabilities: Array,
     leaves: bool,
     epsilon: float,
-    most: int,
-    single: bool,
+    max_cluster_size: int,
+    allow_single_cluster: bool,
     owners: Array,
     floors: Array,
 ) -> None:
-    """Each cluster's selected ancestor or self, or NOISE. `floors` go from deaths to each subtree's least."""
+    """Fill `owners` with each cluster's selected ancestor or self, or NOISE.
+
+    `floors` comes in as the clusters' deaths, and leaves as the lowest death under each.
+    """
     count = len(parents)
     below = np.zeros(count)
     chosen = np.zeros(count, np.bool_)
     childless = np.ones(count, np.bool_)
     for cluster in range(count - 1, -1, -1):
         parent = parents[cluster]
-        stable = stabilities[cluster] >= below[cluster] and sizes[cluster] <= most
-        chosen[cluster] = (childless[cluster] if leaves else stable) and (cluster > 0 or single)
+        stable = stabilities[cluster] >= below[cluster] and sizes[cluster] <= max_cluster_size
+        chosen[cluster] = (childless[cluster] if leaves else stable) and (cluster > 0 or allow_single_cluster)
         below[parent] += stabilities[cluster] if stable else below[cluster]
         childless[parent] = False
         floors[parent] = min(floors[parent], floors[cluster])
@@ -160,33 +186,51 @@ def _select(
         # A cluster born below epsilon gives way to its first ancestor that was born above (Malzer, 2020).
         rising = np.zeros(count, np.bool_)
         for cluster in range(count - 1 if sweep == 0 else 0, 0, -1):
-            gives_way = births[cluster] <= epsilon if rising[cluster] else births[cluster] < epsilon
-            if gives_way and (rising[cluster] or owners[cluster] == cluster) and (parents[cluster] or single):
-                rising[parents[cluster]] = chosen[parents[cluster]] = True
+            parent = parents[cluster]
+            if rising[cluster]:
+                gives_way = births[cluster] <= epsilon
+            else:
+                gives_way = births[cluster] < epsilon and owners[cluster] == cluster
+            if gives_way and (parent or allow_single_cluster):
+                rising[parent] = True
+                chosen[parent] = True
 
 
-def cut(tree: np.ndarray, settings: Settings) -> Cut:
-    size, leaves, epsilon, most, single = settings
-    parents, sizes, births, deaths, stabilities, homes, exits = condense(tree, size)
+def cut(tree: np.ndarray, selection: Selection) -> Cut:
+    """Condense a linkage matrix, select clusters, and label and score the rows."""
+    parents, sizes, births, deaths, stabilities, point_cluster, point_height = condense(
+        tree, selection.min_cluster_size
+    )
     owners = np.empty(len(parents), np.int32)
     floors = deaths.copy()
-    single = single and len(homes) >= size
-    _select(parents, sizes, births, stabilities, leaves, epsilon, most, single, owners, floors)
-    clusters = owners.take(homes)
+    root_may_win = selection.allow_single_cluster and len(point_cluster) >= selection.min_cluster_size
+    _select(
+        parents,
+        sizes,
+        births,
+        stabilities,
+        selection.leaves,
+        selection.epsilon,
+        selection.max_cluster_size,
+        root_may_win,
+        owners,
+        floors,
+    )
+    clusters = owners.take(point_cluster)
     if owners[0] == 0:  # the root holds every row, so only those that last are its members
-        last = epsilon or deaths[0]
-        clusters[exits > last] = NOISE
+        last = selection.epsilon or deaths[0]
+        clusters[point_height > last] = NOISE
         births[0] = np.nextafter(last, np.inf)
     members = clusters != NOISE
-    labels = np.full(len(homes), NOISE, np.int32)
+    labels = np.full(len(point_cluster), NOISE, np.int32)
     labels[members] = numbered(np, clusters[members], len(parents))
-    floors = floors.take(homes)
+    floors = floors.take(point_cluster)
     return Cut(
-        labels,
-        np.where(members, ratio(deaths.take(clusters), exits), 0.0),
-        1 - ratio(floors, exits),
-        np.where(members, births.take(clusters), 0.0),
-        floors,
+        labels=labels,
+        probabilities=np.where(members, ratio(deaths.take(clusters), point_height), 0.0),
+        outlier_scores=1 - ratio(floors, point_height),
+        ceilings=np.where(members, births.take(clusters), 0.0),
+        floors=floors,
     )
 
 

@@ -11,13 +11,13 @@ from gpuclust.backend.protocol import Array
 from gpuclust.density.fitting import NOISE, numbered
 from gpuclust.distance.index_search import Search, search_for
 from gpuclust.distance.space import Space
-from gpuclust.progress import reporter
+from gpuclust.progress import reporter, silent
 
 _WEIGHT_BITS = 56
 
 
 class Clustering(NamedTuple):
-    """Device arrays."""
+    """What DBSCAN finds, as device arrays."""
 
     labels: Array  # (n,) int32
     cores: Array  # int32 rows, rising
@@ -25,11 +25,12 @@ class Clustering(NamedTuple):
 
 
 def dbscan(space: Space, eps: float, min_samples: int, weights: Array | None, verbose: bool) -> Clustering:
+    """Cluster the rows of a space, which count by their `weights` if they have any."""
     xp = space.backend.xp
     search = search_for(space)
-    report = reporter(verbose, "DBSCAN step", 3) or int
-    reach = search.reach(eps)
-    dense = search.reaches_weight(reach, *whole_weights(xp, space.n, weights, min_samples))
+    report = reporter(verbose, "DBSCAN step", 3) or silent
+    reduced_radius = search.reduced_radius(eps)
+    dense = search.reaches_weight(reduced_radius, *whole_weights(xp, space.n, weights, min_samples))
     if weights is not None:
         dense &= weights > 0  # a row that is repeated no times must not bridge two clusters
     report(1)
@@ -38,16 +39,16 @@ def dbscan(space: Space, eps: float, min_samples: int, weights: Array | None, ve
     gaps = xp.full(space.n, 0.0 if len(cores) else np.inf)
     if len(cores):
         search = search.among(cores)
-        core_labels = numbered(xp, search.components(reach), space.n + LEAF)
+        core_labels = numbered(xp, search.components(reduced_radius), space.n + LEAF)
         labels[cores] = core_labels
         rest = search.order[~dense.take(search.order)]
         report(2)
         if len(rest):
             labels[rest], gaps[rest] = attach(
-                search, rest, cores, core_labels, reach, lambda: space.cells[cores]
+                search, rest, cores, core_labels, reduced_radius, lambda: space.cells[cores]
             )
     report(3)
-    return Clustering(labels, cores, gaps)
+    return Clustering(labels=labels, cores=cores, gaps=gaps)
 
 
 def whole_weights(xp: Any, n: int, weights: Array | None, min_samples: int) -> tuple[Array | None, int]:
@@ -62,19 +63,25 @@ def whole_weights(xp: Any, n: int, weights: Array | None, min_samples: int) -> t
 
 
 def attach(
-    search: Search, rows: Array, cores: Array, labels: Array, reach: float, cells: Callable[[], Array]
+    search: Search,
+    rows: Array,
+    cores: Array,
+    labels: Array,
+    reduced_radius: float,
+    cells: Callable[[], Array],
 ) -> tuple[Array, Array]:
-    """The label of each row's nearest core row if that is within `reach`, and the distance to it.
+    """The label of each row's nearest core row if that is within the radius, and the distance to it.
 
     `search` is among `cores`. Of equally near ones, that with the lexicographically smallest `cells()` wins,
     so that the order of the rows does not matter. In a precomputed matrix the lowest row wins.
     """
     xp = search.space.backend.xp
     m = 1 if search.space.metric.precomputed else min(2, len(cores))
-    places, levels = search.nearest(rows, m)
+    places, reduced = search.nearest(rows, m)
     nearest = places[:, 0]
-    inside = levels[:, 0] <= reach
-    if m == 2 and len(tied := xp.flatnonzero(inside & (levels[:, 0] == levels[:, 1]))):
+    inside = reduced[:, 0] <= reduced_radius
+    if m == 2 and len(tied := xp.flatnonzero(inside & (reduced[:, 0] == reduced[:, 1]))):
         ranking = xp.lexsort(xp.ascontiguousarray(cells().T[::-1]))
-        nearest[tied] = ranking[search.among(cores[ranking]).nearest(rows[tied], 1)[0][:, 0]]
-    return xp.where(inside, labels[nearest], np.int32(NOISE)), search.distances(levels[:, 0])
+        ranks, _ = search.among(cores[ranking]).nearest(rows[tied], 1)
+        nearest[tied] = ranking[ranks[:, 0]]
+    return xp.where(inside, labels[nearest], np.int32(NOISE)), search.distances(reduced[:, 0])

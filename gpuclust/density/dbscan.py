@@ -141,6 +141,7 @@ class DBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
         return self
 
     def _power(self) -> dict[str, float]:
+        """The metric's parameter that scikit-learn's `p` stands for, if any."""
         if self.p is None or resolve(self.metric)[0] != "minkowski":
             return {}
         if "p" in (self.metric_params or {}):
@@ -194,12 +195,13 @@ class DBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
                     search.order,
                     members,
                     backend.to_device(self.labels_)[cores],
-                    search.reach(self._eps),
+                    search.reduced_radius(self._eps),
                     lambda: backend.to_device(self.components_),
                 )
             return deliver(labels, space.gpu), deliver(_scores(xp, gaps, self._eps), space.gpu)
 
 
 def _scores(xp: Any, gaps: Array, eps: float) -> Array:
+    """Distances to the nearest core row in units of eps, which may be infinite."""
     with np.errstate(over="ignore"):
         return gaps / eps if eps < np.inf else xp.where(gaps < np.inf, 0.0, gaps)

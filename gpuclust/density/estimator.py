@@ -14,7 +14,7 @@ from gpuclust.graph.sparse_graph import Graph, read_graph
 
 
 class GraphMixin(MetricMixin):
-    """It goes left of BaseEstimator."""
+    """Lets an estimator fit and predict from a sparse graph. List it before BaseEstimator."""
 
     def _load_graph(self, X: Any) -> Graph | None:
         """The graph to fit, if X is one. Call `_remember_graph` once the fit has succeeded."""
@@ -24,7 +24,7 @@ class GraphMixin(MetricMixin):
         return read_graph(X)
 
     def _remember_graph(self, graph: Graph) -> None:
-        self._metric = Metric("precomputed", None, graph.n)
+        self._metric = Metric(name="precomputed", state=None, n_columns=graph.n)
         self.device_ = "cpu"
         set_features(self, graph.n, None)
 

@@ -15,6 +15,7 @@ NOISE = -1
 
 
 def positive(name: str, value: Any, hint: str = "") -> float:
+    """The parameter as a float above 0, which may be infinite. `hint` ends the refusal."""
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) <= math.inf:
         raise ParameterError(
             name,

@@ -13,6 +13,7 @@ _LOW_BITS = 28
 
 
 def dbscan(graph: Graph, eps: float, min_samples: int, weights: np.ndarray | None) -> Clustering:
+    """DBSCAN in which only the stored pairs can be neighbours."""
     near = graph.where((graph.lengths <= eps) & (graph.starts != graph.ends))
     dense = _reaches_weight(near, *whole_weights(np, graph.n, weights, min_samples))
     if weights is not None:
@@ -20,11 +21,14 @@ def dbscan(graph: Graph, eps: float, min_samples: int, weights: np.ndarray | Non
     cores = np.flatnonzero(dense).astype(np.int32)
     links = near.where(dense[near.starts] & dense[near.ends])
     labels = np.full(graph.n, NOISE, np.int32)
-    labels[cores] = numbered(np, contract(graph.n, links.starts, links.ends)[0][cores], graph.n)
+    components, _ = contract(graph.n, links.starts, links.ends)
+    labels[cores] = numbered(np, components[cores], graph.n)
     _, starts, ends, lengths = graph.where(dense[graph.starts] != dense[graph.ends])
-    both_ways = Graph(graph.n, np.append(starts, ends), np.append(ends, starts), np.tile(lengths, 2))
+    both_ways = Graph(
+        n=graph.n, starts=np.append(starts, ends), ends=np.append(ends, starts), lengths=np.tile(lengths, 2)
+    )
     attached, gaps = attach(both_ways, cores, labels, eps)
-    return Clustering(np.where(dense, labels, attached), cores, np.where(dense, 0.0, gaps))
+    return Clustering(labels=np.where(dense, labels, attached), cores=cores, gaps=np.where(dense, 0.0, gaps))
 
 
 def _reaches_weight(near: Graph, weights: np.ndarray | None, need: int) -> np.ndarray:
@@ -58,8 +62,8 @@ def reachability_tree(graph: Graph, min_samples: int, alpha: float) -> tuple[Edg
             Message("Store more neighbours, or lower {min_samples}."),
         )
     cores = graph.nearest(min_samples)[1][:, -1].copy()
-    reach = np.maximum(graph.lengths / alpha, np.maximum(cores[graph.starts], cores[graph.ends]))
-    edges = graph._replace(lengths=abs(reach)).minimum_forest()
+    reachability = np.maximum(graph.lengths / alpha, np.maximum(cores[graph.starts], cores[graph.ends]))
+    edges = graph._replace(lengths=abs(reachability)).minimum_forest()
     if (parts := graph.n - len(edges.low)) > 1:
         raise ValueError(
             f"HDBSCAN needs a connected graph, and X has {parts} parts. Store more neighbours, or fit each "

@@ -145,7 +145,7 @@ class HDBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
     @method_falls_back
     def fit(self, X: Any, y: Any = None) -> Self:
         """Build the tree and select clusters from it. `y` is ignored."""
-        settings = _settings(self.get_params(deep=False))
+        settings = _selection_from(self.get_params(deep=False))
         alpha = positive("alpha", self.alpha)
         if not 1e-6 <= alpha <= 1e6:
             raise parameters.refusal("alpha", "from 1e-6 to 1e6", self.alpha)
@@ -178,7 +178,10 @@ class HDBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
             )
 
     def _span_graph(self, graph: Graph, min_samples: int, alpha: float) -> Edges:
-        centres = summaries.wanted(self.store_centers, Metric("precomputed", None, graph.n))
+        """The spanning tree of a sparse graph. It records what `predict` needs."""
+        centres = summaries.wanted(
+            self.store_centers, Metric(name="precomputed", state=None, n_columns=graph.n)
+        )
         self._check_size(graph.n, min_samples)
         edges, self.core_distances_ = graphs.reachability_tree(graph, min_samples, alpha)
         self._rows = np.empty((0, 0))
@@ -188,6 +191,7 @@ class HDBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
         return edges
 
     def _span_rows(self, X: Any, min_samples: int, alpha: float) -> tuple[Edges, int | None]:
+        """The spanning tree of X, and the GPU that holds X. It records what `predict` needs."""
         space = self._load(X)
         centres = summaries.wanted(self.store_centers, space.metric)
         self._check_size(space.n, min_samples)
@@ -214,7 +218,8 @@ class HDBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
         `max_cluster_size` and `allow_single_cluster`. `min_samples` keeps its fitted value.
         """
         check_is_fitted(self, "device_")
-        for name in selection.keys() - set(_CUT_PARAMETERS):
+        if unknown := selection.keys() - set(_CUT_PARAMETERS):
+            name = min(unknown)
             raise ParameterError(
                 name,
                 "recut cannot change {name!r}. It takes {takes}.",
@@ -223,12 +228,14 @@ class HDBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
             )
         if min_cluster_size is not None:
             selection["min_cluster_size"] = min_cluster_size
-        self._publish(_settings(self.get_params(deep=False) | selection), holding_gpu(self.labels_))
+        self._publish(_selection_from(self.get_params(deep=False) | selection), holding_gpu(self.labels_))
         return self.set_params(min_samples=self._min_samples, **selection)
 
-    def _publish(self, settings: condensing.Settings, gpu: int | None) -> None:
+    def _publish(self, settings: condensing.Selection, gpu: int | None) -> None:
         found = condensing.cut(self.linkage_matrix_, settings)
-        self.labels_, self.probabilities_, self.outlier_scores_ = (deliver(each, gpu) for each in found[:3])
+        self.labels_ = deliver(found.labels, gpu)
+        self.probabilities_ = deliver(found.probabilities, gpu)
+        self.outlier_scores_ = deliver(found.outlier_scores, gpu)
         self._ceilings = found.ceilings
         self._floors = found.floors
         self.n_clusters_ = int(found.labels.max()) + 1
@@ -276,8 +283,8 @@ class HDBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
             cores = backend.to_device(self.core_distances_)
             anchors = xp.empty(space.n, np.int32)
             heights = xp.empty(space.n)
-            for rows, ids, levels in nearest_in_parts(search, m):
-                anchors[rows], heights[rows] = self._cheapest(xp, cores, ids, search.distances(levels))
+            for rows, ids, reduced in nearest_in_parts(search, m):
+                anchors[rows], heights[rows] = self._cheapest(xp, cores, ids, search.distances(reduced))
         return self._placed(on_host(anchors), on_host(heights), space.gpu)
 
     def _cheapest(self, xp: Any, cores: Array, ids: Array, distances: Array) -> tuple[Array, Array]:
@@ -291,6 +298,7 @@ class HDBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
         return ids[best], costs[best]
 
     def _placed(self, anchors: np.ndarray, heights: np.ndarray, gpu: int | None) -> tuple[Array, Array]:
+        """Labels and scores of new rows that reach the fitted rows `anchors` at these heights."""
         labels = np.where(heights < self._ceilings[anchors], on_host(self.labels_)[anchors], np.int32(NOISE))
         scores = np.maximum(
             1 - condensing.ratio(self._floors[anchors], heights), on_host(self.outlier_scores_)[anchors]
@@ -298,12 +306,19 @@ class HDBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
         return deliver(labels, gpu), deliver(scores, gpu)
 
 
-def _settings(given: dict[str, Any]) -> condensing.Settings:
-    size, method, epsilon, most, single = (given[name] for name in _CUT_PARAMETERS)
-    return condensing.Settings(
-        min(parameters.whole("min_cluster_size", size, 2), 2**62),
-        parameters.one_of("cluster_selection_method", method, ("eom", "leaf")) == "leaf",
-        parameters.non_negative("cluster_selection_epsilon", epsilon),
-        2**31 if most is None else min(parameters.whole("max_cluster_size", most), 2**31),
-        bool(parameters.one_of("allow_single_cluster", single, (False, True))),
+def _selection_from(given: dict[str, Any]) -> condensing.Selection:
+    """The estimator's parameters that select clusters, checked. Sizes are capped to fit the kernels."""
+    min_size = parameters.whole("min_cluster_size", given["min_cluster_size"], 2)
+    method = parameters.one_of("cluster_selection_method", given["cluster_selection_method"], ("eom", "leaf"))
+    epsilon = parameters.non_negative("cluster_selection_epsilon", given["cluster_selection_epsilon"])
+    max_size = 2**31
+    if given["max_cluster_size"] is not None:
+        max_size = min(parameters.whole("max_cluster_size", given["max_cluster_size"]), max_size)
+    single = parameters.one_of("allow_single_cluster", given["allow_single_cluster"], (False, True))
+    return condensing.Selection(
+        min_cluster_size=min(min_size, 2**62),
+        leaves=method == "leaf",
+        epsilon=epsilon,
+        max_cluster_size=max_size,
+        allow_single_cluster=bool(single),
     )

@@ -19,6 +19,8 @@ _MARGIN = 1e-12  # keeps the knee's own row a core row, however its distance is 
 
 @dataclass(frozen=True, eq=False)
 class EpsSuggestion:
+    """What `suggest_eps` proposes, and the curve that it was read from."""
+
     eps: float
     min_samples: int
     core_share: float  # of the rows, at this eps
@@ -59,12 +61,11 @@ def suggest_eps(
         require_symmetric(space, "suggest_eps")
         xp = space.backend.xp
         search = search_for(space)
-        levels = xp.concatenate([found[:, -1].copy() for _, _, found in nearest_in_parts(search, rank)])
-        distances = on_host(xp.sort(search.distances(levels)))
+        reduced = xp.concatenate([found[:, -1].copy() for _, _, found in nearest_in_parts(search, rank)])
+        distances = on_host(xp.sort(search.distances(reduced)))
     eps = _knee(distances) * (1 + _MARGIN)
-    return EpsSuggestion(
-        eps, min_samples, float(np.mean(distances <= eps)) if min_samples > 1 else 1.0, distances
-    )
+    core_share = float(np.mean(distances <= eps)) if min_samples > 1 else 1.0
+    return EpsSuggestion(eps=eps, min_samples=min_samples, core_share=core_share, distances=distances)
 
 
 def _knee(distances: np.ndarray) -> float:

@@ -33,11 +33,13 @@ def wanted(store_centers: Any, metric: Metric) -> list[str]:
 
 
 def _members(cut: Cut) -> list[np.ndarray]:
+    """The rows of each cluster, without the noise."""
     order = np.argsort(cut.labels, kind="stable").astype(np.int32)
     return np.split(order, np.cumsum(np.bincount(cut.labels + 1))[:-1])[1:]
 
 
 def centroids(cells: np.ndarray, cut: Cut) -> np.ndarray:
+    """Each cluster's mean, weighted by the rows' probabilities."""
     means = [np.average(cells[rows], axis=0, weights=cut.probabilities[rows]) for rows in _members(cut)]
     return np.array(means, cells.dtype).reshape(-1, cells.shape[1])
 

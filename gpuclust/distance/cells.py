@@ -44,6 +44,7 @@ class Cells(NamedTuple):
 
 
 def against(backend: Backend, formula: PairFormula | Measure, rows: Array, others: np.ndarray) -> Array:
+    """The float64 matrix of the formula from each device row to each of the host rows `others`."""
     measure = formula if isinstance(formula, Measure) else Measure(formula)
     xp = backend.xp
     walker = backend.primitives(PAIRS).walker(measure, rows, backend.to_device(others))
@@ -54,19 +55,22 @@ def against(backend: Backend, formula: PairFormula | Measure, rows: Array, other
 
 def row_totals(backend: Backend, formula: PairFormula | Measure, rows: Array) -> Array:
     """(n, 1): the formula from each row to the origin, or its product with ones."""
-    return against(backend, formula, rows, np.full((1, rows.shape[1]), float(formula == PairFormula.PRODUCT)))
+    fill = 1.0 if formula == PairFormula.PRODUCT else 0.0
+    return against(backend, formula, rows, np.full((1, rows.shape[1]), fill))
 
 
 def widened(backend: Backend, rows: Array) -> Array:
     """The rows in float64. CuPy's own casts and arithmetic take subnormal float32 values for zero."""
     if rows.dtype == np.float64:
         return rows
-    ids = (backend.xp.arange(size, dtype=np.int32) for size in rows.shape)
+    row_ids = backend.xp.arange(rows.shape[0], dtype=np.int32)
+    column_ids = backend.xp.arange(rows.shape[1], dtype=np.int32)
     walker = backend.primitives(PAIRS).walker(Measure(PairFormula.STORED), rows, rows)
-    return walker.matrix(next(ids), next(ids), np.dtype(float))
+    return walker.matrix(row_ids, column_ids, np.dtype(float))
 
 
 def refuse_slight_columns(variances: np.ndarray, gaps: Array) -> None:
+    """Refuse a column that varies, by its `gaps` from the centre, but whose variance underflows."""
     for column in np.flatnonzero(variances < SMALLEST_SCALE**2).tolist():
         if gaps[:, column].any():
             raise CellError(None, column, "varies by too little to be squared", "Rescale it.")

@@ -33,13 +33,15 @@ def first_copies(space: Space) -> np.ndarray | None:
     if not (xp.diff(xp.sort(hashes)) == 0).any():
         return None
     order = xp.argsort(hashes)
-    order, hashes = on_host(order), on_host(hashes[order])
+    hashes = on_host(hashes[order])
+    order = on_host(order)
     starts = np.flatnonzero(np.concatenate([[True], hashes[1:] != hashes[:-1]]))
     firsts = everyone.copy()
     firsts[order] = np.repeat(np.minimum.reduceat(order, starts), np.diff(starts, append=n))
     later = everyone[firsts != everyone]
     for some in np.split(later, range(step, len(later), step)):
-        own, first = (_words(values[backend.to_device(rows)]) for rows in (some, firsts[some]))
+        own = _words(values[backend.to_device(some)])
+        first = _words(values[backend.to_device(firsts[some])])
         firsts[some] = np.where(on_host((own == first).all(axis=1)), firsts[some], some)
     return np.where(_is_apart_from_its_copies(space, firsts)[firsts], everyone, firsts)
 
@@ -52,7 +54,8 @@ def _words(values: Array) -> Array:
 
 def _is_apart_from_its_copies(space: Space, firsts: np.ndarray) -> np.ndarray:
     """Equal rows are at 1 under cosine if they are zero, and under Gower if no column counts for them."""
-    formula, finish = space.metric.measure[:2]
+    formula = space.metric.measure.formula
+    finish = space.metric.measure.finish
     apart = np.zeros(space.n, bool)
     everyone = np.arange(space.n, dtype=np.int32)
     if finish == Finish.HALF or formula in (PairFormula.GOWER, PairFormula.GOWER_FARTHEST):

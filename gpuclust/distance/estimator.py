@@ -7,8 +7,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.data.estimator import HostPickleMixin, set_features
 from gpuclust.data.state import FittedState, attribute
-from gpuclust.distance.gower import Gower
-from gpuclust.distance.metrics import RECIPES, resolve
+from gpuclust.distance.metrics import RECIPES, recipe_for, resolve
 from gpuclust.distance.space import Metric, Space, load, load_new
 
 CELL_BYTES = 16
@@ -24,7 +23,7 @@ class MetricState(FittedState):
 
 
 class MetricMixin(HostPickleMixin):
-    """For estimators with these parameters. It goes left of BaseEstimator."""
+    """Bookkeeping for estimators that take `metric` and `metric_params`. List it before BaseEstimator."""
 
     metric: Any
     metric_params: dict[str, Any] | None
@@ -52,11 +51,11 @@ class MetricMixin(HostPickleMixin):
         return CELL_BYTES if RECIPES[name].encode else 0
 
     def _takes_plain_rows(self) -> bool:
-        return not isinstance(self.metric, Gower) and self.metric not in ("gower", "hamming")
+        return not recipe_for(self.metric).takes_categories
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()  # type: ignore[misc]
-        tags.input_tags.allow_nan = isinstance(self.metric, Gower) or self.metric == "gower"
+        tags.input_tags.allow_nan = recipe_for(self.metric).takes_missing
         tags.input_tags.pairwise = self.metric == "precomputed"
-        tags.input_tags.positive_only = self.metric in ("precomputed", "kl", "jensenshannon")
+        tags.input_tags.positive_only = recipe_for(self.metric).positive_only
         return tags

@@ -83,9 +83,8 @@ def learn(
     names = [column.name for column in typed[0]]
     yes_or_no = sorted({position(names, key) for key in listed(asymmetric)})
     columns = np.empty((4, len(names)))
-    for at, (weight, parts) in enumerate(
-        zip(_weights(names, weights), zip(*typed, strict=True), strict=True)
-    ):
+    column_weights = _weights(names, weights)
+    for at, parts in enumerate(zip(*typed, strict=True)):
         # Unequal codes are at least 1 apart, and nothing is near a missing one.
         scale = 1.0
         low = -_HUGE
@@ -93,11 +92,13 @@ def learn(
             values = np.concatenate([part.values[~part.missing] for part in parts])
             low, width = (values.min(), np.ptp(values)) if len(values) else (0.0, 0.0)
             scale = 1 / max(width, 1 / _HUGE)
-        columns[:, at] = weight, scale, 0.0 if at in yes_or_no else -np.inf, low
+        floor = 0.0 if at in yes_or_no else -np.inf
+        columns[:, at] = column_weights[at], scale, floor, low
     return GowerState(columns=columns, asymmetric=yes_or_no, missing=missing)
 
 
 def _weights(names: list[str], weights: Any) -> np.ndarray:
+    """A weight for each column from the user's mapping or sequence, scaled so that the largest is near 1."""
     result = np.ones(len(names))
     if weights is not None and not hasattr(weights, "items"):
         if len(weights) != len(names):
@@ -123,6 +124,7 @@ def measure(state: GowerState) -> Measure:
 
 
 def encode(backend: Backend, cells: Cells, state: GowerState) -> Array:
+    """The table's cells, with asymmetric columns as 0 and 1."""
     assert cells.table is not None
     for at in state.asymmetric:  # the cells are a copy of the table's
         cells.values[:, at] = backend.to_device(_yes_or_no(cells.table.typed[at]))
@@ -130,6 +132,7 @@ def encode(backend: Backend, cells: Cells, state: GowerState) -> Array:
 
 
 def _yes_or_no(column: Column) -> np.ndarray:
+    """An asymmetric column as 1, 0 and NaN. Any other value is refused."""
     values = column.values
     if column.kind.has_levels:
         meaning = dict.fromkeys(_ABSENT, 0.0) | dict.fromkeys(_PRESENT, 1.0)
@@ -157,19 +160,22 @@ def warn_of_strangers(backend: Backend, state: GowerState, left: Array, right: A
     def patterns(rows: Array) -> tuple[Array, Array, Array]:
         """The likeliest strangers, the columns that they have, and those that they can make count."""
         known = ~xp.isnan(rows)
-        telling = (~known if not skip else known & False) | (rows > backend.to_device(floor))
+        telling = rows > backend.to_device(floor)
+        if not skip:
+            telling |= ~known
         telling &= backend.to_device(weight > 0)
         some = xp.argsort(telling.sum(axis=1))[:_MOST_PATTERNS]
         return some, (known[some] | (not skip)).astype(np.float32), telling[some].astype(np.float32)
 
     always = backend.to_device((weight > 0) & (floor < 0))
-    if (always & ~xp.isnan(left).any(axis=0) & ~xp.isnan(left if right is None else right).any(axis=0)).any():
+    complete = ~xp.isnan(left).any(axis=0) & ~xp.isnan(left if right is None else right).any(axis=0)
+    if (always & complete).any():
         return
     rows, known, telling = patterns(left)
     others, other_known, other_telling = patterns(left if right is None else right)
-    strangers = (telling @ other_known.T + known @ other_telling.T == 0) & (
-        (rows[:, None] != others) | (right is not None)
-    )
+    columns_in_common = telling @ other_known.T + known @ other_telling.T
+    is_pair = (rows[:, None] != others) | (right is not None)
+    strangers = (columns_in_common == 0) & is_pair
     if strangers.any():
         i, j = divmod(int(strangers.argmax()), len(others))
         example = Phrase("example_rows", f", such as {int(rows[i])} and {int(others[j])},")

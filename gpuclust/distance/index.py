@@ -24,8 +24,8 @@ _HEIGHTS_A_PASS = 4  # of uniting; between passes, subtrees of one component are
 class SpatialIndex:
     """Exact searches among the rows of a finite (n, d) float array on the device.
 
-    Levels are the formula's own values: squared distances under SQUARES. Ids are row numbers, and the lowest
-    wins a tie.
+    Reduced distances are the formula's own values: squared distances under SQUARES. Ids are row numbers, and
+    the lowest wins a tie.
     """
 
     def __init__(self, backend: Backend, values: Array, formula: PairFormula = PairFormula.SQUARES) -> None:
@@ -52,46 +52,51 @@ class SpatialIndex:
         values: Array,
         rows: Array,
         m: int,
-        terms: tuple[MutualReachability, TreeReachability] | None = None,
+        reachability: tuple[MutualReachability, TreeReachability] | None = None,
     ) -> tuple[Array, Array]:
-        """Ids and levels of the m nearest to `values[rows]`. It is quickest with `rows` in k-d order."""
+        """Ids and reduced distances of the m nearest to `values[rows]`; quickest in k-d order."""
         queries, _ = self._primitives.pack(values, self._padded(rows, NOBODY))
-        return self._primitives.tree_nearest(self.tree, queries, rows, m, terms)
+        return self._primitives.tree_nearest(self.tree, queries, rows, m, reachability)
 
-    def lay_out(self, terms: MutualReachability, last: TreeReachability | None = None) -> TreeReachability:
-        """`terms` in the tree's order. `last` is an earlier result for the same cores."""
-        components = self._by_slot(terms.components, NOBODY)
+    def lay_out(
+        self, reachability: MutualReachability, last: TreeReachability | None = None
+    ) -> TreeReachability:
+        """`reachability` in the tree's order. `last` is an earlier result for the same cores."""
+        components = self._by_slot(reachability.components, NOBODY)
         if last is None:
-            cores = self._by_slot(terms.cores, np.inf)
+            cores = self._by_slot(reachability.cores, np.inf)
             least = self._fold(cores.reshape(-1, LEAF).min(axis=1), self._xp.minimum, np.inf)
         else:
             cores = last.slot_cores
             least = last.node_cores
-        return TreeReachability(components, cores, self._shared(components), least)
+        return TreeReachability(
+            slot_components=components,
+            slot_cores=cores,
+            node_components=self._shared(components),
+            node_cores=least,
+        )
 
-    def reaches_weight(self, reach: float, weights: Array | None, need: int) -> Array:
-        """Whether each row has `need` of the int64 `weights` within `reach`, its own included."""
+    def reaches_weight(self, reduced_radius: float, weights: Array | None, need: int) -> Array:
+        """Whether each row has `need` of the int64 `weights` within the radius, its own included."""
         xp = self._xp
         slots = None if weights is None else self._by_slot(weights, 0)
-        leaves = (
-            (self._rows != NOBODY if slots is None else slots).reshape(-1, LEAF).sum(axis=1, dtype=np.int64)
-        )
+        slot_weights = self._rows != NOBODY if slots is None else slots
+        leaves = slot_weights.reshape(-1, LEAF).sum(axis=1, dtype=np.int64)
         totals = self._fold(xp.minimum(leaves, need), lambda a, b: xp.minimum(a + b, need), 0)
+        counts = self._primitives.tree_count(self.tree, reduced_radius, slots, totals, need)
         enough = xp.empty(len(self.order), bool)
-        enough[self.order] = (
-            self._primitives.tree_count(self.tree, reach, slots, totals, need)[: len(enough)] >= need
-        )
+        enough[self.order] = counts[: len(enough)] >= need
         return enough
 
-    def components(self, reach: float) -> Array:
-        """By id: a number shared by the rows that steps of at most `reach` connect."""
+    def components(self, reduced_radius: float) -> Array:
+        """By id: a number shared by the rows that steps within the radius connect."""
         xp = self._xp
         ids = self.tree.ids
         parents = xp.arange(len(ids), dtype=np.int32)
-        self._primitives.tree_unite(self.tree, reach, 0, 0, None, parents)
+        self._primitives.tree_unite(self.tree, reduced_radius, 0, 0, None, parents)
         for low in range(0, self._height, _HEIGHTS_A_PASS):
             high = min(self._height, low + _HEIGHTS_A_PASS)
-            self._primitives.tree_unite(self.tree, reach, low, high, self._shared(parents), parents)
+            self._primitives.tree_unite(self.tree, reduced_radius, low, high, self._shared(parents), parents)
             self._primitives.flatten(parents)
         filled = ids != NOBODY
         roots = parents[filled]
@@ -100,14 +105,14 @@ class SpatialIndex:
         return by_id
 
     def _grow(self, formula: PairFormula, rows: Array, ids: Array) -> Tree:
+        """The tree whose slots hold these `rows`, under these `ids`."""
         xp = self._xp
         tiles, corners = self._primitives.pack(self.values, rows)
         corners[:, 1] *= -1  # so that one minimum joins both corners
         boxes = self._fold(corners, xp.minimum, np.inf)
         boxes[:, 1] *= -1
-        return Tree(
-            formula, tiles, ids, boxes, self._fold(ids.reshape(-1, LEAF).min(axis=1), xp.minimum, NOBODY)
-        )
+        least_ids = self._fold(ids.reshape(-1, LEAF).min(axis=1), xp.minimum, NOBODY)
+        return Tree(formula=formula, tiles=tiles, ids=ids, boxes=boxes, least_ids=least_ids)
 
     def _shared(self, components: Array) -> Array:
         """By node: the component of all its rows, or MIXED."""

@@ -34,7 +34,10 @@ _WORTH_FINDING_COPIES = 256  # rows on each side
 
 
 class IndexSearch:
-    """From the rows of a space to its own, or to `others`. Levels rise with distance, and spare the root."""
+    """A k-d tree search from the rows of a space to its own, or to `others`.
+
+    It works in reduced distances, such as squares, which rise with the distance and spare the root.
+    """
 
     def __init__(self, space: Space, others: Array | None) -> None:
         self.space = space
@@ -48,11 +51,9 @@ class IndexSearch:
     @cached_property
     def order(self) -> Array:
         """The space's rows, in the order in which they are best asked about."""
-        return (
-            self._index.order
-            if self._own
-            else self.space.backend.primitives(NEIGHBOURS).kd_order(self.space.values)
-        )
+        if self._own:
+            return self._index.order
+        return self.space.backend.primitives(NEIGHBOURS).kd_order(self.space.values)
 
     def among(self, members: Array) -> Self:
         """A search for these rows only. Ids are then places in `members`."""
@@ -60,17 +61,18 @@ class IndexSearch:
         narrowed._index = self._index.among(members)
         return narrowed
 
-    def distances(self, levels: Array) -> Array:
+    def distances(self, reduced: Array) -> Array:
+        """The distances that these reduced distances stand for."""
         xp = self.space.backend.xp
         finish = self._measure.finish
         if finish == Finish.ARC:
-            return 2 * self._measure.parameter * xp.arcsin(xp.minimum(xp.sqrt(levels) / 2, 1.0))
+            return 2 * self._measure.parameter * xp.arcsin(xp.minimum(xp.sqrt(reduced) / 2, 1.0))
         if finish == Finish.HALF:
-            return xp.minimum(levels / 2, 2.0)
-        return xp.sqrt(levels) if finish == Finish.ROOT else levels
+            return xp.minimum(reduced / 2, 2.0)
+        return xp.sqrt(reduced) if finish == Finish.ROOT else reduced
 
-    def levels(self, distances: Array) -> Array:
-        """The inverse of `distances`, exactly but for great circles. It goes on rising past the farthest."""
+    def reduced(self, distances: Array) -> Array:
+        """The inverse of `distances`, exact but for great circles. It rises on past the farthest."""
         xp = self.space.backend.xp
         finish = self._measure.finish
         if finish == Finish.ARC:
@@ -80,8 +82,8 @@ class IndexSearch:
             return distances * 2
         return distances * distances if finish == Finish.ROOT else distances
 
-    def reach(self, eps: float) -> float:
-        """The highest level whose distance is at most eps, by bisecting the floats."""
+    def reduced_radius(self, eps: float) -> float:
+        """The highest reduced distance that is within eps, found by bisecting the floats."""
         finish = {
             Finish.NONE: float,
             Finish.ROOT: math.sqrt,
@@ -92,62 +94,73 @@ class IndexSearch:
         high = int(np.float64(np.inf).view(np.int64))
         while high - low > 1:
             middle = (low + high) // 2
-            low, high = (middle, high) if finish(np.int64(middle).view(np.float64)) <= eps else (low, middle)
+            if finish(np.int64(middle).view(np.float64)) <= eps:
+                low = middle
+            else:
+                high = middle
         return float(np.int64(low).view(np.float64))
 
-    def reaches_weight(self, reach: float, weights: Array | None, need: int) -> Array:
-        """Whether each row has `need` of the int64 `weights` within `reach`, its own included."""
-        return self._index.reaches_weight(reach, weights, need)
+    def reaches_weight(self, reduced_radius: float, weights: Array | None, need: int) -> Array:
+        """Whether each row has `need` of the int64 `weights` within the radius, its own included."""
+        return self._index.reaches_weight(reduced_radius, weights, need)
 
-    def components(self, reach: float) -> Array:
-        """By id: a number below n + LEAF, shared by the rows that steps of at most `reach` connect."""
-        return self._index.components(reach)
+    def components(self, reduced_radius: float) -> Array:
+        """By id: a number below n + LEAF, shared by the rows that steps within the radius connect."""
+        return self._index.components(reduced_radius)
 
-    def nearest(self, rows: Array, m: int, terms: MutualReachability | None = None) -> tuple[Array, Array]:
-        """Ids and levels, in order of (level, id). All `terms` given to one search have the same cores."""
-        if terms is None:
+    def nearest(
+        self, rows: Array, m: int, reachability: MutualReachability | None = None
+    ) -> tuple[Array, Array]:
+        """Ids and reduced distances of the m nearest to each of `rows`, by (distance, id).
+
+        Every `reachability` that is given to one search must have the same core distances.
+        """
+        if reachability is None:
             return self._index.nearest(self.space.values, rows, m)
-        self._laid_out = self._index.lay_out(terms, self._laid_out)
-        return self._index.nearest(self.space.values, rows, m, (terms, self._laid_out))
+        self._laid_out = self._index.lay_out(reachability, self._laid_out)
+        return self._index.nearest(self.space.values, rows, m, (reachability, self._laid_out))
 
 
 class WalkSearch:
-    """As IndexSearch, over all pairs. Levels are distances."""
+    """The methods of `IndexSearch`, by a walk over all pairs. Here reduced distances are the distances."""
 
     def __init__(self, space: Space, others: Array | None) -> None:
         self.space = space
         self.order = space.everyone
         self._primitives = space.backend.primitives(NEIGHBOURS)
-        count = (
-            space.n if others is None else space.metric.n_columns if space.metric.precomputed else len(others)
-        )
+        if others is None:
+            count = space.n
+        elif space.metric.precomputed:
+            count = space.metric.n_columns
+        else:
+            count = len(others)
         self._members = space.backend.xp.arange(count, dtype=np.int32)
         measure = space.metric.measure
         exact = space.walker(others)
-        self._screen = Screen(exact, exact, 0.0, 0.0)
+        self._screen = Screen(quick=exact, exact=exact, relative=0.0, absolute=0.0)
         if measure.formula.is_plain_norm and measure.finish != Finish.ARC:
             # Close calls go to the reference, so float32's tolerance does for any input. The slack is twice
             # that, and covers the least distances, which float32 may flush to zero.
             quick = replace(space, dtype=np.dtype(np.float32)).walker(others, exact=False)
             absolute = 2e-7 if measure.finish == Finish.HALF else 1e-30 * (space.values.dtype == np.float32)
-            self._screen = Screen(quick, exact, 2e-4, absolute)
+            self._screen = Screen(quick=quick, exact=exact, relative=2e-4, absolute=absolute)
 
     def among(self, members: Array) -> Self:
         narrowed = copy(self)
         narrowed._members = members
         return narrowed
 
-    def distances(self, levels: Array) -> Array:
-        return levels
+    def distances(self, reduced: Array) -> Array:
+        return reduced
 
-    def levels(self, distances: Array) -> Array:
+    def reduced(self, distances: Array) -> Array:
         return distances
 
-    def reach(self, eps: float) -> float:
+    def reduced_radius(self, eps: float) -> float:
         return min(eps, sys.float_info.max / 2)
 
-    def reaches_weight(self, reach: float, weights: Array | None, need: int) -> Array:
-        """Rows that have enough drop out between ever longer stretches of the others."""
+    def reaches_weight(self, reduced_radius: float, weights: Array | None, need: int) -> Array:
+        """Rows that have enough drop out between ever longer chunks of the others."""
         counts = self.space.backend.xp.zeros(self.space.n, np.int64)
         short = self.order
         start = 0
@@ -157,7 +170,7 @@ class WalkSearch:
                 self._screen,
                 short,
                 self._members[part],
-                reach,
+                reduced_radius,
                 None if weights is None else weights[part],
                 need,
             )
@@ -165,24 +178,26 @@ class WalkSearch:
             start = part.stop
         return counts >= need
 
-    def components(self, reach: float) -> Array:
+    def components(self, reduced_radius: float) -> Array:
         parents = self.space.backend.xp.arange(len(self._members), dtype=np.int32)
-        self._primitives.walk_unite(self._screen, self._members, reach, parents)
+        self._primitives.walk_unite(self._screen, self._members, reduced_radius, parents)
         self._primitives.flatten(parents)
         return parents
 
-    def nearest(self, rows: Array, m: int, terms: MutualReachability | None = None) -> tuple[Array, Array]:
+    def nearest(
+        self, rows: Array, m: int, reachability: MutualReachability | None = None
+    ) -> tuple[Array, Array]:
         """Copies of a row have the same neighbours, so one of them asks for all."""
         if min(len(rows), len(self._members)) < _WORTH_FINDING_COPIES or self._firsts is None:
-            return self._primitives.walk_nearest(self._screen, rows, self._members, m, terms)
+            return self._primitives.walk_nearest(self._screen, rows, self._members, m, reachability)
         xp = self.space.backend.xp
         firsts = self._firsts[rows]
-        if terms is not None:
-            joined = terms.components[firsts] == terms.components[rows]
-            firsts = xp.where(joined & (terms.cores[firsts] == terms.cores[rows]), firsts, rows)
+        if reachability is not None:
+            joined = reachability.components[firsts] == reachability.components[rows]
+            firsts = xp.where(joined & (reachability.cores[firsts] == reachability.cores[rows]), firsts, rows)
         asking, places = xp.unique(firsts, return_inverse=True)
-        ids, levels = self._primitives.walk_nearest(self._screen, asking, self._members, m, terms)
-        return ids[places], levels[places]
+        ids, reduced = self._primitives.walk_nearest(self._screen, asking, self._members, m, reachability)
+        return ids[places], reduced[places]
 
     @cached_property
     def _firsts(self) -> Array | None:
@@ -214,9 +229,10 @@ def search_for(space: Space, others: Array | None = None) -> Search:
 
 
 def nearest_in_parts(search: Search, m: int, verbose: bool = False) -> Iterator[tuple[Array, Array, Array]]:
-    """Rows with the ids and levels of their m nearest, in parts whose size does not grow with m."""
+    """Rows with the ids and reduced distances of their m nearest, in parts of bounded memory."""
     n = search.space.n
-    step = max(min(max(_LISTED_ROWS, n // 8), _LIST_CELLS // m) // LEAF, 1) * LEAF
+    most_rows = min(max(_LISTED_ROWS, n // 8), _LIST_CELLS // m)
+    step = max(most_rows // LEAF, 1) * LEAF
     report = reporter(verbose, "neighbours of row", n)
     for start in range(0, n, step):
         rows = search.order[start : start + step]

@@ -40,7 +40,8 @@ def pairwise_distances(
         return _sparse_matrix(spaces[0], spaces[-1])
     name, _ = resolve(metric, metric_params)
     if Y is None or Y is X:
-        left = right = load(X, metric, device=device, n_jobs=n_jobs, **metric_params)
+        left = load(X, metric, device=device, n_jobs=n_jobs, **metric_params)
+        right = left
     elif name == "precomputed":
         (left,) = load_together({"X": X}, metric, metric_params, device, n_jobs)
         if left.values.shape[1] != len(Y):
@@ -59,7 +60,8 @@ def pairwise_distances(
             gower.warn_of_strangers(backend, left.metric.state, left.values, right.values)
         # A tile holds many rows of the left side, so a few rows go on the right.
         turned = left.n < _FEW_ROWS < right.n and left.metric.measure.symmetric
-        left, right = (right, left) if turned else (left, right)
+        if turned:
+            left, right = right, left
         walker = left.walker(None if right is left else right.values, exact=left.dtype != right.dtype)
         matrix = walker.matrix(left.everyone, right.everyone, dtype)
         if polish and dtype == np.float64:
@@ -77,6 +79,7 @@ def _sparse_matrix(left: Any, right: Any) -> Array:
 
 
 def _dtype_if_it_fits(left: Space | SparseSpace, right: Space | SparseSpace) -> np.dtype:
+    """The dtype of the matrix between two spaces, after refusing one that is too large."""
     dtype = np.promote_types(left.dtype, right.dtype)
     instead = "Pass fewer rows. Estimators and the silhouette take the metric, and need no matrix."
     what = f"A matrix of {left.n:,} x {right.n:,} distances"

@@ -22,12 +22,15 @@ _MOST_DIGITS = 130  # of a root; times any value that is taken, it leaves room f
 
 
 class Scaling(NamedTuple):
+    """What "minkowski" and "seuclidean" learn: the power, and how columns are shifted and scaled."""
+
     p: float
     centre: np.ndarray | None  # the columns' medians; None, like `factors`, if rows are taken as they are
     factors: np.ndarray | None
 
 
 def learn_power(backend: Backend, tables: list[Cells], p: Any = 2, w: Any = None) -> Scaling:
+    """Minkowski's power `p`, and factors for the columns if they have weights `w`."""
     if not isinstance(p, Real) or not float(p) > 0:
         raise refusal("p", "a positive number", p)
     weights = np.ones(tables[0].values.shape[1]) if w is None else _by_column("w", w, tables)
@@ -54,7 +57,7 @@ def _check_roots(p: float, weights: np.ndarray) -> None:
 
 
 def learn_variances(backend: Backend, tables: list[Cells], V: Any = None) -> Scaling:
-    """A column of variance 0 does not count, as under the pseudo-inverse of a covariance."""
+    """Factors from the variances V, or the rows' own. A column of variance 0 does not count."""
     columns = _sorted_columns(backend, tables)
     if V is not None:
         variances = _by_column("V", V, tables)
@@ -73,6 +76,7 @@ def learn_variances(backend: Backend, tables: list[Cells], V: Any = None) -> Sca
 
 
 def _by_column(name: str, given: Any, tables: list[Cells]) -> np.ndarray:
+    """The parameter `name`, checked to hold one number for each column."""
     values = on_host(as_floats(given, name, ndim=1)).astype(np.float64)
     d = tables[0].values.shape[1]
     if values.shape != (d,) or not ((values >= 0) & (values < np.inf)).all():
@@ -86,7 +90,7 @@ def _by_column(name: str, given: Any, tables: list[Cells]) -> np.ndarray:
 
 
 def _sorted_columns(backend: Backend, tables: list[Cells]) -> Array:
-    """(d, n) float64. What is learnt from them does not depend on the order of the rows."""
+    """Each column's values, sorted, as (d, n) float64, so that the order of the rows does not matter."""
     for cells in tables:
         checked_magnitudes(backend, cells.values[None], cells.name, cells.columns)
     xp = backend.xp
@@ -99,6 +103,7 @@ def _scaling(columns: Array, p: float, factors: np.ndarray) -> Scaling:
 
 
 def power_measure(state: Scaling) -> Measure:
+    """The formula for this power. 1, 2 and infinity have quicker ones of their own."""
     folded = {
         1: Measure(PairFormula.ABSOLUTE),
         2: Measure(PairFormula.SQUARES, Finish.ROOT),

@@ -48,10 +48,11 @@ class Metric:
         return self.name == "precomputed"
 
     def require_symmetric(self, user: str) -> None:
-        if self.name == "kl":
+        if not RECIPES[self.name].symmetric:
             raise ParameterError(
                 "metric",
-                "{user} needs a symmetric distance, and 'kl' is not. Use {instead}.",
+                "{user} needs a symmetric distance, and {name!r} is not. Use {instead}.",
+                name=self.name,
                 user=user,
                 instead=Parameter("metric", "jensenshannon"),
             )
@@ -59,7 +60,7 @@ class Metric:
 
 @dataclass(frozen=True, eq=False)
 class Space:
-    """Use it inside `with space.backend.active()`."""
+    """Rows on a device, with their metric. Use it inside `with space.backend.active()`."""
 
     backend: Backend
     metric: Metric
@@ -75,6 +76,7 @@ class Space:
 
     @cached_property
     def everyone(self) -> Array:
+        """The int32 numbers of all rows, on the device."""
         return self.backend.xp.arange(self.n, dtype=np.int32)
 
     def walker(self, others: Array | None = None, exact: bool = True) -> Walker:
@@ -91,6 +93,7 @@ class Space:
         return self.backend.primitives(PAIRS).walker(measure, self.values, right, tolerance)
 
     def _tolerance(self, right: Array | None) -> Tolerance:
+        """What an inexact walker from these rows to `right` may do, given the range of their values."""
         backend = self.backend
         both = [self.values] if right is None else [self.values, right]
         single = self.dtype == np.float32
@@ -103,12 +106,13 @@ class Space:
             scale = 2.0 ** min(50 - int(np.frexp(largest.max())[1]), 100)
             # Neither a scaled square nor the distance itself may be subnormal, as GPUs flush those to zero.
             squared = self.metric.measure[:2] == (PairFormula.SQUARES, Finish.NONE)
-            scale *= scale >= 1 and smallest.min() * min(scale, 1 if squared else 2.0**61) >= 2.0**-39
+            least_scaled = smallest.min() * min(scale, 1 if squared else 2.0**61)
+            if not (scale >= 1 and least_scaled >= 2.0**-39):
+                scale = 0.0
         # Unit vectors may be NaN, and need no frame but for their mean direction.
         rows = backend.xp.nan_to_num(both[-1][:: len(both[-1]) // 256 + 1]) if directions else both[-1]
-        return Tolerance(
-            single, statistics.typical_normalization(ResidentRows(backend, Rows(rows[None]))), float(scale)
-        )
+        normalization = statistics.typical_normalization(ResidentRows(backend, Rows(rows[None])))
+        return Tolerance(single=single, normalization=normalization, float_scale=float(scale))
 
     def keep(self, rows: Array | None = None) -> np.ndarray:
         """A host copy of the chosen `values`, to be the `others` of a later `walker`."""
@@ -160,12 +164,12 @@ def load_together(
     learn = RECIPES[name].learn
     tables = [first, *rest]
     schema = None
-    if name == "gower" or (name == "hamming" and any(map(_needs_codes, tables))):
-        nominal = (
-            gower.listed(parameters.get("categorical"))
-            if name == "gower"
-            else names_of(first) or range(np.shape(first)[-1])
-        )
+    recipe = RECIPES[name]
+    if recipe.takes_missing or (recipe.takes_categories and any(map(_needs_codes, tables))):
+        if "categorical" in recipe.parameters:
+            nominal: Any = gower.listed(parameters.get("categorical"))
+        else:  # only equality counts, so every column is a category
+            nominal = names_of(first) or range(np.shape(first)[-1])
         table = read_columns(first, nominal, parameters.get("ordinal"))
         table = reduce(_typed_by, rest, table)
         tables = [table, *(conform(X, table.schema) for X in rest)]
@@ -174,7 +178,9 @@ def load_together(
         cells = [_cells(backend, X, label) for label, X in zip(inputs, tables, strict=True)]
         rough = for_matrix and all(each.values.dtype == np.float32 for each in cells)
         cells = [each._replace(rough=rough) for each in cells]
-        unlearnt = Metric(name, None, cells[0].values.shape[1], cells[0].columns, schema)
+        unlearnt = Metric(
+            name=name, state=None, n_columns=cells[0].values.shape[1], names=cells[0].columns, schema=schema
+        )
         for each in cells[1:]:
             check_columns(each.name, each.values.shape[1], each.columns, unlearnt, "the metric")
         learnt = replace(unlearnt, state=learn(backend, cells, **parameters)) if learn else unlearnt
@@ -202,13 +208,15 @@ def _needs_codes(X: Any) -> bool:
     if names_of(X) is not None:
         return any(c.kind.has_levels or (abs(c.values) >= 2**53).any() for c in read_columns(X).typed)
     X = as_array(X)
-    return X.ndim == 2 and (
-        X.dtype.kind in "OSUTM"
-        or (X.dtype.kind in "iu" and X.size > 0 and max(int(X.max()), -int(X.min())) > 2**53)
-    )
+    if X.ndim != 2:
+        return False
+    if X.dtype.kind in "iu" and X.size:
+        return max(int(X.max()), -int(X.min())) > 2**53
+    return X.dtype.kind in "OSUTM"
 
 
 def _cells(backend: Backend, X: Any, name: str) -> Cells:
+    """X as floats on the device, with its column names. `name` is what messages call it."""
     table = X if isinstance(X, Table) else None
     names = names_of(X)
     if table is not None:
@@ -218,7 +226,13 @@ def _cells(backend: Backend, X: Any, name: str) -> Cells:
         require(backend, needed, f"{name}, of shape {values.shape},", "Use fewer rows, or another device.")
     on_device = backend.to_device(values)
     uploaded = isinstance(values, np.ndarray) and backend.name != "cpu"
-    return Cells(on_device, name, names, table, upload=Upload(values, on_device) if uploaded else None)
+    return Cells(
+        values=on_device,
+        name=name,
+        columns=names,
+        table=table,
+        upload=Upload(host=values, device=on_device) if uploaded else None,
+    )
 
 
 def check_columns(name: str, found: int, columns: list[str] | None, metric: Metric, user: str) -> None:
@@ -234,9 +248,10 @@ def check_columns(name: str, found: int, columns: list[str] | None, metric: Metr
 
 
 def _space(backend: Backend, metric: Metric, cells: Cells, gpu: int | None) -> Space:
+    """The cells, checked and encoded for a metric that has been learnt."""
     encode = RECIPES[metric.name].encode
     dtype = cells.values.dtype if cells.table is None else cells.table.dtype
-    if metric.name != "gower":
+    if not RECIPES[metric.name].takes_missing:
         if cells.table is not None and metric.schema is None:
             np.asarray(cells.table)  # refuses a column that is not numeric
         largest, smallest = checked_magnitudes(backend, cells.values[None], cells.name, cells.columns)[0]
@@ -245,7 +260,15 @@ def _space(backend: Backend, metric: Metric, cells: Cells, gpu: int | None) -> S
         if encode and not metric.precomputed and smallest < np.finfo(np.float32).tiny:
             cells = cells._replace(values=widened(backend, cells.values))
     values = encode(backend, cells, metric.state) if encode else cells.values
-    return Space(backend, metric, backend.to_device(values), cells.values, dtype, gpu, cells.upload)
+    return Space(
+        backend=backend,
+        metric=metric,
+        values=backend.to_device(values),
+        cells=cells.values,
+        dtype=dtype,
+        gpu=gpu,
+        upload=cells.upload,
+    )
 
 
 def _check_square(space: Space) -> None:

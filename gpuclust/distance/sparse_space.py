@@ -13,12 +13,12 @@ from gpuclust.backend.families.pairs import Finish
 from gpuclust.backend.families.sparse import Csr, Postings
 from gpuclust.backend.protocol import Array, Backend, Formula, Rows, on_host
 from gpuclust.backend.sparse_backend import SparseBackend
-from gpuclust.data.arrays import check_scale, holding_gpu
-from gpuclust.data.sparse_input import as_sparse, is_sparse, load_sparse, sparse_gpu
-from gpuclust.distance.metrics import resolve
+from gpuclust.data.arrays import check_scale
+from gpuclust.data.sparse_input import as_sparse, input_gpu, is_sparse, load_sparse
+from gpuclust.distance.metrics import RECIPES, resolve
 from gpuclust.distance.space import Metric, Space, check_columns, load, load_together
 
-_METRICS = ("euclidean", "sqeuclidean", "cosine")
+_METRICS = [name for name, recipe in RECIPES.items() if recipe.takes_sparse]
 _BYTES_PER_VALUE = 64  # a float64 copy, its index by column, and the sort between them
 _CENTRE_CELLS = 1 << 23  # of the dense rows that are taken at once
 _LEAST_COSINE = 1e-28  # a smaller distance to a mean is the mean's rounding
@@ -98,8 +98,8 @@ class LabelSums:
     def _summarise(self, sizes: np.ndarray) -> None:
         """Over m unit rows y of mean u, the sum of |x - y|^2 is m |x - u|^2 plus that of |y - u|^2."""
         space = self._space
-        backend = self._space.backend
-        xp = self._space.backend.xp
+        backend = space.backend
+        xp = space.backend.xp
         k = len(sizes)
         labels = backend.to_device(np.arange(k, dtype=np.int32).repeat(sizes)[None])
         directed = (space.squares > 0).astype(np.float64)
@@ -117,12 +117,14 @@ class LabelSums:
     def __call__(self, asked: np.ndarray) -> Array:
         """(len(asked), k) float64, for host numbers of rows that are in `order`."""
         space = self._space
-        xp = self._space.backend.xp
+        xp = space.backend.xp
         chosen = space.backend.to_device(self._places[asked])
         if self._means is None:
             out = xp.empty((len(chosen), len(self._ends)))
-            arguments = chosen, space.postings, space.metric.measure.finish, self._ends, out
-            space.backend.family.pair_distances(space.values, space.squares, *arguments)
+            finish = space.metric.measure.finish
+            space.backend.family.pair_distances(
+                space.values, space.squares, chosen, space.postings, finish, self._ends, out
+            )
             return out
         rows = Rows(space.values.take(chosen))
         halves = space.backend.primitives(KMEANS).centre_distances(
@@ -146,7 +148,7 @@ def load_any(
             f"Sparse input takes the metrics {', '.join(map(repr, _METRICS))}, and not {name!r}. Reduce it "
             "with scikit-learn's TruncatedSVD, or pass X.toarray()."
         )
-    holders = (sparse_gpu(X) if is_sparse(X) else holding_gpu(X) for X in inputs.values())
+    holders = (input_gpu(X) for X in inputs.values())
     gpu = next((holder for holder in holders if holder is not None), None)
     backend = select_backend(device, n_jobs, gpu)
     spaces = list[Any]()
@@ -170,10 +172,17 @@ def load_either(
 
 
 def _space(backend: Backend, metric: str, X: Any, name: str, gpu: int | None) -> SparseSpace:
-    sparse, rows, ((largest, _),) = load_sparse(backend, X, name)
+    sparse, rows, magnitudes = load_sparse(backend, X, name)
+    largest = magnitudes[0, 0]
     if metric != "cosine":
         check_scale(largest, name)
     what = f"Indexing the {len(rows.data):,} stored values of {name}"
     require(backend, _BYTES_PER_VALUE * len(rows.data), what, "Use fewer rows, or another device.")
     values = replace(rows, data=sparse.family.points(Rows(rows), metric == "cosine"))
-    return SparseSpace(sparse, Metric(metric, None, rows.d), values, rows, gpu)
+    return SparseSpace(
+        backend=sparse,
+        metric=Metric(name=metric, state=None, n_columns=rows.d),
+        values=values,
+        cells=rows,
+        gpu=gpu,
+    )

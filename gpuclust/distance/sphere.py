@@ -15,11 +15,14 @@ _ROUNDED = 1 + 1e-6  # pi in float32 is more than pi
 
 
 class Sphere(NamedTuple):
+    """The radius that distances are given on, and the unit of the angles."""
+
     radius: float
     half_turn: float  # 180 for degrees, and pi for radians
 
 
 def unit_vectors(backend: Backend, cells: Cells, state: Sphere) -> Array:
+    """(n, 3) points on the unit sphere, from checked latitudes and longitudes."""
     xp = backend.xp
     half_turn = state.half_turn
     if cells.values.shape[1] != 2:
@@ -30,19 +33,18 @@ def unit_vectors(backend: Backend, cells: Cells, state: Sphere) -> Array:
         latitudes = "A latitude lies from -90 to 90. Put latitude first, then longitude."
         longitudes = "A longitude lies from -360 to 360 degrees."
     else:
-        latitudes = longitudes = Message(
+        latitudes = Message(
             "'haversine' takes radians, latitude first. For degrees, use {geo}.",
             geo=Parameter("metric", "geo"),
         )
-    cells.refuse(
-        xp, abs(cells.values[:, :1]) > half_turn / 2 * (1 if half_turn == 180 else _ROUNDED), latitudes
-    )
+        longitudes = latitudes
+    highest = half_turn / 2 * (1 if half_turn == 180 else _ROUNDED)
+    cells.refuse(xp, abs(cells.values[:, :1]) > highest, latitudes)
     cells.refuse(xp, abs(cells.values[:, 1:]) > 2 * half_turn * _ROUNDED, longitudes, 1)
     latitude, longitude = cells.values.astype(np.float64).T
     # One place gets one vector, however its longitude is written, and at the poles too.
-    longitude = (longitude - 2 * half_turn * xp.floor(longitude / (2 * half_turn) + 0.5)) * (
-        math.pi / half_turn
-    )
+    turns = xp.floor(longitude / (2 * half_turn) + 0.5)
+    longitude = (longitude - 2 * half_turn * turns) * (math.pi / half_turn)
     ring = _cosine(xp, latitude, half_turn)
     return xp.stack(
         [ring * xp.cos(longitude), ring * xp.sin(longitude), xp.sin(latitude * (math.pi / half_turn))], axis=1
@@ -50,6 +52,7 @@ def unit_vectors(backend: Backend, cells: Cells, state: Sphere) -> Array:
 
 
 def _cosine(xp: Array, latitude: Array, half_turn: float) -> Array:
+    """The cosine of a latitude, which is exactly 0 at the poles."""
     return xp.maximum(xp.sin((half_turn / 2 - abs(latitude)) * (math.pi / half_turn)), 0)
 
 

@@ -15,15 +15,18 @@ def _unit_length(backend: Backend, rows: Array, rough: bool = False) -> Array:
         exponents = xp.frexp(row_totals(backend, PairFormula.MAXIMUM, rows))[1]
         rows = xp.ldexp(rows, -exponents) if (abs(exponents) > 300).any() else rows
     lengths = xp.sqrt(row_totals(backend, PairFormula.SQUARES, rows))
-    rough = rough and rows.dtype == np.float32 and bool(((lengths > 1e-15) & (lengths < 1e15)).all())
-    return rows * (1 / lengths).astype(np.float32) if rough else rows / xp.where(lengths > 0, lengths, np.nan)
+    if rough and rows.dtype == np.float32 and ((lengths > 1e-15) & (lengths < 1e15)).all():
+        return rows * (1 / lengths).astype(np.float32)
+    return rows / xp.where(lengths > 0, lengths, np.nan)
 
 
 def directions(backend: Backend, cells: Cells, state: None) -> Array:
+    """The rows at unit length, for the cosine distance."""
     return _unit_length(backend, cells.values, cells.rough)
 
 
 def centred_directions(backend: Backend, cells: Cells, state: None) -> Array:
+    """The rows less their own means, at unit length, for the correlation distance."""
     # Taking off the first value is exact far from the origin, and leaves a constant row exactly zero.
     rows = cells.values - cells.values[:, :1].astype(np.float64)
     rows -= row_totals(backend, PairFormula.PRODUCT, rows) / rows.shape[1]
@@ -31,10 +34,12 @@ def centred_directions(backend: Backend, cells: Cells, state: None) -> Array:
 
 
 def presence(backend: Backend, cells: Cells, state: None) -> Array:
+    """1 where a cell is not 0, for Jaccard's distance."""
     return (cells.values != 0).astype(np.float32)
 
 
 def distributions(backend: Backend, cells: Cells, state: None) -> Array:
+    """The rows scaled to sum to 1, for divergences."""
     why = "Divergences compare rows of counts or probabilities. Shift the values, or use 'cosine'."
     cells.refuse(backend.xp, cells.values < 0, why)
     totals = row_totals(backend, PairFormula.ABSOLUTE, cells.values)
@@ -46,6 +51,7 @@ def distributions(backend: Backend, cells: Cells, state: None) -> Array:
 
 
 def stored(backend: Backend, cells: Cells, state: None) -> Array:
+    """A precomputed matrix, checked to hold no negative distance."""
     if float(cells.values.min()) < 0:
         why = "Negative values in data: a precomputed distance cannot be negative."
         cells.refuse(backend.xp, cells.values < 0, why)

@@ -12,12 +12,14 @@ from gpuclust.errors import Parameter, ParameterError
 
 
 class Whitening(NamedTuple):
+    """What "mahalanobis" learns."""
+
     centre: np.ndarray
     whitening: np.ndarray  # the rows W for which |W (x - y)| is the Mahalanobis distance
 
 
 def learn_whitening(backend: Backend, tables: list[Cells], V: Any = None, VI: Any = None) -> Whitening:
-    """From the covariance V, or its inverse VI, or else the rows' own covariance."""
+    """The whitening of the covariance V, or of its inverse VI, or else of the rows' own covariance."""
     xp = backend.xp
     d = tables[0].values.shape[1]
     rows = xp.concatenate([cells.values for cells in tables]) if len(tables) > 1 else tables[0].values
@@ -47,17 +49,17 @@ def learn_whitening(backend: Backend, tables: list[Cells], V: Any = None, VI: An
                 shape=(d, d),
                 found=matrix.shape,
             )
-    # In units of each column's own spread, the cut below drops only true dependence between columns.
-    spread = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))
-    strengths, axes = np.linalg.eigh((matrix + matrix.T) / 2 / spread / spread[:, None])
-    if strengths[0] < -1e-5 * abs(strengths[-1]):
+    # In units of each column's own deviation, the cut below drops only true dependence between columns.
+    deviations = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))
+    eigenvalues, axes = np.linalg.eigh((matrix + matrix.T) / 2 / deviations / deviations[:, None])
+    if eigenvalues[0] < -1e-5 * abs(eigenvalues[-1]):
         raise ParameterError(
             "V" if VI is None else "VI",
             "{V} and {VI} must be positive semi-definite, and this one has a negative eigenvalue.",
         )
-    kept = strengths > strengths[-1] * d * 1e-14
+    kept = eigenvalues > eigenvalues[-1] * d * 1e-14
     power = -1 if VI is None else 1
-    whitening = axes[:, kept].T * np.sqrt(strengths[kept, None]) ** power * spread**power
+    whitening = axes[:, kept].T * np.sqrt(eigenvalues[kept, None]) ** power * deviations**power
     return Whitening(
         centre=on_host(first + mean),
         whitening=np.ascontiguousarray(whitening) if kept.any() else np.zeros((1, d)),
@@ -65,6 +67,7 @@ def learn_whitening(backend: Backend, tables: list[Cells], V: Any = None, VI: An
 
 
 def whitened(backend: Backend, cells: Cells, state: Whitening) -> Array:
+    """The rows in coordinates where Euclidean distances are Mahalanobis distances."""
     return against(
         backend, PairFormula.PRODUCT, cells.values - backend.to_device(state.centre), state.whitening
     )

@@ -16,7 +16,8 @@ def raise_to_children(n: int, kept: Array, gone: Array, heights: Array) -> None:
     """Lift each merge that rounding has left below an earlier merge of either cluster."""
     tops = np.zeros(n)
     for i in range(len(kept)):
-        tops[kept[i]] = heights[i] = max(heights[i], tops[kept[i]], tops[gone[i]])
+        heights[i] = max(heights[i], tops[kept[i]], tops[gone[i]])
+        tops[kept[i]] = heights[i]
 
 
 @kernel
@@ -33,7 +34,8 @@ def _hand_down(children: Array, undone: Array, tops: Array) -> None:
     n = len(children) + 1
     for i in range(n - 2, -1, -1):
         if not undone[i]:
-            tops[children[i, 0]] = tops[children[i, 1]] = tops[n + i]
+            tops[children[i, 0]] = tops[n + i]
+            tops[children[i, 1]] = tops[n + i]
 
 
 class Tree:
@@ -43,12 +45,12 @@ class Tree:
         Z = np.asarray(on_host(Z) if hasattr(Z, "get") and hasattr(Z, "device") else Z, float)
         if Z.ndim != 2 or Z.shape[1] != 4:
             raise ValueError(f"A linkage matrix has shape (n_samples - 1, 4), not {Z.shape}.")
-        n = self.n = len(Z) + 1
+        n = len(Z) + 1
+        self.n = n
         pairs = Z[:, :2]
         self.heights = Z[:, 2]
-        sound = ((pairs >= 0) & (pairs < n + np.arange(n - 1)[:, None]) & (pairs == pairs.round())).all(
-            axis=1
-        )
+        is_earlier_node = (pairs >= 0) & (pairs < n + np.arange(n - 1)[:, None]) & (pairs == pairs.round())
+        sound = is_earlier_node.all(axis=1)
         sound &= (self.heights >= 0) & (self.heights < np.inf)
         if not sound.all():
             row = int(sound.argmin())
@@ -94,4 +96,6 @@ class Tree:
         rows = np.arange(self.n)
         firsts = np.full(2 * self.n - 1, self.n)
         np.minimum.at(firsts, tops, rows)
-        return (np.cumsum(firsts[tops] == rows, dtype=np.int32) - 1)[firsts[tops]]
+        first_of_cluster = firsts[tops]
+        numbers = np.cumsum(first_of_cluster == rows, dtype=np.int32) - 1
+        return numbers[first_of_cluster]

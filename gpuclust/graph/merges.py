@@ -9,6 +9,7 @@ from gpuclust.host.union_find import find
 
 @kernel
 def _link(low: Array, high: Array, parents: Array, nodes: Array, sizes: Array, out: Array) -> int:
+    """Fill `out` with a merge for each edge. Returns how many came before one that closes a cycle."""
     for step in range(len(low)):
         a = find(parents, low[step])
         b = find(parents, high[step])
@@ -32,9 +33,10 @@ def linkage_from_edges(n: int, low: np.ndarray, high: np.ndarray, weights: np.nd
         raise ValueError(f"Each edge must join two of the {n} rows.")
     out = np.empty((len(low), 4))
     out[:, 2] = weights
-    done = _link(
-        low, high, np.arange(n, dtype=np.int32), np.arange(n, dtype=np.uint32), np.ones(n, np.int32), out
-    )
+    parents = np.arange(n, dtype=np.int32)
+    nodes = np.arange(n, dtype=np.uint32)
+    sizes = np.ones(n, np.int32)
+    done = _link(low, high, parents, nodes, sizes, out)
     if done < len(low):
         raise ValueError(f"Edge {done} closes a cycle.")
     return out

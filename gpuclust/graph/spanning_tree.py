@@ -34,11 +34,11 @@ def spanning_tree(space: Space, core_distances: Array | None = None, verbose: bo
     backend = space.backend
     with backend.active():
         search = search_for(space)
-        ids, levels, cores = _neighbour_lists(search, 1, verbose)
+        ids, reduced, cores = _neighbour_lists(search, 1, verbose)
         if core_distances is not None:
-            cores = search.levels(backend.to_device(core_distances).astype(np.float64))
-        found = _boruvka(search, ids, levels, cores, verbose)
-        del ids, levels
+            cores = search.reduced(backend.to_device(core_distances).astype(np.float64))
+        found = _boruvka(search, ids, reduced, cores, verbose)
+        del ids, reduced
         return _sorted_edges(search, *found, 1.0)
 
 
@@ -55,37 +55,39 @@ def reachability_tree(
             order = search.order
             del search
             search = search_for(replace(space, values=space.values.take(order, axis=0)))
-        ids, levels, cores = _neighbour_lists(search, min_samples, verbose)
-        floors = cores if alpha == 1 else search.levels(search.distances(cores) * alpha)
-        pairs, costs = _boruvka(search, ids, levels, floors, verbose)
-        del ids, levels
+        ids, reduced, cores = _neighbour_lists(search, min_samples, verbose)
+        scaled_cores = cores if alpha == 1 else search.reduced(search.distances(cores) * alpha)
+        pairs, costs = _boruvka(search, ids, reduced, scaled_cores, verbose)
+        del ids, reduced
         if order is not None:
-            pairs = on_host(
-                pair_keys(backend.xp, *(order.take(ends) for ends in pair_ends(backend.to_device(pairs))))
-            )
+            low, high = pair_ends(backend.to_device(pairs))
+            pairs = on_host(pair_keys(backend.xp, order.take(low), order.take(high)))
             cores[order] = cores.copy()
         return _sorted_edges(search, pairs, costs, alpha), on_host(search.distances(cores))
 
 
 def _neighbour_lists(search: Search, rank: int, verbose: bool) -> tuple[Array, Array, Array]:
-    """Ids and levels of each row's nearest few, and the level of its `rank`th nearest, itself included."""
+    """Each row's nearest few, as ids and reduced distances, and its reduced core distance.
+
+    That is the reduced distance to its `rank`th nearest row, itself included.
+    """
     xp = search.space.backend.xp
     n, d = search.space.values.shape
     width = min(n, _SHORT_LIST if d <= _FEW_COLUMNS else _LONG_LIST)
     ids = xp.empty((n, width), np.int32)
-    levels = xp.empty((n, width))
+    reduced = xp.empty((n, width))
     cores = xp.empty(n)
-    for rows, some_ids, some_levels in nearest_in_parts(search, max(width, rank), verbose):
+    for rows, some_ids, some_reduced in nearest_in_parts(search, max(width, rank), verbose):
         ids[rows] = some_ids[:, :width]
-        levels[rows] = some_levels[:, :width]
-        cores[rows] = some_levels[:, rank - 1]
-    return ids, levels, abs(cores)  # -0.0 in a precomputed matrix would sort last by its bits
+        reduced[rows] = some_reduced[:, :width]
+        cores[rows] = some_reduced[:, rank - 1]
+    return ids, reduced, abs(cores)  # -0.0 in a precomputed matrix would sort last by its bits
 
 
 def _boruvka(
-    search: Search, ids: Array, levels: Array, cores: Array, verbose: bool
+    search: Search, ids: Array, reduced: Array, cores: Array, verbose: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Host edges, as low << 32 | high, and their levels."""
+    """The tree's edges on the host, as `pair_keys`, and their reduced distances."""
     backend = search.space.backend
     n = search.space.n
     xp = backend.xp
@@ -95,19 +97,19 @@ def _boruvka(
     targets = xp.full(n, NOBODY, np.int32)
     costs = xp.zeros(n)
     tree_pairs = [np.empty(0, np.uint64)]
-    tree_levels = [np.empty(0)]
+    tree_costs = [np.empty(0)]
     while (count := len(sizes)) > 1:
-        terms = MutualReachability(components, cores, xp.full(count, np.inf))
-        backend.primitives(NEIGHBOURS).review_edges(ids, levels, terms, targets, costs)
+        reachability = MutualReachability(components=components, cores=cores, bounds=xp.full(count, np.inf))
+        backend.primitives(NEIGHBOURS).review_edges(ids, reduced, reachability, targets, costs)
         # The largest component has the most rows to ask, and the others' edges reach it anyway.
-        terms.bounds[int(sizes.argmax())] = -1
-        rows = _search_hopeful_rows(search, terms, targets, costs)
-        del terms
+        reachability.bounds[int(sizes.argmax())] = -1
+        rows = _search_hopeful_rows(search, reachability, targets, costs)
+        del reachability
         pairs, least = _cheapest_of_each(xp, count, components, rows, targets, costs)
         # Equal costs may close a cycle, of which any one edge can go.
         numbers, kept = contract(count, *(on_host(components.take(ends)) for ends in pair_ends(pairs)))
         tree_pairs.append(on_host(pairs)[kept])
-        tree_levels.append(on_host(least)[kept])
+        tree_costs.append(on_host(least)[kept])
         del rows, pairs, least
         parts = sizes
         sizes = np.zeros(count - len(tree_pairs[-1]), np.int32)
@@ -115,19 +117,23 @@ def _boruvka(
         components = backend.to_device(numbers).take(components)
         if report:
             report(len(tree_pairs) - 1)
-    return np.concatenate(tree_pairs), np.concatenate(tree_levels)
+    return np.concatenate(tree_pairs), np.concatenate(tree_costs)
 
 
-def _search_hopeful_rows(search: Search, terms: MutualReachability, targets: Array, costs: Array) -> Array:
+def _search_hopeful_rows(
+    search: Search, reachability: MutualReachability, targets: Array, costs: Array
+) -> Array:
     """The rows whose cheapest edge out may be their component's, once those edges are known.
 
     A row remembers its edge while that lasts, and then its cost as a lower bound. It searches only if that
     bound leaves it a chance.
     """
-    hopeful = costs <= terms.bounds.take(terms.components)
+    hopeful = costs <= reachability.bounds.take(reachability.components)
     rows = search.order[(hopeful & (targets == NOBODY)).take(search.order)]
     if len(rows):
-        targets[rows], costs[rows] = (found[:, 0] for found in search.nearest(rows, 1, terms))
+        ids, reduced = search.nearest(rows, 1, reachability)
+        targets[rows] = ids[:, 0]
+        costs[rows] = reduced[:, 0]
     return search.space.backend.xp.flatnonzero(hopeful & (targets != NOBODY)).astype(np.int32)
 
 
@@ -152,19 +158,21 @@ def _cheapest_of_each(
 
 
 def pair_keys(xp: Any, a: Array, b: Array) -> Array:
+    """One uint64 for each pair of rows, low << 32 | high, which sorts as (low, high)."""
     keys = xp.minimum(a, b).astype(np.uint64) << np.uint64(32)
     keys |= xp.maximum(a, b).astype(np.uint64)
     return keys
 
 
 def pair_ends(pairs: Array) -> tuple[Array, Array]:
+    """The int32 low and high rows of `pair_keys`."""
     return (pairs >> np.uint64(32)).astype(np.int32), (pairs & np.uint64(2**32 - 1)).astype(np.int32)
 
 
-def _sorted_edges(search: Search, pairs: np.ndarray, levels: np.ndarray, alpha: float) -> Edges:
+def _sorted_edges(search: Search, pairs: np.ndarray, reduced: np.ndarray, alpha: float) -> Edges:
     backend = search.space.backend
     xp = backend.xp
-    weights = search.distances(backend.to_device(levels)) / alpha
+    weights = search.distances(backend.to_device(reduced)) / alpha
     # Two sorts of distinct keys, which vectorise, in place of one stable sort on two keys.
     keys = backend.to_device(pairs)
     by_pair = xp.argsort(keys)
@@ -176,4 +184,4 @@ def _sorted_edges(search: Search, pairs: np.ndarray, levels: np.ndarray, alpha: 
     ranks[1:] = xp.cumsum(weights[1:] != weights[:-1])
     order = xp.sort(ranks << 32 | order) & (2**32 - 1)
     low, high = pair_ends(keys.take(order))
-    return Edges(on_host(low), on_host(high), on_host(weights))
+    return Edges(low=on_host(low), high=on_host(high), weights=on_host(weights))

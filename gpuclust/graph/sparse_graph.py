@@ -24,7 +24,8 @@ class Graph(NamedTuple):
     lengths: np.ndarray  # float64
 
     def where(self, kept: np.ndarray) -> "Graph":
-        return Graph(self.n, self.starts[kept], self.ends[kept], self.lengths[kept])
+        """The graph of the edges that a mask or an index array picks."""
+        return Graph(n=self.n, starts=self.starts[kept], ends=self.ends[kept], lengths=self.lengths[kept])
 
     def nearest(self, m: int) -> tuple[np.ndarray, np.ndarray]:
         """(n, m) ends and lengths of each row's shortest edges, lowest end first; then 0 and infinity."""
@@ -38,15 +39,16 @@ class Graph(NamedTuple):
         return ids, distances
 
     def minimum_forest(self) -> Edges:
-        """By Kruskal's method, reading each edge both ways."""
+        """A minimum spanning tree of each connected part, by Kruskal's method. Edges count both ways."""
         low = np.minimum(self.starts, self.ends)
         high = np.maximum(self.starts, self.ends)
         order = np.lexsort((high, low, self.lengths))
         kept = order[contract(self.n, low[order], high[order])[1]]
-        return Edges(low[kept], high[kept], self.lengths[kept])
+        return Edges(low=low[kept], high=high[kept], weights=self.lengths[kept])
 
 
 def require_edges(count: int) -> None:
+    """Refuse a graph of `count` edges if the host has no room to work on it."""
     what = f"A graph of {count:,} edges"
     require(select_backend("cpu"), count * _BYTES_AN_EDGE, what, "Keep fewer neighbours for each row.")
 
@@ -60,7 +62,7 @@ def read_graph(X: Any, n_fitted: int | None = None) -> Graph:
     cells = as_sparse(X).tocoo()
     starts = cells.row.astype(np.int32)
     ends = cells.col.astype(np.int32)
-    graph = Graph(X.shape[0], starts, ends, cells.data.astype(np.float64, copy=False))
+    graph = Graph(n=X.shape[0], starts=starts, ends=ends, lengths=cells.data.astype(np.float64, copy=False))
     if not (sound := (graph.lengths >= 0) & (graph.lengths <= LARGEST_VALUE)).all():
         at = sound.argmin()
         raise CellError(

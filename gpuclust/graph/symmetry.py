@@ -1,4 +1,4 @@
-"""An edge has one length, whichever way it is read."""
+"""The check that distances are symmetric, which trees and densities rely on."""
 
 from collections.abc import Iterator
 
@@ -19,6 +19,7 @@ def upper_blocks(n: int) -> Iterator[tuple[slice, slice]]:
 
 
 def require_symmetric(space: Space, user: str) -> None:
+    """Refuse a metric or a matrix that is not symmetric. `user` names the algorithm in the message."""
     space.metric.require_symmetric(user)
     if not space.metric.precomputed:
         return

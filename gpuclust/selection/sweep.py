@@ -12,8 +12,7 @@ from gpuclust.backend.devices import select_backend
 from gpuclust.backend.fallback import with_cpu_fallback
 from gpuclust.backend.protocol import Backend
 from gpuclust.centroid.kmeans import KMeans
-from gpuclust.data.arrays import holding_gpu
-from gpuclust.data.sparse_input import is_sparse, sparse_gpu
+from gpuclust.data.sparse_input import input_gpu, is_sparse
 from gpuclust.distance.metrics import resolve
 from gpuclust.distance.sparse_space import load_either
 from gpuclust.errors import Message, Parameter, ParameterError, Phrase
@@ -70,7 +69,7 @@ def choose_k(
         moved = (
             clone(estimator).set_params(device=device) if "device" in estimator.get_params() else estimator
         )
-        gpu = sparse_gpu(X) if is_sparse(X) else holding_gpu(X)
+        gpu = input_gpu(X)
         backend = select_backend(device, n_jobs, gpu)
         return _chosen(_Sweep(moved, X, backend, n_jobs, sample_size, seed), given, verbose)
 

@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust import KMedoids
 from gpuclust.backend.cpu.backend import CpuBackend
-from gpuclust.centroid.medoids import pool
+from gpuclust.centroid.medoids import candidates
 from gpuclust.centroid.medoids.fitting import automatic_method
 from gpuclust.distance.space import load
 from tests.distance.brute import METRICS, distances, rows_for
@@ -123,10 +123,12 @@ def test_a_row_of_no_weight_is_labelled_but_is_no_medoid(device, method, metric)
 @pytest.mark.parametrize("method", ["pam", "fasterpam"])
 def test_a_kept_and_a_recomputed_matrix_give_the_same_bits(device, backend, method, monkeypatch):
     rows, scans = (X + 1000).astype("f4"), []
-    monkeypatch.setattr(pool, "Panel", lambda *parts, new=pool.Panel: scans.append(parts[1]) or new(*parts))
+    monkeypatch.setattr(
+        candidates, "Panel", lambda *parts, new=candidates.Panel: scans.append(parts[1]) or new(*parts)
+    )
     kept = fit(device, rows, 4, method=method, n_init=2)
     assert not any(scans)
-    monkeypatch.setattr(pool, "_ALWAYS_KEPT_BYTES", 0)
+    monkeypatch.setattr(candidates, "_ALWAYS_KEPT_BYTES", 0)
     monkeypatch.setattr(type(backend), "free_bytes", lambda self: 100_000, raising=False)
     monkeypatch.setattr(backend, "free_bytes", lambda: 100_000)
     assert_same_bits(fit(device, rows, 4, method=method, n_init=2), kept)
@@ -208,7 +210,9 @@ def test_what_cannot_fit_is_refused(monkeypatch):
 
 def test_a_matrix_that_is_made_in_mid_search_changes_no_bit(monkeypatch):
     kept, scans = fit("cpu", X, 4, method="pam"), []
-    monkeypatch.setattr(pool, "Panel", lambda *parts, new=pool.Panel: scans.append(parts[1]) or new(*parts))
-    monkeypatch.setattr(pool, "_FEWEST_TO_RECOMPUTE", 0)
+    monkeypatch.setattr(
+        candidates, "Panel", lambda *parts, new=candidates.Panel: scans.append(parts[1]) or new(*parts)
+    )
+    monkeypatch.setattr(candidates, "_FEWEST_TO_RECOMPUTE", 0)
     assert_same_bits(fit("cpu", X, 4, method="pam"), kept)
     assert any(scans)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backend.protocol import Array, on_host
-from gpuclust.centroid.medoids.pool import Outcome, Pool
+from gpuclust.centroid.medoids.candidates import Candidates, Outcome
 from gpuclust.centroid.medoids.starts import starts_for
 from gpuclust.centroid.medoids.swaps import fasterpam
 from gpuclust.centroid.medoids.update import Clusters
@@ -20,7 +20,7 @@ _WORTH_ANOTHER_ROUND = 2e-4
 
 
 class _Judged(NamedTuple):
-    """Medoids, against all rows."""
+    """Medoids with the labels, distances and cost that they give on all rows."""
 
     medoids: np.ndarray
     labels: Array
@@ -33,7 +33,7 @@ def default_sample_size(k: int) -> int:
 
 
 def clara(
-    pool: Pool,
+    candidates: Candidates,
     init: str | np.ndarray,
     k: int,
     samples: int,
@@ -42,74 +42,77 @@ def clara(
     stream: np.random.Generator,
     verbose: bool,
 ) -> Outcome:
-    """`iterations` counts the rounds of the polish."""
+    """The best medoids from `samples` samples of `size` rows, polished. Iterations are rounds of polish."""
     rounds = min(max_iter, _MOST_ROUNDS)
-    best = None if isinstance(init, str) else _judged(pool, init)
+    best = None if isinstance(init, str) else _judged(candidates, init)
     report = reporter(verbose, "sample or polish", samples + rounds)
     for done in range(1, samples + 1):
         leading = np.empty(0, int) if best is None else best.medoids
-        places, weights = _sample(pool, size, best, leading, stream)
-        sample = pool.subset(places, weights)
+        places, weights = _sample(candidates, size, best, leading, stream)
+        sample = candidates.subset(places, weights)
         starts = [] if best is None else [np.arange(k)[None]]
         starts += [starts_for(sample, init, k, 1, stream)] if isinstance(init, str) else []
-        best = _better(pool, best, places[fasterpam(sample, np.concatenate(starts), max_iter).medoids])
+        best = _better(candidates, best, places[fasterpam(sample, np.concatenate(starts), max_iter).medoids])
         if report:
             report(done)
     assert best is not None
     done = 0
     while done < rounds:
         before = best.cost
-        best = _polished(pool, best, size, max_iter, stream)
-        done = done + 1
+        best = _polished(candidates, best, size, max_iter, stream)
+        done += 1
         if report:
             report(samples + done)
         if before - best.cost <= _WORTH_ANOTHER_ROUND * before:
             break
-    return Outcome(best.medoids, best.cost, done, True)
+    return Outcome(medoids=best.medoids, cost=best.cost, iterations=done, converged=True)
 
 
-def _judged(pool: Pool, medoids: np.ndarray) -> _Judged:
-    labels, near = pool.nearest(medoids)
-    return _Judged(medoids, labels, near, float(pool.costs(near[None])[0]))
+def _judged(candidates: Candidates, medoids: np.ndarray) -> _Judged:
+    labels, near = candidates.nearest(medoids)
+    return _Judged(medoids=medoids, labels=labels, near=near, cost=float(candidates.costs(near[None])[0]))
 
 
-def _better(pool: Pool, best: _Judged | None, medoids: np.ndarray) -> _Judged:
+def _better(candidates: Candidates, best: _Judged | None, medoids: np.ndarray) -> _Judged:
+    """Whichever of `best` and the new `medoids` costs less on all rows."""
     if best is not None and np.array_equal(medoids, best.medoids):
         return best
-    other = _judged(pool, medoids)
+    other = _judged(candidates, medoids)
     return other if best is None or other.cost < best.cost else best
 
 
-def _polished(pool: Pool, best: _Judged, size: int, max_iter: int, stream: np.random.Generator) -> _Judged:
+def _polished(
+    candidates: Candidates, best: _Judged, size: int, max_iter: int, stream: np.random.Generator
+) -> _Judged:
     """Find each cluster's likeliest medoids among all its rows. Update to them, and then swap among them."""
     k = len(best.medoids)
-    priorities = pool.backend.to_device(pool.host_weights / (1 - stream.random(pool.n)))
-    order = pool.backend.xp.argsort(-priorities).astype(np.int32)
-    clusters = Clusters(pool, best.medoids, best.labels, order)
+    priorities = candidates.backend.to_device(candidates.host_weights / (1 - stream.random(candidates.n)))
+    order = candidates.backend.xp.argsort(-priorities).astype(np.int32)
+    clusters = Clusters(candidates, best.medoids, best.labels, order)
     finalists, counts = clusters.finalists(max(1, size // (_SAMPLED_ROWS_PER_FINALIST * k)), priorities)
-    best = _better(pool, best, clusters.best_of(finalists, counts))
+    best = _better(candidates, best, clusters.best_of(finalists, counts))
     others = stream.permutation(np.setdiff1d(on_host(finalists), best.medoids))
     shortlist = np.concatenate([best.medoids, others])
-    places, weights = _sample(pool, _JUDGES_PER_SAMPLED_ROW * size, best, shortlist, stream)
-    swapped = fasterpam(pool.subset(places, weights, len(shortlist)), np.arange(k)[None], max_iter)
-    return _better(pool, best, places[swapped.medoids])
+    places, weights = _sample(candidates, _JUDGES_PER_SAMPLED_ROW * size, best, shortlist, stream)
+    swapped = fasterpam(candidates.subset(places, weights, len(shortlist)), np.arange(k)[None], max_iter)
+    return _better(candidates, best, places[swapped.medoids])
 
 
 def _sample(
-    pool: Pool, size: int, best: _Judged | None, leading: np.ndarray, stream: np.random.Generator
+    candidates: Candidates, size: int, best: _Judged | None, leading: np.ndarray, stream: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`size` places that begin with `leading`, and weights under which their cost estimates the pool's.
+    """`size` places that begin with `leading`, and weights under which their cost estimates that of all rows.
 
     Half of a row's importance is its share of the best cost so far, so that a small far group is not missed.
     The draw is priority sampling (Duffield, Lund and Thorup, 2007).
     """
-    weights = pool.host_weights
+    weights = candidates.host_weights
     importance = weights / weights.sum()
     if best is not None and best.cost > 0:
         importance += weights * on_host(best.near) / best.cost
-    priority = np.maximum(importance, 1e-300, out=importance) / (1 - stream.random(pool.n))
+    priority = np.maximum(importance, 1e-300, out=importance) / (1 - stream.random(candidates.n))
     priority[leading] = np.inf
-    cut = np.partition(priority, -size - 1)[-size - 1] if size < pool.n else 0.0
+    cut = np.partition(priority, -size - 1)[-size - 1] if size < candidates.n else 0.0
     priority[leading] = 0
     drawn = np.flatnonzero(priority > cut)
     inflated = weights[drawn] * np.maximum(1, cut / importance[drawn])

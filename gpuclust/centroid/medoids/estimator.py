@@ -16,7 +16,7 @@ from gpuclust.backend.fallback import method_falls_back
 from gpuclust.backend.families.pairs import Walker
 from gpuclust.backend.protocol import Array
 from gpuclust.centroid.medoids import job
-from gpuclust.centroid.medoids.fitting import METHODS, Plan
+from gpuclust.centroid.medoids.fitting import METHODS, MedoidsPlan
 from gpuclust.centroid.medoids.samples import BYTES_PER_ROW, Nearest, sample_size
 from gpuclust.centroid.medoids.starts import INITS
 from gpuclust.centroid.model import require_distances
@@ -132,7 +132,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
     @method_falls_back
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the medoids. `y` is ignored, and a row of weight 0 is never a medoid."""
-        settings = job.Settings(
+        settings = job.MedoidsJob(
             plan=self._plan(),
             init=self.init,
             metric=self.metric,
@@ -176,14 +176,14 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         self.n_iter_ = fitted.outcome.iterations
         set_features(self, fitted.metric.n_columns, fitted.metric.names)
 
-    def _plan(self) -> Plan:
+    def _plan(self) -> MedoidsPlan:
         k = parameters.whole("n_clusters", self.n_clusters)
         # FastPAM1 is how the best swap is found here.
         method = parameters.one_of("method", "pam" if self.method == "fastpam1" else self.method, METHODS)
         init = self.init if isinstance(self.init, str) else "auto"
         parameters.one_of("init", init, ("auto", *INITS))
         size = None if self.sample_size == "auto" else parameters.whole("sample_size", self.sample_size, k)
-        return Plan(
+        return MedoidsPlan(
             k=k,
             method=method,
             init=None if init == "auto" else init,
@@ -242,7 +242,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         return tags
 
 
-def _warn_if_poor(fitted: job.Fitted, plan: Plan) -> None:
+def _warn_if_poor(fitted: job.Fitted, plan: MedoidsPlan) -> None:
     if fitted.clusters < plan.k:
         message = Message(
             "Number of distinct clusters ({clusters}) found smaller than {n_clusters} ({k}). X has "

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuclust.centroid.medoids.candidates import Candidates, Outcome
 from gpuclust.centroid.medoids.clara import clara, default_sample_size
-from gpuclust.centroid.medoids.pool import Outcome, Pool
 from gpuclust.centroid.medoids.starts import starts_for
 from gpuclust.centroid.medoids.swaps import fasterpam, first_best, pam
 from gpuclust.centroid.medoids.update import alternate
@@ -21,12 +21,12 @@ _PAIRS_OF_ALL_RESTARTS = 2**24
 _SAMPLES = 5
 
 
-class Plan(NamedTuple):
-    """None stands for "auto"."""
+class MedoidsPlan(NamedTuple):
+    """The checked parameters of a search for medoids. None stands for "auto"."""
 
     k: int
     method: str
-    init: str | np.ndarray | None  # an array holds places in the pool
+    init: str | np.ndarray | None  # an array holds places among the candidates
     n_init: int | None
     sample_size: int | None
     max_iter: int
@@ -35,26 +35,28 @@ class Plan(NamedTuple):
 
 
 def automatic_method(space: Space, k: int) -> str:
+    """FasterPAM while a cycle over all pairs is affordable, and CLARA beyond."""
     columns = _COLUMNS_OF_OVERHEAD + (0 if space.metric.precomputed else space.metric.n_columns)
     few = space.n <= _ALWAYS_AFFORDABLE_SAMPLES * default_sample_size(k)
     return "fasterpam" if few or space.n**2 * columns <= _AFFORDABLE_WORK else "clara"
 
 
-def find_medoids(pool: Pool, plan: Plan) -> tuple[str, Outcome]:
+def find_medoids(candidates: Candidates, plan: MedoidsPlan) -> tuple[str, Outcome]:
     """The method that ran, and its best result."""
-    method = automatic_method(pool.space, plan.k) if plan.method == "auto" else plan.method
-    init = ("build" if method == "pam" else "k-medoids++") if plan.init is None else plan.init
+    method = automatic_method(candidates.space, plan.k) if plan.method == "auto" else plan.method
+    default_init = "build" if method == "pam" else "k-medoids++"
+    init = default_init if plan.init is None else plan.init
     stream = np.random.default_rng(np.random.SeedSequence(plan.seed, spawn_key=(0,)))
     if method == "clara":
         size = plan.sample_size or default_sample_size(plan.k)
         samples = plan.n_init or _SAMPLES
-        return method, clara(pool, init, plan.k, samples, size, plan.max_iter, stream, plan.verbose)
+        return method, clara(candidates, init, plan.k, samples, size, plan.max_iter, stream, plan.verbose)
     count = plan.n_init or 1
     if plan.n_init is None and plan.method == "auto":
-        count = min(_MOST_RESTARTS, max(1, _PAIRS_OF_ALL_RESTARTS // pool.n**2))
-    starts = starts_for(pool, init, plan.k, count, stream, plan.verbose)
+        count = min(_MOST_RESTARTS, max(1, _PAIRS_OF_ALL_RESTARTS // candidates.n**2))
+    starts = starts_for(candidates, init, plan.k, count, stream, plan.verbose)
     if method == "fasterpam":
-        return method, fasterpam(pool, starts, plan.max_iter, plan.verbose)
+        return method, fasterpam(candidates, starts, plan.max_iter, plan.verbose)
     improve = pam if method == "pam" else alternate
-    outcomes = [improve(pool, start, plan.max_iter, plan.verbose) for start in starts]
+    outcomes = [improve(candidates, start, plan.max_iter, plan.verbose) for start in starts]
     return method, outcomes[first_best(-np.array([outcome.cost for outcome in outcomes]))]

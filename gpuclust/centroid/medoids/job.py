@@ -8,11 +8,11 @@ import numpy as np
 
 from gpuclust.backend.budget import NoRoomError
 from gpuclust.backend.protocol import Array, on_host
+from gpuclust.centroid.medoids.candidates import Candidates, Outcome
 from gpuclust.centroid.medoids.copies import without_copies
-from gpuclust.centroid.medoids.fitting import Plan, find_medoids
-from gpuclust.centroid.medoids.pool import Outcome, Pool
-from gpuclust.centroid.medoids.samples import BYTES_PER_ROW, Nearest, fit_samples, named_rows, sample_size
-from gpuclust.centroid.medoids.starts import given_rows
+from gpuclust.centroid.medoids.fitting import MedoidsPlan, find_medoids
+from gpuclust.centroid.medoids.samples import BYTES_PER_ROW, Nearest, fit_samples, sample_size
+from gpuclust.centroid.medoids.starts import given_places, named_rows
 from gpuclust.data.arrays import as_weights, deliver
 from gpuclust.data.inputs import Input
 from gpuclust.data.placement import Placement
@@ -23,8 +23,10 @@ from gpuclust.errors import Message, Parameter, ParameterError, rows_numbered
 from gpuclust.frames.columns import Column, Kind, Table, conform
 
 
-class Settings(NamedTuple):
-    plan: Plan
+class MedoidsJob(NamedTuple):
+    """All that a fit needs from the estimator."""
+
+    plan: MedoidsPlan
     init: Any  # as it was passed
     metric: Any
     metric_params: dict[str, Any]
@@ -34,6 +36,8 @@ class Settings(NamedTuple):
 
 
 class Fitted(NamedTuple):
+    """A finished fit, for the estimator to publish."""
+
     metric: Metric
     values: Any  # the medoids, as `Space.keep` gives them
     places: np.ndarray  # the medoids' numbers among the rows that were searched
@@ -47,7 +51,8 @@ class Fitted(NamedTuple):
     device: str
 
 
-def fit_in_memory(settings: Settings, X: Any, sample_weight: Any) -> Fitted:
+def fit_in_memory(settings: MedoidsJob, X: Any, sample_weight: Any) -> Fitted:
+    """Fit rows that the device holds whole."""
     plan = settings.plan
     init = settings.init
     device, n_jobs, memory_limit = settings.placement
@@ -55,13 +60,14 @@ def fit_in_memory(settings: Settings, X: Any, sample_weight: Any) -> Fitted:
     with space.backend.active():
         weights = weights_of(space, sample_weight)
         given = not isinstance(init, str)
-        pool = _pool(space, weights, plan.k, memory_limit)
-        pool, start = without_copies(pool, plan.k, given_rows(pool, init, plan.k) if given else None)
-        method, outcome = find_medoids(pool, plan._replace(init=start) if given else plan)
-        found = pool.host_rows[outcome.medoids]
+        candidates = _candidates(space, weights, plan.k, memory_limit)
+        start = given_places(candidates, init, plan.k) if given else None
+        candidates, start = without_copies(candidates, plan.k, start)
+        method, outcome = find_medoids(candidates, plan._replace(init=start) if given else plan)
+        found = candidates.host_rows[outcome.medoids]
         places = found if given else np.sort(found)
-        medoids = pool.to_device(places)
-        labels, distances = pool.walker.nearest(space.everyone, medoids, 1)
+        medoids = candidates.to_device(places)
+        labels, distances = candidates.walker.nearest(space.everyone, medoids, 1)
         return Fitted(
             metric=space.metric,
             values=space.keep(medoids),
@@ -77,12 +83,12 @@ def fit_in_memory(settings: Settings, X: Any, sample_weight: Any) -> Fitted:
         )
 
 
-def may_sample(settings: Settings) -> bool:
+def may_sample(settings: MedoidsJob) -> bool:
     """Whether a sample may stand for the rows."""
     return settings.plan.method in ("auto", "clara") and settings.metric != "precomputed"
 
 
-def fit_streamed(settings: Settings, given: Input, source: RowSource) -> Fitted:
+def fit_streamed(settings: MedoidsJob, given: Input, source: RowSource) -> Fitted:
     """Fit samples that stand for the rows, and then label all rows."""
     plan = settings.plan
     size = sample_size((source.n, source.d), plan, settings.cell_bytes) if may_sample(settings) else source.n
@@ -122,11 +128,12 @@ def fit_streamed(settings: Settings, given: Input, source: RowSource) -> Fitted:
 
 
 def weights_of(space: Space, sample_weight: Any) -> np.ndarray:
+    """The rows' checked weights on the host: ones, if none are given."""
     weights = as_weights(space.backend, sample_weight, (space.n,))
     return np.ones(space.n) if weights is None else on_host(weights[0])
 
 
-def _pool(space: Space, weights: np.ndarray, k: int, memory_limit: int | None) -> Pool:
+def _candidates(space: Space, weights: np.ndarray, k: int, memory_limit: int | None) -> Candidates:
     rows = np.flatnonzero(weights)
     if len(rows) < k:
         which = "" if len(rows) == space.n else " of positive weight"
@@ -137,10 +144,11 @@ def _pool(space: Space, weights: np.ndarray, k: int, memory_limit: int | None) -
             which=which,
             k=Parameter("n_clusters", k),
         )
-    return Pool(space, rows, weights[rows], None, memory_limit)
+    return Candidates(space, rows, weights[rows], memory_limit=memory_limit)
 
 
 def total_cost(distances: Array, weights: np.ndarray) -> float:
+    """The weighted sum of (n, 1) distances."""
     counted = weights > 0  # even an infinite distance adds nothing at weight 0
     return float((on_host(distances)[counted, 0] * weights[counted]).sum())
 

@@ -4,20 +4,18 @@ import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from gpuclust.backend.protocol import Array, on_host
 from gpuclust.centroid.dataset import weighted
 from gpuclust.centroid.medoids.clara import default_sample_size
-from gpuclust.centroid.medoids.fitting import Plan
-from gpuclust.data.arrays import as_array
+from gpuclust.centroid.medoids.fitting import MedoidsPlan
 from gpuclust.data.sources.base import RowSource, Shard, T
 from gpuclust.data.sources.draws import stratified, with_replacement
 from gpuclust.data.weighted_sums import CERTAINTY
 from gpuclust.distance.space import Metric, load_new
-from gpuclust.errors import ParameterError, rows_numbered
+from gpuclust.errors import rows_numbered
 
 BYTES_PER_ROW = 128
 """What a search keeps for each row: weights, priorities, orders, labels and distances."""
@@ -62,7 +60,7 @@ class Nearest:
         return shard.remember(self.key, find, 12 * shard.n)
 
 
-def sample_size(shape: tuple[int, int], plan: Plan, cell_bytes: int) -> int:
+def sample_size(shape: tuple[int, int], plan: MedoidsPlan, cell_bytes: int) -> int:
     """The rows that "auto" and "clara" search on. It follows from the shape, and never from the memory."""
     n, d = shape
     fewest = 2 * (plan.sample_size or default_sample_size(plan.k))
@@ -71,22 +69,10 @@ def sample_size(shape: tuple[int, int], plan: Plan, cell_bytes: int) -> int:
     return min(n, max(fewest, min(_MOST_ROWS, affordable)))
 
 
-def named_rows(init: Any, k: int, n: int) -> np.ndarray | None:
-    """The row numbers in `init`, if that is what it holds."""
-    rows = None if isinstance(init, str) or np.shape(init) != (k,) else on_host(as_array(init, "init"))
-    if rows is None or rows.dtype.kind not in "iu":
-        return None
-    for row in rows[(rows < 0) | (rows >= n)][:1]:
-        raise ParameterError(
-            "init", "{init} names row {row}, which is not among the {n:,} rows.", row=row, n=n
-        )
-    return rows.astype(np.int64)
-
-
 def fit_samples(
     source: RowSource,
     size: int,
-    plan: Plan,
+    plan: MedoidsPlan,
     named: np.ndarray | None,
     fit: Callable[[np.ndarray, np.ndarray | None], T],
     nearest_of: Callable[[T], Nearest],
@@ -113,7 +99,8 @@ def fit_samples(
             return fit(rows, shares)
         return fit(rows, shares * on_host(source.take(source.backend.to_device(rows[None])).weights)[0])
 
-    return fitted(size, nearest_of(fitted(min(size, 2 * default_sample_size(plan.k)), None)))
+    pilot = fitted(min(size, 2 * default_sample_size(plan.k)), None)
+    return fitted(size, nearest_of(pilot))
 
 
 def _weights(shard: Shard) -> Array:

@@ -7,8 +7,8 @@ import numpy as np
 from gpuclust import parameters
 from gpuclust.backend.families.medoids import Search
 from gpuclust.backend.protocol import on_host
-from gpuclust.centroid.medoids.pool import Pool
-from gpuclust.centroid.medoids.swaps import all_merits, first_best, new_search
+from gpuclust.centroid.medoids.candidates import Candidates
+from gpuclust.centroid.medoids.swaps import all_swap_gains, first_best, new_search
 from gpuclust.data.arrays import as_array
 from gpuclust.data.weighted_sums import draw
 from gpuclust.distance.space import Space, load_new
@@ -19,92 +19,116 @@ INITS = "k-medoids++", "random", "build", "heuristic", "first"
 
 
 def starts_for(
-    pool: Pool, init: str | np.ndarray, k: int, count: int, stream: np.random.Generator, verbose: bool = False
+    candidates: Candidates,
+    init: str | np.ndarray,
+    k: int,
+    count: int,
+    stream: np.random.Generator,
+    verbose: bool = False,
 ) -> np.ndarray:
     """(count, k) distinct places; (1, k) unless `init` is random."""
     if not isinstance(init, str):
         return init[None]
     if init == "k-medoids++":
-        return _spread_out(pool, stream.random((k, count, 1)))
+        return _spread_out(candidates, stream.random((k, count, 1)))
     if init == "random":
-        keys = (stream.exponential(size=pool.n) / pool.host_weights for _ in range(count))
+        keys = (stream.exponential(size=candidates.n) / candidates.host_weights for _ in range(count))
         return np.stack([np.argsort(each)[:k] for each in keys])
     if init == "build":
-        return _build(pool, k, verbose)[None]
+        return _build(candidates, k, verbose)[None]
     if init == "heuristic":
-        return np.argsort(-on_host(all_merits(pool, _without_medoids(pool))), kind="stable")[None, :k]
+        return np.argsort(-on_host(all_swap_gains(candidates, _without_medoids(candidates))), kind="stable")[
+            None, :k
+        ]
     return np.arange(k)[None]
 
 
-def _spread_out(pool: Pool, uniforms: np.ndarray) -> np.ndarray:
+def _spread_out(candidates: Candidates, uniforms: np.ndarray) -> np.ndarray:
     """Each medoid is drawn in proportion to its share of the cost so far. All starts advance together."""
-    xp = pool.backend.xp
+    xp = candidates.backend.xp
     k, count, _ = uniforms.shape
     chosen = xp.empty((count, k), np.int32)
     problems = xp.arange(count)
-    near = xp.zeros((count, pool.n))
-    free = xp.tile(pool.weights, (count, 1))
-    uniforms = pool.backend.to_device(uniforms)
+    near = xp.zeros((count, candidates.n))
+    free = xp.tile(candidates.weights, (count, 1))
+    uniforms = candidates.backend.to_device(uniforms)
     for slot in range(k):
         shares = near * free
         shares = xp.where(shares.any(axis=1, keepdims=True), shares, free)  # at first, and among copies
-        drawn = draw(pool.backend, shares, uniforms[slot])[:, 0]
+        drawn = draw(candidates.backend, shares, uniforms[slot])[:, 0]
         chosen[:, slot] = drawn
         free[problems, drawn] = 0
-        near = xp.minimum(pool.distances_to(drawn).T, near if slot else pool.cap)
+        near = xp.minimum(candidates.distances_to(drawn).T, near if slot else candidates.cap)
     return on_host(chosen)
 
 
-def _without_medoids(pool: Pool) -> Search:
-    """A search in which a candidate's merit is minus its cost as the only medoid."""
-    search = new_search(pool, np.zeros((1, 1), np.int32), 1)
+def _without_medoids(candidates: Candidates) -> Search:
+    """A search in which a candidate's swap gain is minus its cost as the only medoid."""
+    search = new_search(candidates, np.zeros((1, 1), np.int32), 1)
     search.near.fill(0)
-    search.second.fill(pool.cap)
+    search.second.fill(candidates.cap)
     return search
 
 
-def _build(pool: Pool, k: int, verbose: bool) -> np.ndarray:
+def _build(candidates: Candidates, k: int, verbose: bool) -> np.ndarray:
     """PAM's BUILD: add the medoid that lowers the cost most, k times."""
-    xp = pool.backend.xp
-    search = _without_medoids(pool)
+    xp = candidates.backend.xp
+    search = _without_medoids(candidates)
     report = reporter(verbose, "first medoid", k)
     chosen = np.empty(k, np.int32)
     for slot in range(k):
-        merits = all_merits(pool, search)
-        merits[pool.to_device(chosen[:slot])] = -np.inf
-        chosen[slot] = first_best(merits)
-        # With `second` equal to `near`, no removal loses anything, and a merit is the gain alone.
-        added = pool.distances_to(pool.to_device(chosen[slot : slot + 1])).T
-        search.near[:] = search.second[:] = xp.minimum(search.second, added)
+        swap_gains = all_swap_gains(candidates, search)
+        swap_gains[candidates.to_device(chosen[:slot])] = -np.inf
+        chosen[slot] = first_best(swap_gains)
+        # With `second` equal to `near`, no removal loses anything, so a swap only gains.
+        added = candidates.distances_to(candidates.to_device(chosen[slot : slot + 1])).T
+        search.second[:] = xp.minimum(search.second, added)
+        search.near[:] = search.second
         if report:
             report(slot + 1)
     return chosen
 
 
-def given_rows(pool: Pool, init: Any, k: int) -> np.ndarray:
+def named_rows(init: Any, k: int, n: int) -> np.ndarray | None:
+    """The k row numbers in `init`, checked to be below n. None if it holds something else."""
+    if isinstance(init, str) or np.shape(init) != (k,):
+        return None
+    rows = on_host(as_array(init, "init"))
+    if rows.dtype.kind not in "iu":
+        return None
+    outside = rows[(rows < 0) | (rows >= n)]
+    if len(outside):
+        raise ParameterError(
+            "init", "{init} names row {row}, which is not among the {n:,} rows.", row=outside[0], n=n
+        )
+    return rows.astype(np.int64)
+
+
+def given_places(candidates: Candidates, init: Any, k: int) -> np.ndarray:
     """The places that a user's `init` names: k row numbers, or k points, each for its nearest free row."""
     shape = np.shape(init)
-    space = pool.space
+    space = candidates.space
     if len(shape) == 2 and shape[0] == k and not space.metric.precomputed:
-        return _nearest_rows(pool, load_new(init, space.metric, device=pool.backend.name, user="init"))
-    rows = on_host(as_array(init, "init")) if shape == (k,) else None
-    if rows is None or rows.dtype.kind not in "iu":
+        return _nearest_rows(
+            candidates, load_new(init, space.metric, device=candidates.backend.name, user="init")
+        )
+    rows = named_rows(init, k, space.n)
+    if rows is None:
         points = "" if space.metric.precomputed else " or as many points"
         raise parameters.refusal("init", f"a name, or {k} row numbers{points}", init)
-    for row in rows[~np.isin(rows, pool.host_rows)][:1]:
-        raise ParameterError(
-            "init",
-            "{init} names row {row}, which is not among the {n:,} rows or has weight 0.",
-            row=row,
-            n=space.n,
-        )
+    weightless = rows[~np.isin(rows, candidates.host_rows)]
+    if len(weightless):
+        raise ParameterError("init", "{init} names row {row}, which has weight 0.", row=weightless[0])
     if len(np.unique(rows)) < k:
         raise ParameterError("init", "{init} names a row twice: {rows}.", rows=rows.tolist())
-    return np.searchsorted(pool.host_rows, rows).astype(np.int32)
+    return np.searchsorted(candidates.host_rows, rows).astype(np.int32)
 
 
-def _nearest_rows(pool: Pool, points: Space) -> np.ndarray:
-    choices = on_host(points.walker(pool.space.values).nearest(points.everyone, pool.rows, points.n)[0])
+def _nearest_rows(candidates: Candidates, points: Space) -> np.ndarray:
+    """For each point in turn, the place of the nearest row that no earlier point has taken."""
+    choices = on_host(
+        points.walker(candidates.space.values).nearest(points.everyone, candidates.rows, points.n)[0]
+    )
     chosen: dict[int, None] = {}
     for places in choices.tolist():
         chosen[next(place for place in places if place not in chosen)] = None

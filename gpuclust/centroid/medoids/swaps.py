@@ -1,97 +1,104 @@
 """PAM (Kaufman and Rousseeuw, 1990) and FasterPAM (Schubert and Rousseeuw, 2021), by batches."""
 
+import math
+
 import numpy as np
 
 from gpuclust.backend.budget import require
 from gpuclust.backend.families.medoids import SURE_SHARE, Search
 from gpuclust.backend.protocol import Array, on_host
-from gpuclust.centroid.medoids.pool import Outcome, Pool
+from gpuclust.centroid.medoids.candidates import Candidates, Outcome
 from gpuclust.errors import Message, Parameter
 from gpuclust.progress import reporter
 
 
-def new_search(pool: Pool, starts: np.ndarray, patience: int) -> Search:
-    """One problem for each of the (b, k) starts."""
-    xp = pool.backend.xp
+def new_search(candidates: Candidates, starts: np.ndarray, patience: int) -> Search:
+    """A search for swaps from each of the (b, k) starts, which ends after `patience` batches without one."""
+    xp = candidates.backend.xp
     b, k = starts.shape
-    n = pool.n
+    n = candidates.n
     require(
-        pool.backend,
+        candidates.backend,
         8 * b * n * (min(b, 2) * k + 4),
         f"Swapping {b} x {k:,} medoids on {n:,} rows",
         Message("Use {clara} or 'alternate', or a smaller {n_init}.", clara=Parameter("method", "clara")),
     )
-    medoids = pool.to_device(starts)
-    table = pool.distances_to(medoids.ravel()).reshape(n, b, k).transpose(1, 0, 2)
+    medoids = candidates.to_device(starts)
+    table = candidates.distances_to(medoids.ravel()).reshape(n, b, k).transpose(1, 0, 2)
     search = Search(
-        weights=pool.weights,
+        weights=candidates.weights,
         medoids=medoids,
         table=xp.ascontiguousarray(table),
         labels=xp.empty((b, n), np.int32),
         near=xp.empty((b, n)),
         second=xp.empty((b, n)),
-        swap_gains=xp.empty((b, pool.m)),
-        slots=xp.empty((b, pool.m), np.int32),
+        swap_gains=xp.empty((b, candidates.m)),
+        slots=xp.empty((b, candidates.m), np.int32),
         visits=xp.zeros(b, np.int32),
         calm=xp.zeros(b, np.int32),
         patience=patience,
-        batch=pool.batch,
-        cap=pool.cap,
+        batch=candidates.batch,
+        cap=candidates.cap,
     )
-    pool.primitives.rank(search)
+    candidates.primitives.rank(search)
     return search
 
 
-def first_best(merits: Array) -> int:
-    """The lowest place whose merit is the largest but for rounding."""
-    best = merits.max()
-    return int((merits >= best - abs(best) * (1 - SURE_SHARE)).argmax())
+def first_best(swap_gains: Array) -> int:
+    """The lowest place whose swap gain is the largest but for rounding."""
+    best = swap_gains.max()
+    return int((swap_gains >= best - abs(best) * (1 - SURE_SHARE)).argmax())
 
 
-def all_merits(pool: Pool, search: Search) -> Array:
-    """The merit of every candidate, in a search of one problem."""
-    for step, (begin, end) in enumerate(pool.stretches(1), 1):
-        pool.primitives.scan(search, pool.panel(begin, end), begin, end, False)
-        _is_finished(pool, search, step)  # the wait lets Ctrl-C through
+def all_swap_gains(candidates: Candidates, search: Search) -> Array:
+    """The swap gain of every candidate, in a search of one problem."""
+    for step, (begin, end) in enumerate(candidates.chunks(1), 1):
+        candidates.primitives.scan(search, candidates.panel(begin, end), begin, end, False)
+        _is_finished(candidates, search, step)  # the wait lets Ctrl-C through
     return search.swap_gains[0]
 
 
-def pam(pool: Pool, start: np.ndarray, max_iter: int, verbose: bool) -> Outcome:
+def pam(candidates: Candidates, start: np.ndarray, max_iter: int, verbose: bool) -> Outcome:
     """Make the best of all swaps, until none helps."""
-    search = new_search(pool, start[None], 1)
+    search = new_search(candidates, start[None], 1)
     report = reporter(verbose, "swap", max_iter)
     for done in range(1, max_iter + 1):
-        best = first_best(all_merits(pool, search))
-        pool.primitives.scan(search, pool.panel(best, best + 1), best, best + 1, True)
+        best = first_best(all_swap_gains(candidates, search))
+        candidates.primitives.scan(search, candidates.panel(best, best + 1), best, best + 1, True)
         if report:
             report(done)
         if search.calm[0]:
             break
-    return _best_outcome(pool, search)
+    return _best_outcome(candidates, search)
 
 
-def fasterpam(pool: Pool, starts: np.ndarray, max_iter: int, verbose: bool = False) -> Outcome:
+def fasterpam(candidates: Candidates, starts: np.ndarray, max_iter: int, verbose: bool = False) -> Outcome:
     """Cycle over the candidates, swapping after each batch, until a whole cycle makes no swap."""
-    search = new_search(pool, starts, -(-pool.m // pool.batch))
-    report = reporter(verbose, "candidate", max_iter * pool.m)
-    cycles = ((cycle, *stretch) for cycle in range(max_iter) for stretch in pool.stretches(len(starts)))
+    search = new_search(candidates, starts, math.ceil(candidates.m / candidates.batch))
+    report = reporter(verbose, "candidate", max_iter * candidates.m)
+    cycles = ((cycle, *chunk) for cycle in range(max_iter) for chunk in candidates.chunks(len(starts)))
     for step, (cycle, begin, end) in enumerate(cycles, 1):
-        pool.primitives.scan(search, pool.panel(begin, end), begin, end, True)
+        candidates.primitives.scan(search, candidates.panel(begin, end), begin, end, True)
         if report:
-            report(cycle * pool.m + end)
-        if _is_finished(pool, search, step):
+            report(cycle * candidates.m + end)
+        if _is_finished(candidates, search, step):
             break
-    return _best_outcome(pool, search)
+    return _best_outcome(candidates, search)
 
 
-def _is_finished(pool: Pool, search: Search, step: int) -> bool:
+def _is_finished(candidates: Candidates, search: Search, step: int) -> bool:
     """Looks only as often as the device is worth waiting for. Finished problems ignore the extra steps."""
-    return step % pool.backend.steps_ahead == 0 and bool(on_host(search.calm).min() >= search.patience)
+    return step % candidates.backend.steps_ahead == 0 and bool(on_host(search.calm).min() >= search.patience)
 
 
-def _best_outcome(pool: Pool, search: Search) -> Outcome:
-    costs = pool.costs(search.near)
+def _best_outcome(candidates: Candidates, search: Search) -> Outcome:
+    costs = candidates.costs(search.near)
     best = first_best(-costs)
-    cycles = -(-int(search.visits[best]) // search.patience)
+    cycles = math.ceil(int(search.visits[best]) / search.patience)
     converged = search.calm[best] >= search.patience
-    return Outcome(on_host(search.medoids[best]), float(costs[best]), cycles, bool(converged))
+    return Outcome(
+        medoids=on_host(search.medoids[best]),
+        cost=float(costs[best]),
+        iterations=cycles,
+        converged=bool(converged),
+    )

@@ -25,16 +25,18 @@ _PAIRS_BETWEEN_LOOKS = 2**27
 
 
 class Outcome(NamedTuple):
-    medoids: np.ndarray  # (k,) int32 places in the pool
+    """Where one search ended."""
+
+    medoids: np.ndarray  # (k,) int32 places among the candidates
     cost: float
     iterations: int
     converged: bool
 
 
-class Pool:
-    """Some rows of a space, with positive weights. Medoids and candidates are places in `rows`.
+class Candidates:
+    """The rows of positive weight that a search works on. Medoids are places in `rows`.
 
-    With a `shortlist`, only that many leading rows are candidates, and their distances are never kept.
+    With a `shortlist`, only that many leading rows may become medoids, and their distances are never kept.
     """
 
     def __init__(
@@ -59,15 +61,16 @@ class Pool:
         self.primitives = self.backend.primitives(MEDOIDS)
         self.cap = _INFINITE_KL if space.metric.name == "kl" else math.inf
         # The batch steers the search, so it follows the shape and never the free memory.
-        wanted = min(-(-self.m // _BATCHES), _LARGEST_BATCH, max(1, _PANEL_CELLS // self.n))
+        wanted = min(math.ceil(self.m / _BATCHES), _LARGEST_BATCH, max(1, _PANEL_CELLS // self.n))
+        self.batch = math.ceil(wanted / _BATCH_STEP) * _BATCH_STEP
         self._recomputed = 0  # columns of the matrix
-        self.batch = -(-wanted // _BATCH_STEP) * _BATCH_STEP
 
     def to_device(self, places: np.ndarray) -> Array:
         return self.backend.to_device(places.astype(np.int32))
 
-    def subset(self, places: np.ndarray, weights: np.ndarray, shortlist: int | None = None) -> "Pool":
-        return Pool(self.space, self.host_rows[places], weights, shortlist, self._limit)
+    def subset(self, places: np.ndarray, weights: np.ndarray, shortlist: int | None = None) -> "Candidates":
+        """The rows at `places`, under new weights."""
+        return Candidates(self.space, self.host_rows[places], weights, shortlist, self._limit)
 
     def distances_to(self, places: Array) -> Array:
         """(n, len(places)) float64."""
@@ -83,12 +86,13 @@ class Pool:
         return on_host((near * self.weights).sum(axis=1))
 
     def panel(self, begin: int, end: int) -> Panel:
+        """Distances from all rows to the candidates from `begin` to `end`, at least."""
         if self._keeps():
             return Panel(self._kept, 0)
         self._recomputed += end - begin
         return Panel(self.walker.matrix(self.rows, self.rows[begin:end], FLOAT64), begin)
 
-    def stretches(self, problems: int) -> Iterator[tuple[int, int]]:
+    def chunks(self, problems: int) -> Iterator[tuple[int, int]]:
         """Runs of whole batches that cover the candidates, each short enough for a panel and for Ctrl-C."""
         batches = _PAIRS_BETWEEN_LOOKS // (problems * self.n * self.batch) if self._keeps() else 1
         step = max(1, batches) * self.batch
