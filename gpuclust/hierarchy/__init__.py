@@ -1,1 +1,1 @@
-"""Hierarchies: bottom-up, top-down, and cutting them."""
+"""Hierarchies: agglomerative and divisive trees, and cuts through them."""

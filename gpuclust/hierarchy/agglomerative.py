@@ -62,7 +62,10 @@ def linkage(
             "{optimal_ordering} is not supported. Use scipy.cluster.hierarchy.optimal_leaf_ordering.",
         )
     gpu = holding_gpu(X)
-    condensed = names_of(X) is None and (X := as_array(X)).ndim == 1
+    condensed = False
+    if names_of(X) is None:
+        X = as_array(X)
+        condensed = X.ndim == 1
     if condensed:
         X = inputs.square_form(as_floats(X, ndim=1))
         metric = "precomputed"
@@ -72,11 +75,14 @@ def linkage(
 
 
 def agglomerate(
-    space: Space, method: str, n_jobs: int | None, verbose: bool, ours: bool = False
+    space: Space, method: str, n_jobs: int | None, verbose: bool, owns_matrix: bool = False
 ) -> np.ndarray:
-    """The host linkage matrix under one of METHODS. If `ours`, the space is a symmetric matrix to reuse."""
+    """The host linkage matrix under one of METHODS.
+
+    With `owns_matrix`, the space is a symmetric matrix of our own making, which may be written to.
+    """
     with space.backend.active():
-        if not ours:
+        if not owns_matrix:
             require_symmetric(space, "A hierarchy")
         if method == "single":
             return linkage_from_edges(space.n, *spanning_tree(space, verbose=verbose))
@@ -90,12 +96,17 @@ def agglomerate(
         merges = [distinct.copies]
         if len(distinct.rows) > 1:
             start = (
-                _means(space, distinct, rule) if by_means else _matrix(space, distinct, rule, n_jobs, ours)
+                _means(space, distinct, rule)
+                if by_means
+                else _matrix(space, distinct, rule, n_jobs, owns_matrix)
             )
             forest = Forest(*start, rule, verbose)
             del start  # the first clusters' room is freed when they shrink
             in_rounds = rule.is_monotone if by_means else not rule.uses_means
-            (merge_mutual_pairs if in_rounds else merge_in_strict_order)(forest)
+            if in_rounds:
+                merge_mutual_pairs(forest)
+            else:
+                merge_in_strict_order(forest)
             merges += forest.merges
     kept, gone, values = joined(merges)
     heights = np.sqrt(np.maximum(values, 0)) if rule.uses_means else values
@@ -105,6 +116,7 @@ def agglomerate(
 
 
 def joined(merges: Iterable[Merges]) -> Merges:
+    """Several runs of merges as one."""
     return Merges(*map(np.concatenate, zip(*merges, strict=True)))
 
 
@@ -116,7 +128,7 @@ def sorted_linkage(n: int, merges: Merges) -> np.ndarray:
 
 
 def require_euclidean(space: Space, user: str, instead: str) -> None:
-    """Mahalanobis distances pass, as they are Euclidean on the space's whitened rows."""
+    """Refuse a metric under which means have no sense. Mahalanobis is Euclidean on whitened rows."""
     if space.metric.measure[:2] != (PairFormula.SQUARES, Finish.ROOT):
         raise ParameterError(
             "metric",
@@ -129,6 +141,7 @@ def require_euclidean(space: Space, user: str, instead: str) -> None:
 
 
 def _means(space: Space, distinct: inputs.Distinct, rule: Rule) -> tuple[Backend, Clusters, np.ndarray]:
+    """The distinct rows as clusters held by their means: the backend, the clusters, and each slot's row."""
     backend = space.backend
     m = len(distinct.rows)
     d = space.values.shape[1]
@@ -139,20 +152,27 @@ def _means(space: Space, distinct: inputs.Distinct, rule: Rule) -> tuple[Backend
     origin, scale = statistics.typical_normalization(ResidentRows(backend, Rows(values[None])))
     anchors = widened(backend, values[order])
     sizes = backend.to_device(distinct.sizes)[order]
-    means = Means(anchors, backend.xp.zeros((m, d)), sizes, origin[0], float(scale[0]))
+    means = Means(
+        anchors=anchors,
+        offsets=backend.xp.zeros((m, d)),
+        sizes=sizes,
+        origin=origin[0],
+        scale=float(scale[0]),
+    )
     return backend, backend.primitives(LINKAGE).means(means, rule), distinct.rows[on_host(order)]
 
 
 def _matrix(
-    space: Space, distinct: inputs.Distinct, rule: Rule, n_jobs: int | None, ours: bool
+    space: Space, distinct: inputs.Distinct, rule: Rule, n_jobs: int | None, owns_matrix: bool
 ) -> tuple[Backend, Clusters, np.ndarray]:
+    """The distinct rows as clusters in a matrix: the backend, the clusters, and each slot's row."""
     # Given distances under a rule for means merge one pair at a time, which is the host's work.
     backend = select_backend("cpu", n_jobs) if rule.uses_means else space.backend
-    if not (ours and space.values.dtype == np.float64 and backend.name == space.backend.name):
+    if not (owns_matrix and space.values.dtype == np.float64 and backend.name == space.backend.name):
         inputs.require_matrix(backend, len(distinct.rows), rule.name.lower())
     if space.metric.precomputed:
-        matrix = backend.to_device(space.values).astype(np.float64, copy=not ours)
-        if not ours:
+        matrix = backend.to_device(space.values).astype(np.float64, copy=not owns_matrix)
+        if not owns_matrix:
             inputs.mirror_upper_half(backend, matrix)
         if rule.uses_means:
             matrix *= matrix

@@ -50,6 +50,7 @@ def connected_pairs(space: Space, connectivity: Any) -> tuple[np.ndarray, np.nda
 
 
 def _distinct(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The low and high rows of each different pair, in order, without loops."""
     return pair_ends(np.unique(pair_keys(np, a, b)[a != b]))
 
 
@@ -75,8 +76,7 @@ def measured(space: Space, low: np.ndarray, high: np.ndarray) -> Graph:
     lengths = backend.xp.empty(len(low))
     for start in range(0, len(low), _EDGES_AT_ONCE):
         some = slice(start, start + _EDGES_AT_ONCE)
-        rows, i, others, j = (
-            backend.to_device(a) for ends in (low, high) for a in np.unique(ends[some], return_inverse=True)
-        )
+        rows, i = map(backend.to_device, np.unique(low[some], return_inverse=True))
+        others, j = map(backend.to_device, np.unique(high[some], return_inverse=True))
         lengths[some] = walker.matrix(rows, others, np.dtype(np.float64))[i, j]
-    return Graph(space.n, low, high, on_host(lengths))
+    return Graph(n=space.n, starts=low, ends=high, lengths=on_host(lengths))

@@ -17,7 +17,7 @@ from gpuclust.graph.symmetry import require_symmetric
 from gpuclust.hierarchy.agglomerative import require_euclidean
 from gpuclust.hierarchy.connectivity import connected_pairs, measured
 from gpuclust.host.jit import helper, kernel
-from gpuclust.progress import reporter
+from gpuclust.progress import reporter, silent
 
 METHODS = "ward", "complete", "average", "single"
 _WORK_AT_ONCE = 1 << 26  # in columns, so that Ctrl-C is answered
@@ -45,13 +45,14 @@ def agglomerate(space: Space, method: str, connectivity: Any, verbose: bool) -> 
             values = graph.lengths
     owners = np.column_stack([low, high]).ravel()
     heads = np.full(n, -1, np.int64)
-    nexts, winners = np.empty((2, len(owners)), np.int64)
+    nexts = np.empty(len(owners), np.int64)
+    winners = np.empty(len(owners), np.int64)
     state = owners, heads, nexts, values, winners, rows, np.zeros(rows.shape), np.ones(n)
     merged = np.empty((2, n - 1), np.int32)
     heights = np.empty(n - 1)
     marks = np.full(n, -1, np.int64)
     done = 0
-    report = reporter(verbose, "merge", n - 1) or int
+    report = reporter(verbose, "merge", n - 1) or silent
     _start(*state)
     while done < n - 1:
         done = _merge(*state, marks, method == "complete", done, merged, heights)
@@ -61,7 +62,7 @@ def agglomerate(space: Space, method: str, connectivity: Any, verbose: bool) -> 
 
 @helper
 def _ward(rows: Array, offsets: Array, sizes: Array, a: int, b: int) -> float:
-    """A mean is a row plus an offset, which stays precise far from the origin."""
+    """Ward's distance between clusters a and b. A mean is a row plus an offset, for precision."""
     total = 0.0
     for column in range(rows.shape[1]):
         total += ((rows[a, column] - rows[b, column]) + (offsets[a, column] - offsets[b, column])) ** 2
@@ -70,6 +71,7 @@ def _ward(rows: Array, offsets: Array, sizes: Array, a: int, b: int) -> float:
 
 @helper
 def _play(values: Array, winners: Array, node: int) -> int:
+    """The shorter of the two edges that meet at a node of the tournament."""
     a = winners[2 * node]
     b = winners[2 * node + 1]
     return a if values[a] < values[b] or (values[a] == values[b] and a < b) else b
@@ -77,7 +79,9 @@ def _play(values: Array, winners: Array, node: int) -> int:
 
 @helper
 def _set(values: Array, winners: Array, edge: int, value: float) -> None:
-    values[edge], node = value, (len(values) + edge) // 2
+    """Give an edge a new length, and replay the tournament above it."""
+    values[edge] = value
+    node = (len(values) + edge) // 2
     while node:
         winner = _play(values, winners, node)
         if winner == winners[node] and winner != edge:
@@ -97,6 +101,7 @@ def _start(
     offsets: Array,
     sizes: Array,
 ) -> None:
+    """Thread each cluster's list of edges, measure them under Ward, and play the tournament."""
     for half in range(len(owners)):
         nexts[half] = heads[owners[half]]
         heads[owners[half]] = half
@@ -163,12 +168,12 @@ def _merge(
                 _set(values, winners, marks[other], max(one, two) if complete else one + share * (two - one))
                 _set(values, winners, edge, np.inf)
         heads[a] = head
-        done = done + 1
+        done += 1
         while head >= 0:
             other = owners[head ^ 1]
             if rows.shape[1]:
                 _set(values, winners, head // 2, _ward(rows, offsets, sizes, a, other))
             marks[other] = -1
             head = nexts[head]
-            work = work + _WORK_AN_EDGE + rows.shape[1]
+            work += _WORK_AN_EDGE + rows.shape[1]
     return done

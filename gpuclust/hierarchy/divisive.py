@@ -73,12 +73,15 @@ def _sparing_copies(split: Splitter, firsts: np.ndarray | None) -> Splitter:
 
 
 def _split_down(n: int, split: Splitter, verbose: bool) -> np.ndarray:
-    """Rows ascend within a run, and its first row stands for it."""
+    """The linkage matrix from splitting every cluster until single rows are left.
+
+    A cluster is a run of ascending `rows`, and its first row stands for it.
+    """
     if n == 1:
         return np.empty((0, 4))
     rows = np.arange(n, dtype=np.int32)
     lengths = np.array([n])
-    levels = []
+    merges = []
     report = reporter(verbose, "split", n - 1)
     done = 0
     while len(rows):
@@ -92,10 +95,12 @@ def _split_down(n: int, split: Splitter, verbose: bool) -> np.ndarray:
         # A run that cannot be split, as of equal rows, falls apart at once.
         loose = leaving[run] == 0
         loose[starts] = False
-        levels.append(Merges(firsts[run[loose]], rows[loose], heights[run[loose]]))
+        merges.append(Merges(kept=firsts[run[loose]], gone=rows[loose], values=heights[run[loose]]))
         rows = rows[np.argsort(2 * run + leaves, kind="stable")]
         parted = leaving > 0
-        levels.append(Merges(firsts[parted], rows[(ends - leaving)[parted]], heights[parted]))
+        merges.append(
+            Merges(kept=firsts[parted], gone=rows[(ends - leaving)[parted]], values=heights[parted])
+        )
         lengths = np.stack([lengths - leaving, leaving], axis=1).ravel()
         going_on = (lengths > 1) & np.repeat(parted, 2)
         rows = rows[np.repeat(going_on, lengths)]
@@ -103,13 +108,13 @@ def _split_down(n: int, split: Splitter, verbose: bool) -> np.ndarray:
         done += int(loose.sum() + parted.sum())
         if report:
             report(done)
-    return sorted_linkage(n, joined(reversed(levels)))
+    return sorted_linkage(n, joined(reversed(merges)))
 
 
 def _bisect(
     space: Space, kmeans: Callable[[int], KMeans], rows: np.ndarray, ends: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A height is the root of twice the sum of squares, which for two rows is their distance."""
+    """A `Splitter` by 2-means. A height is the root of twice the sum of squares: for two rows, their gap."""
     backend = space.backend
     lengths = np.diff(ends, prepend=0)
     short = lengths <= np.clip(_SHORT_RUN_CELLS // space.values.shape[1], *_SHORT_RUN_ROWS)

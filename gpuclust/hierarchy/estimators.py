@@ -60,6 +60,8 @@ class DivisiveState(TreeState):
 
 
 class _Hierarchy(ClusterMixin, MetricMixin, BaseEstimator):
+    """Fitting, cutting and predicting, for subclasses that build the tree and number its clusters."""
+
     n_clusters: int | None
     distance_threshold: float | None
 
@@ -137,9 +139,11 @@ class _Hierarchy(ClusterMixin, MetricMixin, BaseEstimator):
         self.labels_ = deliver(self._labels.copy(), gpu)
 
     def _undone_from(self, tree: Tree, threshold: float) -> np.ndarray:
+        """Which merges a cut at `distance_threshold` undoes."""
         return tree.ceilings() >= threshold
 
     def _route(self, space: Space) -> Array:
+        """The labels of new rows, on their device."""
         return routing.label_of_nearest(space, self._rows, self._labels)
 
     def _check_parameters(self) -> None:
@@ -154,7 +158,7 @@ class _Hierarchy(ClusterMixin, MetricMixin, BaseEstimator):
 
 
 class AgglomerativeClustering(_Hierarchy):
-    """Bottom-up hierarchical clustering, on the GPU or the CPU.
+    """Agglomerative (bottom-up) hierarchical clustering, on the GPU or the CPU.
 
     `predict` gives a new row the label of its nearest fitted row.
 
@@ -246,7 +250,7 @@ class AgglomerativeClustering(_Hierarchy):
 
 
 class DivisiveClustering(_Hierarchy):
-    """Top-down hierarchical clustering, in linear memory, on the GPU or the CPU.
+    """Divisive (top-down) hierarchical clustering, in linear memory, on the GPU or the CPU.
 
     Parameters
     ----------
@@ -326,8 +330,6 @@ class DivisiveClustering(_Hierarchy):
         return labels
 
     def _route(self, space: Space) -> Array:
-        return (
-            routing.label_by_descent(space, self._forks, self._means)
-            if self._by_means
-            else super()._route(space)
-        )
+        if self._by_means:
+            return routing.label_by_descent(space, self._forks, self._means)
+        return super()._route(space)

@@ -23,6 +23,7 @@ class Distinct(NamedTuple):
 
 
 def distinct_rows(space: Space) -> Distinct:
+    """The different rows of a space, how often each occurs, and the merges that join the copies."""
     everyone = np.arange(space.n, dtype=np.int32)
     firsts = first_copies(space)
     firsts = everyone if firsts is None else firsts
@@ -30,10 +31,13 @@ def distinct_rows(space: Space) -> Distinct:
     rows = everyone[own]
     copies = everyone[~own]
     sizes = np.bincount(firsts)[rows].astype(np.float64)
-    return Distinct(rows, sizes, Merges(firsts[copies], copies, np.zeros(len(copies))))
+    return Distinct(
+        rows=rows, sizes=sizes, copies=Merges(kept=firsts[copies], gone=copies, values=np.zeros(len(copies)))
+    )
 
 
 def require_matrix(backend: Backend, n: int, method: str) -> None:
+    """Refuse an n x n float64 matrix for which the device has no room."""
     advice = (
         "On rows, the linkages 'single', 'ward', 'centroid' and 'median' need no matrix, "
         "and nor does DivisiveClustering."

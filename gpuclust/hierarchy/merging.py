@@ -26,7 +26,9 @@ class Forest:
         self.clusters = clusters
         self.rows = rows
         self.rule = rule
-        self.count = self._first_count = self._sorted_at = len(rows)
+        self.count = len(rows)  # of living clusters
+        self._first_count = self.count
+        self._sorted_at = self.count  # the count when the slots were last put in k-d order
         self.alive = np.ones(self.count, bool)
         self.neighbours = np.full(self.count, -1, np.int32)  # -1 where it is not known
         self.values = np.full(self.count, np.inf)
@@ -42,7 +44,10 @@ class Forest:
         return slots
 
     def record(self, merges: Merges) -> None:
-        self.merges.append(Merges(self.rows[merges.kept], self.rows[merges.gone], merges.values))
+        """Note merges that the clusters have made, and close up the slots when enough are empty."""
+        self.merges.append(
+            Merges(kept=self.rows[merges.kept], gone=self.rows[merges.gone], values=merges.values)
+        )
         self.alive[merges.gone] = False
         self.count -= len(merges.gone)
         if self._report:
@@ -78,14 +83,20 @@ class Forest:
     def hand_means_to_host(self) -> None:
         """Means take little room, and a loop in which each step waits for the last suits a processor."""
         if self._of_means and self.count > 1:
-            *arrays, scale = self.clusters.means
+            held = self.clusters.means
             self.backend = select_backend("cpu", 1)
-            means = Means._make([*map(on_host, arrays), scale])
+            means = Means(
+                anchors=on_host(held.anchors),
+                offsets=on_host(held.offsets),
+                sizes=on_host(held.sizes),
+                origin=on_host(held.origin),
+                scale=held.scale,
+            )
             self.clusters = self.backend.primitives(LINKAGE).means(means, self.rule)
 
 
 def merge_mutual_pairs(forest: Forest) -> None:
-    """For reducible linkages, under which a union is never nearer to a cluster than both its parts were.
+    """Merge to one cluster under a reducible linkage: no union is nearer to a cluster than both its parts.
 
     So every pair of mutual nearest neighbours merges sooner or later, and other neighbours stay as they are.
     Ties and chains leave few such pairs in a round; the nearest-neighbour chain is quadratic on any input.
@@ -101,7 +112,7 @@ def merge_mutual_pairs(forest: Forest) -> None:
         kept = np.flatnonzero(changed).astype(np.int32)
         if not len(kept):
             break
-        merges = Merges(kept, neighbours[kept], forest.values[kept])
+        merges = Merges(kept=kept, gone=neighbours[kept], values=forest.values[kept])
         debt = max(0.0, debt + forest.clusters.price(len(searched)) - len(kept))
         forest.clusters.merge(merges)
         changed[merges.gone] = True
@@ -113,7 +124,7 @@ def merge_mutual_pairs(forest: Forest) -> None:
 
 
 def merge_in_strict_order(forest: Forest) -> None:
-    """For any linkage. A matrix must be on the host."""
+    """Merge the closest pair until one cluster is left, under any linkage. A matrix must be on the host."""
     forest.search()
     forest.hand_means_to_host()
     while forest.count > 1:

@@ -12,6 +12,7 @@ _CELLS_AT_ONCE = 1 << 22
 
 
 def label_of_nearest(space: Space, fitted: np.ndarray, labels: np.ndarray) -> Array:
+    """For each row of the space, the label of the nearest of the `fitted` rows."""
     on_device = space.backend.to_device(labels)
     found = space.backend.xp.empty(space.n, np.int32)
     for rows, ids, _ in nearest_in_parts(search_for(space, fitted), 1):
@@ -47,6 +48,7 @@ def forks_of(
 
 
 def label_by_descent(space: Space, forks: np.ndarray, means: np.ndarray) -> Array:
+    """For each row of the space, the label that it reaches by taking the nearer mean at every fork."""
     backend = space.backend
     k = len(forks) + 1
     walker = space.walker(means)

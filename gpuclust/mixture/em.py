@@ -9,7 +9,7 @@ import numpy as np
 from gpuclust.backend.families.mixture import Components, Request
 from gpuclust.centroid.lloyd import Stopping
 from gpuclust.data.sources.checkpoint import Bookmark, State
-from gpuclust.mixture.maximisation import LEAST_WEIGHT, Estimate, Repairs, Rules, maximise, spread_of
+from gpuclust.mixture.maximisation import LEAST_WEIGHT, Estimate, Repairs, Rules, maximise, statistics_of
 from gpuclust.mixture.model import Mixture, diagonals, within_single_range
 from gpuclust.mixture.observations import Labeller, Observations
 from gpuclust.progress import reporter
@@ -24,11 +24,13 @@ class _Precision(NamedTuple):
     farthest: float  # squared standard deviations that a mean may move before cancellation matters
 
 
-_SINGLE = _Precision(np.float32, -30 * math.log(2), 64)
-_DOUBLE = _Precision(np.float64, -60 * math.log(2), 4096)
+_SINGLE = _Precision(dtype=np.float32, negligible=-30 * math.log(2), farthest=64)
+_DOUBLE = _Precision(dtype=np.float64, negligible=-60 * math.log(2), farthest=4096)
 
 
 class Run(NamedTuple):
+    """One start's progress through EM."""
+
     estimate: Estimate
     bounds: list[float]  # the mean log-likelihood before each M-step
     converged: bool
@@ -38,6 +40,7 @@ class Run(NamedTuple):
         return self.bounds[-1] if self.bounds else -math.inf
 
     def state(self) -> State:
+        """The run as arrays, for a checkpoint."""
         mixture, repairs, _ = self.estimate
         arrays = {field.name: getattr(mixture, field.name) for field in fields(mixture)}
         arrays |= {name: np.array(sorted(members), int) for name, members in repairs._asdict().items()}
@@ -47,7 +50,11 @@ class Run(NamedTuple):
     def from_state(cls, state: State) -> "Run":
         mixture = Mixture(*(state[field.name] for field in fields(Mixture)))
         repairs = Repairs(*(frozenset(state[name].tolist()) for name in Repairs._fields))
-        return cls(Estimate(mixture, repairs), state["bounds"].tolist(), bool(state["converged"]))
+        return cls(
+            estimate=Estimate(mixture, repairs),
+            bounds=state["bounds"].tolist(),
+            converged=bool(state["converged"]),
+        )
 
 
 def iterate(
@@ -59,7 +66,8 @@ def iterate(
         mixture = run.estimate.mixture
         last = run.bound if run.bounds else last
         estimate, bound = step(data, mixture, mixture.means, rules, run.estimate.repairs)
-        run = Run(estimate, [*run.bounds, bound], abs(bound - last) < stopping.tol and not estimate.restarted)
+        converged = abs(bound - last) < stopping.tol and not estimate.restarted
+        run = Run(estimate=estimate, bounds=[*run.bounds, bound], converged=converged)
         if bookmark.due(run.converged or len(run.bounds) == stopping.max_iter):
             bookmark.save(**run.state())
         if report:
@@ -90,14 +98,15 @@ def step(
         precision = _SINGLE if single else _DOUBLE
         request = Request(about.astype(precision.dtype), np.log(expected) + precision.negligible, rules.full)
         moments = data.moments(given, request)
-        spread = spread_of(moments, request.about)
-        estimate = maximise(spread, rules, repairs, data.primitives.factorise)
-        starved = (spread.weights * _STARVED < expected) & (expected > LEAST_WEIGHT)
-        room = diagonals(spread.covariances) + 1e-9 * diagonals(estimate.mixture.covariances)
-        hasty = (np.square(spread.means - request.about) > precision.farthest * room).any()
-        if not (hasty or starved.any() or (single and not data.suits_single(estimate.mixture))):
+        statistics = statistics_of(moments, request.about)
+        estimate = maximise(statistics, rules, repairs, data.primitives.factorise)
+        starved = (statistics.weights * _STARVED < expected) & (expected > LEAST_WEIGHT)
+        room = diagonals(statistics.covariances) + 1e-9 * diagonals(estimate.mixture.covariances)
+        moved_far = (np.square(statistics.means - request.about) > precision.farthest * room).any()
+        too_coarse = single and not data.suits_single(estimate.mixture)
+        if not (moved_far or starved.any() or too_coarse):
             break
         single = False
-        about = spread.means
+        about = statistics.means
         expected = np.where(starved, LEAST_WEIGHT, expected)
     return estimate, float(moments.likelihood / data.mass + level)

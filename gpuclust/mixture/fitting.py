@@ -13,7 +13,7 @@ from gpuclust.errors import Components, Message, Parameter, ParameterError, Phra
 from gpuclust.mixture.em import Run, iterate
 from gpuclust.mixture.maximisation import Repairs, Rules
 from gpuclust.mixture.observations import Observations
-from gpuclust.mixture.starts import Plan, start
+from gpuclust.mixture.starts import StartPlan, start
 from gpuclust.warning import warn
 
 _COPIES_OF_THE_PARAMETERS = 16  # partial sums, moments, covariances, roots and the best run's
@@ -42,7 +42,12 @@ def check_rows(data: Observations, k: int, rules: Rules) -> None:
 
 
 def fit(
-    data: Observations, plan: Plan, rules: Rules, stopping: Stopping, restarts: int, last: float = -math.inf
+    data: Observations,
+    plan: StartPlan,
+    rules: Rules,
+    stopping: Stopping,
+    restarts: int,
+    last: float = -math.inf,
 ) -> Run:
     """The first best of `restarts` runs. `last` is the bound that a warm start had reached."""
     restarts = 1 if "means" in plan.given else restarts  # nothing else is drawn at random
@@ -50,7 +55,10 @@ def fit(
     def run(restart: int) -> Run:
         bookmark = plan.bookmark.at(f"start {restart}")
         saved = bookmark.load()
-        begun = Run.from_state(saved) if saved else Run(start(data, plan, rules, restart), [], False)
+        if saved:
+            begun = Run.from_state(saved)
+        else:
+            begun = Run(estimate=start(data, plan, rules, restart), bounds=[], converged=False)
         return iterate(data, begun, rules, stopping, last, bookmark)
 
     best = max(map(run, range(restarts)), key=lambda run: run.bound)
@@ -69,6 +77,8 @@ def fit(
 
 
 def _describe(repairs: Repairs, rules: Rules) -> list[str]:
+    """Sentences that tell the user of the repairs, and what to try."""
+
     def named(components: frozenset[int]) -> str:
         first = Components(tuple(sorted(components)[:_MOST_NAMED]))
         return Message("{first}{more}", first=first, more=", ..." if len(components) > _MOST_NAMED else "")

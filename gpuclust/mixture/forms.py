@@ -14,19 +14,25 @@ KINDS = ("full", "tied", "diag", "spherical")
 
 
 def shape_of(kind: str, k: int, d: int) -> tuple[int, ...]:
+    """The shape in which users see the covariances of k components of d columns."""
     return {"full": (k, d, d), "tied": (d, d), "diag": (k, d), "spherical": (k,)}[kind]
 
 
 def parameter_count(kind: str, k: int, d: int) -> int:
+    """The free parameters of a mixture, for BIC and AIC."""
     triangle = d * (d + 1) // 2
     return k - 1 + k * d + {"full": k * triangle, "tied": triangle, "diag": k * d, "spherical": k}[kind]
 
 
 def outward(matrices: np.ndarray, kind: str) -> np.ndarray:
-    return matrices[0] if kind == "tied" else matrices[:, 0].copy() if kind == "spherical" else matrices
+    """A `Mixture`'s covariances or roots in the shape that users see."""
+    if kind == "spherical":
+        return matrices[:, 0].copy()
+    return matrices[0] if kind == "tied" else matrices
 
 
 def inward(matrices: np.ndarray, kind: str, d: int) -> np.ndarray:
+    """Covariances or roots as users give them, in the shape that a `Mixture` holds."""
     if kind == "spherical":
         return matrices[:, None].repeat(d, axis=1)
     return matrices[None] if kind == "tied" else matrices

@@ -31,12 +31,12 @@ from gpuclust.mixture import fitting, forms
 from gpuclust.mixture.maximisation import Rules
 from gpuclust.mixture.model import Mixture
 from gpuclust.mixture.observations import Observations
-from gpuclust.mixture.starts import METHODS, Plan
+from gpuclust.mixture.starts import METHODS, StartPlan
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MixtureState(FittedState):
-    """A user may edit the first three, or set them on an estimator that has none of the rest."""
+    """What a fit records. Users may edit the first three fields, or set them without a fit."""
 
     weights: Array = attribute("weights_")
     means: Array = attribute("means_")
@@ -167,12 +167,12 @@ class GaussianMixture(HostPickleMixin, DensityMixin, BaseEstimator):
         restarts = parameters.whole("n_init", self.n_init)
         method = parameters.one_of("init_params", self.init_params, METHODS)
         rules = self._rules()
-        most = parameters.whole("max_iter", self.max_iter, 0)
+        max_iter = parameters.whole("max_iter", self.max_iter, 0)
         tol = parameters.non_negative("tol", self.tol)
         warm = parameters.one_of("warm_start", self.warm_start, (True, False)) and hasattr(self, "converged_")
         given = open_input(X)
         checkpoint = Checkpoint.of(self)
-        stopping = Stopping(most, tol, bool(self.verbose))
+        stopping = Stopping(max_iter=max_iter, tol=tol, verbose=bool(self.verbose))
         if warm:
             self._compare(given)
         fixed = self._resumed(k, rules.kind) if warm else self._given(k, given.rows.shape[1], rules.kind)
@@ -181,11 +181,11 @@ class GaussianMixture(HostPickleMixin, DensityMixin, BaseEstimator):
 
         def work(source: RowSource) -> None:
             data = Observations(source, given.columns)
-            plan = Plan(k, method, fixed, seed)
+            plan = StartPlan(k=k, method=method, given=fixed, seed=seed)
             fitting.check_rows(data, k, rules)
             if checkpoint:
                 settings = {"n_components": k, "covariance_type": rules.kind, "reg_covar": rules.reg_covar}
-                settings |= {"init_params": method, "n_init": restarts, "max_iter": most, "tol": tol}
+                settings |= {"init_params": method, "n_init": restarts, "max_iter": max_iter, "tol": tol}
                 settings |= {f"initial {name}": fixed.get(name) for name in ("weights", "means", "roots")}
                 bookmark, kept = checkpoint.open(source, settings, seed)
                 plan = plan._replace(seed=kept, bookmark=bookmark)
@@ -273,6 +273,7 @@ class GaussianMixture(HostPickleMixin, DensityMixin, BaseEstimator):
         return on_rows(given, sample_weight, Placement.of(self), on_source)
 
     def _compare(self, given: Input) -> None:
+        """Refuse new rows whose columns are not the fitted ones."""
         match_features(self, given)
         if given.rows.shape[1] != (d := np.shape(self.means_)[1]):
             raise ValueError(f"X has {given.rows.shape[1]} features, but means_ has {d}.")
@@ -285,6 +286,7 @@ class GaussianMixture(HostPickleMixin, DensityMixin, BaseEstimator):
         return Rules(kind, parameters.non_negative("reg_covar", self.reg_covar))
 
     def _given(self, k: int, d: int, kind: str) -> dict[str, np.ndarray]:
+        """The fields of a `Mixture` that the `*_init` parameters fix, checked."""
         given = {}
         if self.weights_init is not None:
             given["weights"] = forms.checked_weights(self.weights_init, "weights_init", k)
@@ -300,6 +302,7 @@ class GaussianMixture(HostPickleMixin, DensityMixin, BaseEstimator):
         return forms.from_precisions(precisions, name, factorise)
 
     def _resumed(self, k: int, kind: str) -> dict[str, np.ndarray]:
+        """The fields of the last fit's `Mixture`, for a warm start."""
         if (k, kind) != (len(self.means_), self._fitted_kind()):
             raise ParameterError(
                 "warm_start", "{warm_start} needs the {n_components} and {covariance_type} of the last fit."
@@ -312,11 +315,15 @@ class GaussianMixture(HostPickleMixin, DensityMixin, BaseEstimator):
         self._means = mixture.means
         self._covariances = mixture.covariances
         self._roots = mixture.roots
-        matrices = mixture.covariances, forms.squared(mixture.roots), mixture.roots
-        arrays = mixture.weights, mixture.means, *(forms.outward(array, kind) for array in matrices)
-        self.weights_, self.means_, self.covariances_, self.precisions_, self.precisions_cholesky_ = (
-            deliver(rounded(array, dtype), gpu) for array in arrays
-        )
+
+        def published(array: np.ndarray) -> Array:
+            return deliver(rounded(array, dtype), gpu)
+
+        self.weights_ = published(mixture.weights)
+        self.means_ = published(mixture.means)
+        self.covariances_ = published(forms.outward(mixture.covariances, kind))
+        self.precisions_ = published(forms.outward(forms.squared(mixture.roots), kind))
+        self.precisions_cholesky_ = published(forms.outward(mixture.roots, kind))
 
     def _fitted_kind(self) -> str:
         return getattr(self, "_kind", None) or self._rules().kind
@@ -344,5 +351,6 @@ class GaussianMixture(HostPickleMixin, DensityMixin, BaseEstimator):
 
 
 def _rounds_to(exact: np.ndarray, published: Any) -> bool:
+    """Whether a public attribute is still the rounded copy of `exact`, and so has not been edited."""
     published = on_host(as_array(published))
     return published.dtype.kind == "f" and np.array_equal(rounded(exact, published.dtype), published)

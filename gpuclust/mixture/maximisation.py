@@ -16,6 +16,8 @@ _SPLIT = 0.8  # in standard deviations: the mean of half a Gaussian
 
 
 class Rules(NamedTuple):
+    """How covariances are constrained and regularised."""
+
     kind: str  # the covariance type
     reg_covar: float | None  # None scales with the data
 
@@ -33,12 +35,14 @@ class Repairs(NamedTuple):
 
 
 class Estimate(NamedTuple):
+    """A mixture, and the repairs that led to it."""
+
     mixture: Mixture
     repairs: Repairs
     restarted: bool = False  # an empty component has just been given half of another
 
 
-class Spread(NamedTuple):
+class ComponentStatistics(NamedTuple):
     """Each component's own weight, mean and covariance."""
 
     weights: np.ndarray  # (k,), 0 where empty
@@ -46,8 +50,11 @@ class Spread(NamedTuple):
     covariances: np.ndarray  # (k, d, d) or (k, d)
 
 
-def spread_of(moments: Moments, about: np.ndarray) -> Spread:
-    """What the moments say. A column that is constant within a component comes out exactly so."""
+def statistics_of(moments: Moments, about: np.ndarray) -> ComponentStatistics:
+    """Weights, means and covariances from moments taken `about` some points.
+
+    A column that is constant within a component comes out exactly so.
+    """
     weights = moments.mass / moments.mass.sum()
     weights[weights < LEAST_WEIGHT] = 0
     scale = np.divide(1, moments.mass, out=np.zeros_like(weights), where=weights > 0)[:, None]
@@ -60,26 +67,29 @@ def spread_of(moments: Moments, about: np.ndarray) -> Spread:
     if flat.any():
         covariances[flat[:, :, None] | flat[:, None] if full else flat] = 0
         means[flat & (abs(means) <= noise)] = 0
-    return Spread(weights, means, covariances)
+    return ComponentStatistics(weights=weights, means=means, covariances=covariances)
 
 
 def maximise(
-    spread: Spread, rules: Rules, before: Repairs, factorise: Callable[[np.ndarray], np.ndarray]
+    statistics: ComponentStatistics,
+    rules: Rules,
+    before: Repairs,
+    factorise: Callable[[np.ndarray], np.ndarray],
 ) -> Estimate:
-    """The mixture with this spread, as far as `rules` and positive definiteness allow."""
-    empty = np.flatnonzero(spread.weights == 0)
+    """The mixture with these statistics, as far as `rules` and positive definiteness allow."""
+    empty = np.flatnonzero(statistics.weights == 0)
     restarted = False
     if len(empty):
-        spread = Spread(*(array.copy() for array in spread))
+        statistics = ComponentStatistics(*(array.copy() for array in statistics))
         for c in empty.tolist():
-            restarted |= _restart(spread, c)
-    weights, means, own = spread
+            restarted |= _restart(statistics, c)
+    weights, means, own = statistics
     if rules.kind == "tied":
         own = np.einsum("c,cij->ij", weights, own)[None]
     elif rules.kind == "spherical":
         own = own.mean(axis=1, keepdims=True).repeat(own.shape[1], axis=1)
     covariances = own.copy()
-    scales = _scales(spread, rules.kind == "spherical")
+    scales = _scales(statistics, rules.kind == "spherical")
     variances = diagonals(covariances)
     variances += _RIDGE * scales if rules.reg_covar is None else rules.reg_covar
 
@@ -99,37 +109,47 @@ def maximise(
         ridged = np.flatnonzero(~sound).tolist()
         singular = singular.union(ridged)
     collapsed = np.flatnonzero((diagonals(own) < 1e-3 * variances).all(axis=1))
-    repairs = Repairs(before.emptied.union(empty.tolist()), singular, frozenset(collapsed.tolist()))
-    mixture = Mixture(np.maximum(weights, LEAST_WEIGHT / 1024), means, covariances, roots)
-    return Estimate(mixture, repairs, restarted)
+    repairs = Repairs(
+        emptied=before.emptied.union(empty.tolist()),
+        singular=singular,
+        collapsed=frozenset(collapsed.tolist()),
+    )
+    mixture = Mixture(
+        weights=np.maximum(weights, LEAST_WEIGHT / 1024), means=means, covariances=covariances, roots=roots
+    )
+    return Estimate(mixture=mixture, repairs=repairs, restarted=restarted)
 
 
 def _outer(vectors: np.ndarray, full: bool) -> np.ndarray:
     return vectors[..., :, None] * vectors[..., None, :] if full else vectors * vectors
 
 
-def _pooled(spread: Spread) -> np.ndarray:
-    return np.einsum("c,cj->j", spread.weights, diagonals(spread.covariances))
+def _pooled(statistics: ComponentStatistics) -> np.ndarray:
+    """(d,) each column's variance within components, averaged by their weights."""
+    return np.einsum("c,cj->j", statistics.weights, diagonals(statistics.covariances))
 
 
-def _scales(spread: Spread, spherical: bool) -> np.ndarray:
+def _scales(statistics: ComponentStatistics, spherical: bool) -> np.ndarray:
     """(d,) each column's variance within components, or a stand-in that follows the unit of measure too."""
-    scales = _pooled(spread)
+    scales = _pooled(statistics)
     flat = scales <= _LEAST_VARIANCE
     if flat.all() if spherical else flat.any():
         # A column that is constant in each component takes its smallest step from one to another.
-        means = np.sort(spread.means[spread.weights > 0], axis=0)
+        means = np.sort(statistics.means[statistics.weights > 0], axis=0)
         steps = np.square(np.diff(means, axis=0) / 2)
         scales = np.where(flat, steps.min(axis=0, where=steps > _LEAST_VARIANCE, initial=np.inf), scales)
         known = np.isfinite(scales)
-        scales[~known] = scales[known].mean() if known.any() else np.square(means).max() or 1
+        if known.any():
+            scales[~known] = scales[known].mean()
+        else:
+            scales[:] = np.square(means).max() or 1
     return np.maximum(np.full_like(scales, scales.mean()) if spherical else scales, _LEAST_VARIANCE)
 
 
-def _restart(spread: Spread, empty: int) -> bool:
+def _restart(statistics: ComponentStatistics, empty: int) -> bool:
     """Give `empty` half of the component with the most scatter, if any has some. The total moments stay."""
-    weights, means, covariances = spread
-    widths = diagonals(covariances) / np.maximum(_pooled(spread), _LEAST_VARIANCE)
+    weights, means, covariances = statistics
+    widths = diagonals(covariances) / np.maximum(_pooled(statistics), _LEAST_VARIANCE)
     donor = (weights * widths.sum(axis=1)).argmax()
     column = widths[donor].argmax()
     full = covariances.ndim == 3

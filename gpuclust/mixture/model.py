@@ -29,6 +29,7 @@ def inflation(covariances: np.ndarray, roots: np.ndarray) -> np.ndarray:
 
 
 def within_single_range(largest: float) -> bool:
+    """Whether values up to `largest` can be squared and summed in float32."""
     return largest < _LARGEST_SINGLE
 
 
@@ -54,28 +55,31 @@ class Mixture:
 
     @cached_property
     def components(self) -> Components:
+        """The parameters in the form that kernels take."""
         shape = len(self.means), *self.roots.shape[1:]
         roots = self.roots if self.roots.shape == shape else np.broadcast_to(self.roots, shape)
         return Components(self.means, roots, self._peaks - self.level)
 
     def suits_single(self, largest: float) -> bool:
         """Whether float32 arithmetic serves, on rows whose values are at most `largest`."""
-        reach = max(largest, abs(self.means).max())
+        extent = max(largest, abs(self.means).max())
         sharpness = diagonals(self.roots).max()
-        return bool(
-            within_single_range(max(reach, reach * sharpness, 1 / diagonals(self.roots).min()))
-            and sharpness * _LEAST_SINGLE_DEVIATION < 1
-            and self.weights.min() > _LEAST_SINGLE_WEIGHT
-            and (
-                self.roots.ndim == 2 or inflation(self.covariances, self.roots).max() < _MOST_SINGLE_INFLATION
-            )
+        widest = 1 / diagonals(self.roots).min()
+        if not within_single_range(max(extent, extent * sharpness, widest)):
+            return False
+        if not (sharpness * _LEAST_SINGLE_DEVIATION < 1 and self.weights.min() > _LEAST_SINGLE_WEIGHT):
+            return False
+        return self.roots.ndim == 2 or bool(
+            inflation(self.covariances, self.roots).max() < _MOST_SINGLE_INFLATION
         )
 
     def sample(self, n: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """`n` random rows, in order of component, and their components."""
         counts = random.multinomial(n, self.weights / self.weights.sum())
         rows = random.standard_normal((n, self.means.shape[1]))
-        for own, mean, root in zip(np.split(rows, counts.cumsum()[:-1]), *self.components[:2], strict=True):
+        parts = np.split(rows, counts.cumsum()[:-1])
+        for own, mean, root in zip(parts, self.means, self.components.roots, strict=True):
             if len(own):
-                own[:] = mean + (solve_triangular(root, own.T, trans="T").T if root.ndim == 2 else own / root)
+                offsets = solve_triangular(root, own.T, trans="T").T if root.ndim == 2 else own / root
+                own[:] = mean + offsets
         return rows, np.repeat(np.arange(len(counts)), counts)

@@ -58,7 +58,8 @@ class Observations:
         """(n, k) in the rows' dtype. If they are `for_host`, they must fit there too."""
         needed = self.source.n * len(mixture.means) * self.source.dtype.itemsize
         instead = "Pass fewer rows at once, or use predict."
-        for backend in [self.backend, *[select_backend("cpu")] * for_host]:
+        backends = [self.backend, select_backend("cpu")] if for_host else [self.backend]
+        for backend in backends:
             require(backend, needed, "The matrix of probabilities", instead)
         return self.source.collect(_responsibilities, mixture.components, self._precision(mixture))
 
@@ -84,7 +85,8 @@ def _moments(shard: Shard, owners: Components | Labeller, request: Request) -> M
     moments = shard.backend.primitives(MIXTURE).moments
     labels = owners(shard) if callable(owners) else None
     k, d = request.about.shape
-    pieces = _pieces(shard.rows, request.about.dtype, _piece_rows(shard, k * d * d**request.full))
+    parameters = k * d * d if request.full else k * d
+    pieces = _pieces(shard.rows, request.about.dtype, _piece_rows(shard, parameters))
     return reduce(
         operator.add,
         (moments(piece, owners if labels is None else labels[part], request) for part, piece in pieces),
@@ -92,6 +94,7 @@ def _moments(shard: Shard, owners: Components | Labeller, request: Request) -> M
 
 
 def _logs(shard: Shard, mixture: Mixture, dtype: np.dtype) -> Array:
+    """(n,) float64 log densities of a shard's rows, computed in `dtype`."""
     xp = shard.backend.xp
     out = shard.backend.xp.empty(shard.n)
     for part, piece in _pieces(shard.rows, dtype, _piece_rows(shard, mixture.components.roots.size)):
@@ -107,6 +110,7 @@ def _likelihood(shard: Shard, mixture: Mixture, dtype: np.dtype) -> float:
 
 
 def _published_logs(shard: Shard, mixture: Mixture, dtype: np.dtype) -> Array:
+    """Log densities in the rows' own dtype, where the lowest stay finite."""
     own = shard.rows.values.dtype
     return shard.backend.xp.maximum(_logs(shard, mixture, dtype), float(np.finfo(own).min)).astype(own)
 
@@ -125,7 +129,7 @@ def _responsibilities(shard: Shard, components: Components, dtype: np.dtype) -> 
 
 
 def _labels(shard: Shard, components: Components, dtype: np.dtype) -> Array:
-    """Float64 settles the calls that are close in float32."""
+    """Each row's most probable component. Float64 settles the calls that are close in float32."""
     xp = shard.backend.xp
     d = shard.rows.values.shape[2]
     posterior = shard.backend.primitives(MIXTURE).posterior
@@ -144,6 +148,7 @@ def _labels(shard: Shard, components: Components, dtype: np.dtype) -> Array:
 
 
 def _piece_rows(shard: Shard, parameters: int, extra_columns: int = 0) -> int:
+    """How many rows to convert at once, for a mixture of so many parameters."""
     cells = max(shard.backend.piece_cells, _LEAST_CELLS_WIDENED, _CELLS_PER_PARAMETER * parameters)
     return max(1, cells // (shard.rows.values.shape[2] + extra_columns))
 

@@ -25,7 +25,9 @@ METHODS = ("kmeans", "k-means++", "random", "random_from_data")
 _KMEANS_STOPPING = Stopping(max_iter=300, tol=1e-4)
 
 
-class Plan(NamedTuple):
+class StartPlan(NamedTuple):
+    """How a fit's first estimates are made."""
+
     k: int
     method: str
     given: dict[str, np.ndarray]  # fields of Mixture that the user has fixed
@@ -33,7 +35,8 @@ class Plan(NamedTuple):
     bookmark: Bookmark = Bookmark()
 
 
-def start(data: Observations, plan: Plan, rules: Rules, restart: int) -> Estimate:
+def start(data: Observations, plan: StartPlan, rules: Rules, restart: int) -> Estimate:
+    """The first estimate of restart number `restart`."""
     if plan.given.keys() >= {"weights", "means", "roots"}:
         return Estimate(Mixture(**plan.given), Repairs())
     rows = Dataset(data.source, GEOMETRIES["euclidean"], data.magnitudes)
@@ -66,6 +69,7 @@ def _nearest(rows: Dataset, centres: np.ndarray) -> Labeller:
 
 
 def _seeds(rows: Dataset, k: int, method: str, stream: np.random.Generator) -> np.ndarray:
+    """k rows to be the first means, by k-means++ or at random."""
     pick = greedy_rows if method == "k-means++" else random_rows
     rows = weighted_sample(rows, k, stream) if method == "k-means++" else rows
     return on_host(rows.source.points(pick(rows, k, [stream])))[0]
@@ -84,7 +88,7 @@ def _from_random_labels(
 
 
 def _random_labels(k: int, seed: int, shard: Shard) -> Array:
-    """The first k rows see to it that no part is empty."""
+    """A random label below k for each row. The first k rows get one each, so that no part is empty."""
     labels = (uniforms_of(shard, seed) * k).astype(np.int32)
     leading = np.arange(shard.start, k)[: shard.n]
     labels[: len(leading)] = leading
