@@ -26,18 +26,21 @@ def refusal(name: str, wanted: str, value: Any, subject: str | None = None) -> P
 
 
 def whole(name: str, value: Any, least: int = 1, subject: str | None = None) -> int:
+    """The parameter as an int of at least `least`. A bool is refused."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise refusal(name, f"an integer of at least {least}", value, subject)
     return int(value)
 
 
 def non_negative(name: str, value: Any, subject: str | None = None) -> float:
+    """The parameter as a finite float of at least 0."""
     if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
         raise refusal(name, "a finite number of at least 0", value, subject)
     return float(value)
 
 
 def one_of(name: str, value: Any, choices: Collection[Any], subject: str | None = None) -> Any:
+    """The parameter, if it is a string or a bool among `choices`."""
     if not isinstance(value, str | bool | np.bool_) or value not in choices:
         raise refusal(name, f"one of {', '.join(map(repr, choices))}", value, subject)
     return value
@@ -48,8 +51,11 @@ def byte_count(name: str, value: Any) -> int | None:
     if value is None:
         return None
     size = value if isinstance(value, Real) and not isinstance(value, bool) else math.nan
-    if found := isinstance(value, str) and _SIZE.fullmatch(value.strip().lower()):
-        size = float(found[1]) * (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " ")
+    found = _SIZE.fullmatch(value.strip().lower()) if isinstance(value, str) else None
+    if found:
+        number, prefix, binary = found.groups()
+        base = 1024 if binary else 1000
+        size = float(number) * base ** " kmgt".index(prefix or " ")
     if not _LEAST_BYTES <= float(size) < math.inf:
         raise refusal(name, "a size of at least 1kB, such as '512MB' or '2GiB'", value)
     return int(float(size))

@@ -23,6 +23,7 @@ def listening(category: type[Warning], hear: Callable[[Warning], None], pattern:
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Hand a warning to its listener, or else issue it at the innermost line outside the library."""
     for wanted, hear, pattern in _listeners.get():
         if issubclass(category, wanted) and re.match(pattern, message):
             hear(category(message))
@@ -31,5 +32,5 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     level = 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _OURS:
         frame = frame.f_back
-        level = level + 1
+        level += 1
     warnings.warn(message, category, stacklevel=level)

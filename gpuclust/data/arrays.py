@@ -33,7 +33,8 @@ def holding_gpu(X: Any) -> int | None:
 
 def bytes_to_move(backend: Backend, values: Array) -> int:
     """The memory that `values` will newly take on the backend's side: none if they are there already."""
-    return int(values.nbytes) if (holding_gpu(values) is None) != (backend.name == "cpu") else 0
+    is_on_host = holding_gpu(values) is None
+    return 0 if is_on_host == (backend.name == "cpu") else int(values.nbytes)
 
 
 def ways_to_fit(backend: Backend) -> str:
@@ -89,6 +90,7 @@ def as_floats(X: Any, name: str = "X", ndim: int = 2) -> Array:
 
 
 def check_not_empty(shape: tuple[int, ...], name: str, ndim: int = 2) -> None:
+    """Refuse an input without rows or columns, in scikit-learn's words."""
     if 0 in shape:
         lacking = "feature" if ndim > 1 and shape[-1] == 0 and shape[0] else "sample"
         raise ValueError(f"{name} is empty: 0 {lacking}(s) (shape={shape}) while a minimum of 1 is required.")
@@ -96,7 +98,8 @@ def check_not_empty(shape: tuple[int, ...], name: str, ndim: int = 2) -> None:
 
 def float_dtype(dtype: np.dtype) -> np.dtype:
     """The dtype in which values of `dtype` are worked on."""
-    return np.dtype(np.float32 if dtype.kind not in "biuOSUT" and dtype.itemsize <= 4 else np.float64)
+    is_narrow_float = dtype.kind not in "biuOSUT" and dtype.itemsize <= 4
+    return np.dtype(np.float32 if is_narrow_float else np.float64)
 
 
 def as_array(X: Any, name: str = "X") -> Array:
@@ -134,6 +137,7 @@ def as_array(X: Any, name: str = "X") -> Array:
 
 
 def _refuse_ragged(rows: Any, name: str) -> None:
+    """Raise if the rows differ in length, naming the first that does."""
     lengths = [len(row) if hasattr(row, "__len__") and not isinstance(row, str) else 1 for row in rows]
     for i, length in enumerate(lengths):
         if length != lengths[0]:
@@ -142,6 +146,7 @@ def _refuse_ragged(rows: Any, name: str) -> None:
 
 
 def _frame_values(X: Any, name: str) -> np.ndarray:
+    """A data frame of numbers as a host array. A column of any other type is refused by name."""
     import narwhals
 
     frame = narwhals.from_native(X, eager_only=True)
@@ -247,6 +252,7 @@ def heaviest(backend: Backend, weights: Array, first_row: int = 0) -> float:
 
 
 def check_heaviest(weight: float) -> None:
+    """Refuse weights whose largest is 0, or too small to compute with."""
     if weight == 0:
         raise ParameterError(
             "sample_weight", "{sample_weight} is zero for every row; at least one weight must be positive."

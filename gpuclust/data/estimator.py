@@ -13,7 +13,7 @@ from gpuclust.data.state import FittedState
 
 
 class HostPickleMixin:
-    """Pickles hold only NumPy, so that they load without a GPU or Dask. It goes left of BaseEstimator."""
+    """Makes pickles hold only NumPy, so they load without a GPU or Dask. List it before BaseEstimator."""
 
     _record: ClassVar[type[FittedState]]
 

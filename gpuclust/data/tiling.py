@@ -101,6 +101,7 @@ def _light(model: Any, given: Input) -> Any:
 
 
 def _fill(out: np.ndarray, method: Callable[[Array], Array], backend: Backend, scan: Scan, step: int) -> None:
+    """Fill `out` with the method's result for each tile, and halve the tiles if memory runs out."""
     done = 0
     while done < len(out):
         try:
@@ -114,6 +115,7 @@ def _fill(out: np.ndarray, method: Callable[[Array], Array], backend: Backend, s
 
 
 def _lazily(name: str, model: Any, X: Any, empty: np.ndarray) -> Any:
+    """The model's method `name` over the chunks of a Dask array. `empty` has the result's dtype and width."""
     import dask
 
     return X.map_blocks(

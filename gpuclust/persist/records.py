@@ -74,31 +74,34 @@ def class_named(name: str) -> Any:
 
 
 def fields_of(record: Any) -> Fields:
+    """A dataclass's or a named tuple's values, by field."""
     if dataclasses.is_dataclass(record):
         return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
     return record._asdict()
 
 
 def parts_of(estimator: Any) -> EstimatorParts:
+    """An estimator taken apart for saving. A private attribute outside its record is refused."""
     parameters = estimator.get_params(deep=False)
     record = getattr(estimator, "_record", None)
     held = set(record.attributes().values()) if record else set()
     is_fitted = not held.isdisjoint(vars(estimator))
     extras = {name: value for name, value in vars(estimator).items() if name not in {*parameters, *held}}
-    for name in extras:
-        if name.startswith("_") and name != _OUTPUT_SETTING:
-            raise FieldError(
-                f"{type(estimator).__name__} has the private attribute {name!r}, which no fit sets"
-            )
+    if private := [name for name in extras if name.startswith("_") and name != _OUTPUT_SETTING]:
+        raise FieldError(
+            f"{type(estimator).__name__} has the private attribute {private[0]!r}, which no fit sets"
+        )
     fitted = fields_of(record.of(estimator)) if record and is_fitted else None
     return EstimatorParts(parameters=parameters, fitted=fitted, extras=extras)
 
 
 def record_from(name: str, fields: Fields) -> Any:
+    """The record that a file calls `name`, from fields that are checked first."""
     return _checked(class_named(name), fields)
 
 
 def estimator_from(name: str, parts: EstimatorParts) -> Any:
+    """The estimator that a file calls `name`, put together from its parts."""
     kind = class_named(name)
     _check_names(kind, parts.parameters)
     estimator = kind(**parts.parameters)

@@ -42,12 +42,9 @@ def encode(value: Any, arrays: list[np.ndarray], where: str = "model") -> Any:
             return {"estimator": [name, {part: by_name(fields) for part, fields in parts.items()}]}
         return {"object": [name, by_name(records.fields_of(value))]}
     if isinstance(value, np.generic) and value.dtype.kind in "biufUMm":
-        return {
-            "scalar": [
-                value.dtype.str,
-                encode(value.item() if value.dtype.kind in "biufU" else int(value.view("i8")), arrays),
-            ]
-        }
+        is_time = value.dtype.kind in "Mm"
+        item = int(value.view("i8")) if is_time else value.item()
+        return {"scalar": [value.dtype.str, encode(item, arrays)]}
     if isinstance(value, float) and not math.isfinite(value):
         return {"float": str(value)}
     if value is None or isinstance(value, bool | int | float | str):
@@ -75,9 +72,11 @@ def encode(value: Any, arrays: list[np.ndarray], where: str = "model") -> Any:
         array = on_host(as_array(value))
         if array.dtype.kind in "OT":
             return {"objects": [list(array.shape), each(array.ravel().tolist())]}
-        at = next((i for i, kept in enumerate(arrays) if kept is array), len(arrays))
-        arrays[at : at + 1] = [array]
-        return {"array": at}
+        for at, kept in enumerate(arrays):
+            if kept is array:
+                return {"array": at}
+        arrays.append(array)
+        return {"array": len(arrays) - 1}
     advice = " Set that parameter to None or a name first." if callable(value) else ""
     raise TypeError(f"{where} is a {type(value).__name__}, which cannot be saved.{advice}")
 

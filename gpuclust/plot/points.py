@@ -30,7 +30,7 @@ def scatter(
 
 
 def draw_view(view: View, all_labels: np.ndarray, rows: np.ndarray, ax: Any = None) -> Any:
-    """`view` is of these `rows`."""
+    """Draw `view`, which holds these `rows` of the data, coloured by their entries in `all_labels`."""
     from matplotlib.colors import to_rgba_array
 
     ax = axes(ax)
@@ -39,9 +39,10 @@ def draw_view(view: View, all_labels: np.ndarray, rows: np.ndarray, ax: Any = No
     found, sizes = np.unique(all_labels, return_counts=True)
     # Noise lies underneath. The rest is shuffled, so that no cluster hides another.
     order = np.lexsort((np.random.default_rng(0).random(n), labels >= 0))
+    colours = to_rgba_array([colour(label) for label in found.tolist()])
     ax.scatter(
         *view.points[order].T,
-        c=to_rgba_array([colour(label) for label in found.tolist()])[np.searchsorted(found, labels[order])],
+        c=colours[np.searchsorted(found, labels[order])],
         s=float(np.clip(450 / np.sqrt(n), 3, 28)),
         alpha=0.8,
         linewidths=0,
@@ -72,8 +73,10 @@ def _number_clusters(ax: Any, view: View, labels: np.ndarray, numbered: list[int
         remoteness = np.hypot(*((members - np.median(members, axis=0)) * scale).T)
         middle = members[remoteness.argmin()]
         # A small cluster would vanish under its own number.
-        offsets = _OFFSETS[int(len(members) < 10 or np.median(remoteness) < _BADGE / 2) :]
-        gaps = abs((middle * scale + offsets)[:, None] - placed).max(axis=2).min(axis=1, initial=_BADGE)
+        is_small = len(members) < 10 or np.median(remoteness) < _BADGE / 2
+        offsets = _OFFSETS[1:] if is_small else _OFFSETS
+        spots = middle * scale + offsets
+        gaps = abs(spots[:, None] - placed).max(axis=2).min(axis=1, initial=_BADGE)
         offset = offsets[gaps.argmax()]
         placed = np.vstack([placed, middle * scale + offset])
         box = {"boxstyle": "round,pad=0.2", "fc": "white", "ec": colour(label), "lw": 1.6, "alpha": 0.9}

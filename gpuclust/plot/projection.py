@@ -19,6 +19,8 @@ _FEWEST_OF_A_CLUSTER = 30
 
 
 class View(NamedTuple):
+    """Rows as points in two dimensions, with the names of the axes."""
+
     points: np.ndarray  # (n, 2)
     x_name: str
     y_name: str
@@ -46,10 +48,12 @@ def as_rows(X: Any, metric: Any) -> Any:
 
 
 def _typing(metric: Any) -> tuple[Any, Any]:
+    """The categorical and ordinal columns that a Gower metric names."""
     return (listed(metric.categorical), metric.ordinal) if isinstance(metric, Gower) else ((), None)
 
 
 def taken(X: Any, rows: np.ndarray) -> Any:
+    """These rows of what `as_rows` gave, on the host."""
     return X.take(rows) if isinstance(X, Table) else on_host(X[rows])
 
 
@@ -77,6 +81,7 @@ def project(X: Any, metric: Any = "euclidean", names: Sequence[str] | None = Non
 
 
 def _map(degrees: np.ndarray) -> View:
+    """Latitudes and longitudes in an equirectangular projection."""
     if degrees.shape[1] != 2:
         raise ValueError(f"A map needs two columns, latitude and longitude, and X has {degrees.shape[1]}.")
     north = degrees[:, 0]
@@ -121,5 +126,6 @@ def _principal_coordinates(X: Table, metric: Any) -> View:
     points = np.zeros((len(X), 2))
     for axis, (value, vector) in enumerate(zip(values[:-3:-1], vectors.T[:-3:-1], strict=True)):
         if value > 1e-9:
-            points[:, axis] = -0.5 * squares @ vector * np.sign(vector[abs(vector).argmax()]) / np.sqrt(value)
+            sign = np.sign(vector[abs(vector).argmax()])
+            points[:, axis] = -0.5 * squares @ vector * sign / np.sqrt(value)
     return View(points, "Principal coordinate 1", "Principal coordinate 2")

@@ -20,6 +20,7 @@ class Cell(NamedTuple):
 
 
 def written(value: float | str | None, most: int = 24) -> str:
+    """A typical value as short text, of at `most` so many characters."""
     if value is None or isinstance(value, str):
         return "-" if value is None else shown(value.removesuffix("T00:00:00"), most)
     if 1e3 <= abs(value) < 1e15:
@@ -28,7 +29,7 @@ def written(value: float | str | None, most: int = 24) -> str:
 
 
 def telling_columns(found: Mapping[str, Any], max_clusters: int, max_columns: int) -> list[str]:
-    """The most telling first. Each cluster's own best is kept, however little it tells about the others."""
+    """The columns to show, those that tell most about the clusters first. Each cluster's best is kept."""
     own = [trait["column"] for c in found["clusters"][:max_clusters] for trait in c["traits"][:1]]
     kept = set(list(dict.fromkeys([*own, *found["explained"]]))[:max_columns])
     return [name for name in found["explained"] if name in kept]
@@ -47,13 +48,17 @@ def grid(found: Mapping[str, Any], max_clusters: int, max_columns: int) -> dict[
 
 
 def _cell(cluster: Mapping[str, Any], name: str, overall: Any) -> Cell:
+    """A cluster's typical value in a column, shaded by how much of its entropy the column explains."""
     value = cluster["typical"][name]
     share = cluster["share"]
     information = next((trait["information"] for trait in cluster["traits"] if trait["column"] == name), 0)
     told = min(information / max(entr(share) + entr(1 - share), 1e-12), 1)
     ordered = isinstance(value, float) and isinstance(overall, float) and value != overall
-    hue = np.array((HIGHER if value > overall else LOWER) if ordered else OTHER)
-    return Cell(written(value), tuple((255 + told**0.7 * (hue - 255)).round().astype(int).tolist()))
+    hue = np.array(OTHER)
+    if ordered:
+        hue = np.array(HIGHER if value > overall else LOWER)
+    shade = (255 + told**0.7 * (hue - 255)).round().astype(int)
+    return Cell(text=written(value), shade=tuple(shade.tolist()))
 
 
 def profile(profile: Any, *, max_clusters: int = 10, max_columns: int = 15, ax: Any = None) -> Any:
@@ -65,8 +70,9 @@ def profile(profile: Any, *, max_clusters: int = 10, max_columns: int = 15, ax: 
     found = profile.to_dict() if hasattr(profile, "explained") else profile
     if not isinstance(found, Mapping) or "explained" not in found:
         raise ValueError("Pass the result of gpuclust.profile(table, labels).")
-    limits = parameters.whole("max_clusters", max_clusters), parameters.whole("max_columns", max_columns)
-    cells = grid(found, *limits)
+    max_clusters = parameters.whole("max_clusters", max_clusters)
+    max_columns = parameters.whole("max_columns", max_columns)
+    cells = grid(found, max_clusters, max_columns)
     clusters = found["clusters"][:max_clusters]
     if not cells or not clusters:
         raise ValueError("The profile has no cluster, or no column that varies.")

@@ -42,7 +42,8 @@ def dendrogram(
                 height = float(np.nextafter(Z.distance_threshold, -np.inf))
         Z = Z.linkage_matrix_
     tree = Tree(Z)
-    names, labels = (None if given is None else list(given) for given in (names, labels))
+    names = None if names is None else list(names)
+    labels = None if labels is None else list(labels)
     for what, given in (("names", names), ("labels", labels)):
         if given is not None and len(given) != tree.n:
             raise ValueError(f"{what} has {len(given)} entries, and the tree has {tree.n} rows.")
@@ -106,7 +107,8 @@ def _draw_branches(
     for merge in np.flatnonzero(shown).tolist():
         children = tree.children[merge].tolist()
         level = float(tree.heights[merge])
-        (left, _), (right, _) = (spots[child] for child in children)
+        left = spots[children[0]][0]
+        right = spots[children[1]][0]
         spots[tree.n + merge] = (left + right) / 2, level
         for child in children:
             lines.append([spots[child], (spots[child][0], level)])
@@ -121,6 +123,7 @@ def _draw_branches(
 def _name_leaves(
     ax: Any, leaves: list[int], counts: list[int], colours: list[str], names: list[Any] | None
 ) -> None:
+    """Write under each leaf its row's name or number, or its count of rows, as large as fits."""
     if len(leaves) > _MOST_NAMED and names is None:
         ax.set_xticks([])
         return

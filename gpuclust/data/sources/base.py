@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -37,6 +37,17 @@ class Allowance:
     spare: float
 
 
+class _Memo(NamedTuple):
+    """The one thing that a shard remembers."""
+
+    key: Hashable
+    value: Any
+    size: float  # in bytes
+
+
+_NO_MEMO = _Memo(key=None, value=None, size=0)
+
+
 class Shard:
     """Consecutive rows on a device. `given` are the rows before the source's change."""
 
@@ -49,28 +60,30 @@ class Shard:
         self._allowance = allowance
         self.rows = change(backend, given) if change else given
         self.n = given.values.shape[1]
-        self._memory: tuple[Hashable, Any, float] = None, None, 0
+        self._memo = _NO_MEMO
 
     def recall(self, key: Hashable) -> Any:
         """What is remembered under `key`, or None."""
-        return self._memory[1] if self._memory[0] == key else None
+        return self._memo.value if self._memo.key == key else None
 
     def remember(self, key: Hashable, make: Callable[[], T], size: float) -> T:
         """`make()`, which saves later passes work if its `size` bytes can stay. One thing stays at a time."""
-        if self._memory[0] == key:
-            return self._memory[1]
+        if self._memo.key == key:
+            return self._memo.value
         self.forget()
         value = make()
         if size <= self._allowance.spare:
             self._allowance.spare -= size
-            self._memory = key, value, size
+            self._memo = _Memo(key=key, value=value, size=size)
         return value
 
     def forget(self) -> None:
-        self._allowance.spare += self._memory[2]
-        self._memory = None, None, 0
+        """Drop what is remembered, and give its bytes back to the allowance."""
+        self._allowance.spare += self._memo.size
+        self._memo = _NO_MEMO
 
     def changed(self, change: Change) -> "Shard":
+        """This shard's given rows under another change."""
         self.forget()
         return Shard(self.backend, self.given, self.start, change, self._allowance)
 

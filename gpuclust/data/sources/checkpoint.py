@@ -27,6 +27,8 @@ _WORK_PER_WRITE = 20  # writing takes at most about one part in so many of the t
 
 
 class _Store:
+    """The checkpoint's file: what it is `about`, and each loop's arrays by name."""
+
     def __init__(self, path: Path, about: dict[str, Any], states: dict[str, State]) -> None:
         self.path = path
         self.about = about
@@ -70,7 +72,7 @@ class Bookmark(NamedTuple):
 
 
 class Checkpoint(NamedTuple):
-    """An estimator's wish for a checkpoint."""
+    """The checkpoint that an estimator's parameters ask for, not yet opened."""
 
     folder: Path
     seeded: bool  # whether `random_state` is a number; if not, a resumed run takes the first one's seed
@@ -124,6 +126,7 @@ def _read(path: Path) -> _Store:
 
 
 def _compare(folder: Path, kept: dict[str, Any], ours: dict[str, Any]) -> None:
+    """Refuse a checkpoint that another fit wrote, and say how that differed."""
     if kept["format"] != FORMAT:
         cause = "a newer gpuclust"
     elif kept["settings"].keys() != ours["settings"].keys():

@@ -89,7 +89,7 @@ def _sized(X: Any, name: str) -> Any:
 
 
 class DaskScan(Scan):
-    """A Dask array that no client serves. This process computes it a stretch at a time."""
+    """A Dask array that no client serves. This process computes it a chunk at a time."""
 
     def __init__(self, X: Any) -> None:
         self._X = X
@@ -139,17 +139,18 @@ class _WorkerChunk:
             return self.held[0]
         weights = None if self.weights is None else backend.to_device(self.weights)
         rows = Rows(backend.to_device(self.values)[None], weights)
-        stays = size <= allowance.spare
-        stays = stays and 4 * size < backend.free_bytes()
+        stays = size <= allowance.spare and 4 * size < backend.free_bytes()
         # Or each of thousands of small chunks would keep its own sums for every centre.
         shard = Shard(backend, rows, self.start, change, Allowance((size + self.values.nbytes) * stays))
         if stays:
             self.held = (shard, change)
-            allowance.spare = allowance.spare - size
+            allowance.spare -= size
         return shard
 
 
 class _Pass(NamedTuple):
+    """What a worker is to do with each of its chunks."""
+
     placement: Placement
     change: Change | None
     function: Callable[..., Any]
@@ -158,6 +159,7 @@ class _Pass(NamedTuple):
 
 
 def _work(job: _Pass, *chunks: _WorkerChunk) -> list[Any]:
+    """One worker's task: the pass over its chunks. If memory runs out, it drops what it holds and retries."""
     device, n_jobs, limit = job.placement
     backend = select_backend(device, worker_threads(n_jobs), holding_gpu(chunks[0].values))
     allowance = Allowance(math.inf if limit is None else limit * 3 / 4)
@@ -177,7 +179,7 @@ def _work(job: _Pass, *chunks: _WorkerChunk) -> list[Any]:
 
 
 def _for_the_wire(result: Any) -> Any:
-    """With NumPy copies for arrays: those of a shard change later, and CuPy's need more to travel."""
+    """A result with NumPy copies of its arrays: a shard's change later, and CuPy's travel less easily."""
     if isinstance(result, tuple | list):
         parts = map(_for_the_wire, result)
         return type(result)(*parts) if hasattr(result, "_fields") else type(result)(parts)
@@ -193,7 +195,7 @@ def _same(chunk: _WorkerChunk) -> _WorkerChunk:
 
 
 class DaskRows(RowSource):
-    """The caller's own share of the work is small, and is done on its CPU."""
+    """Rows on Dask workers. The caller's own share of the work is small, and is done on its CPU."""
 
     def __init__(self, client: Any, X: Any, sample_weight: Any, placement: Placement) -> None:
         import dask
@@ -290,6 +292,7 @@ class DaskRows(RowSource):
 
 
 def _weights_like(X: Any, weights: Any) -> Array:
+    """`sample_weight` as a Dask array, in chunks like the rows of X."""
     import dask.array
 
     if isinstance(weights, Number):

@@ -54,9 +54,10 @@ def _hits(shard: Shard, counts: Counts, rising: np.ndarray, before: dict[int, in
         offsets = offsets_into(backend, backend.xp.full((1, 1), before[n]), rising) - before[shard.start]
         offsets = offsets[(offsets >= 0) & (offsets < total)][None]
     else:
-        return _Found(shard.start, total, None, None)
+        return _Found(start=shard.start, total=total, rows=None, counts=None)
     rows = hits(backend, own, offsets)
-    return _Found(shard.start, total, rows + shard.start, own[backend.xp.arange(len(own))[:, None], rows])
+    sets = backend.xp.arange(len(own))[:, None]
+    return _Found(start=shard.start, total=total, rows=rows + shard.start, counts=own[sets, rows])
 
 
 def uniforms_of(shard: Shard, seed: int) -> np.ndarray:

@@ -16,7 +16,7 @@ _FEWEST_TILES_LOADED = 32  # so that those in flight add little to the whole
 
 
 class Scan(ABC):
-    """Rows that are read a stretch at a time.
+    """Rows that are read a chunk at a time.
 
     `read` may be called from another thread, one call at a time.
     """
@@ -28,7 +28,7 @@ class Scan(ABC):
 
     @abstractmethod
     def read(self, start: int, stop: int) -> np.ndarray:
-        """These rows, C-contiguous and in `dtype`."""
+        """The rows from `start` up to `stop`, C-contiguous and in `dtype`."""
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -41,7 +41,7 @@ class Scan(ABC):
         return self.shape[1] * self.dtype.itemsize
 
     def take(self, indices: np.ndarray, most: int = MOST_ROWS) -> np.ndarray:
-        """The rows at `indices`, from stretches of at `most` so many. Those that hold none are not read."""
+        """The rows at `indices`, from chunks of at `most` so many. Those that hold none are not read."""
         out = np.empty((len(indices), self.shape[1]), self.dtype)
         order = np.argsort(indices)
         rising = indices[order]

@@ -10,19 +10,20 @@ from gpuclust.backend.protocol import Array, Normalization, on_host
 from gpuclust.data.sources.base import RowSource, Shard, widest
 
 # Wider rows are usually sparse, and each would be made dense.
-_FRAME_ROWS = 63
+_SAMPLED_ROWS = 63
 _WIDE = 2**13
 _TYPICAL_NORM = 5  # as a power of two; float16 then has room for rows a thousand times as far out
 
 
 def power_of_two(exponents: np.ndarray, limit: int) -> np.ndarray:
+    """2 to these exponents, which are clipped to within `limit` of 0."""
     return np.ldexp(1.0, np.minimum(np.maximum(exponents, -limit), limit))
 
 
 def typical_normalization(source: RowSource) -> Normalization:
     """A normalization that suits most rows. It comes from medians, so outliers do not spoil it."""
     backend = source.backend
-    m = min(source.n, _FRAME_ROWS if source.d < _WIDE else 3)
+    m = min(source.n, _SAMPLED_ROWS if source.d < _WIDE else 3)
     # Steps of the golden ratio spread the rows evenly and fall in step with no period in the data.
     spots = np.arange(m) if m == source.n else (np.arange(m) * 0.6180339887498949 % 1 * source.n).astype(int)
     points = on_host(source.points(backend.to_device(np.tile(spots, (source.sets, 1)))))
@@ -60,11 +61,9 @@ def _exponents(magnitudes: np.ndarray) -> np.ndarray:
 
 def _weight_magnitudes(shard: Shard) -> np.ndarray:
     weights = shard.rows.weights
-    return (
-        np.ones((1, 2))
-        if weights is None
-        else shard.backend.primitives(STATISTICS).magnitudes(weights[:, :, None])
-    )
+    if weights is None:
+        return np.ones((1, 2))
+    return shard.backend.primitives(STATISTICS).magnitudes(weights[:, :, None])
 
 
 def _moments(shard: Shard, origin: Array) -> np.ndarray:

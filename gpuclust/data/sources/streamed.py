@@ -64,13 +64,13 @@ class StreamedRows(RowSource):
         working = self._step * (_TILES_IN_FLIGHT * copied + WORKING_BYTES_PER_ROW)
         spare = budget - working - self.room * bool(copied)
         each = copied + 8 * self.weighted
-        roomy = spare >= _SHARE_WORTH_FULL_SPEED * self.n * (
-            each + backend.primitives(KMEANS).tracker_bytes(1, self.d, 0, 0)
-        )
+
+        def held_bytes(worker: Backend) -> int:
+            return each + worker.primitives(KMEANS).tracker_bytes(1, self.d, 0, 0)
+
+        roomy = spare >= _SHARE_WORTH_FULL_SPEED * self.n * held_bytes(backend)
         self._worker = backend if roomy else backend.frugal()
-        self._most_held = min(
-            self.n, spare // (each + self._worker.primitives(KMEANS).tracker_bytes(1, self.d, 0, 0))
-        )
+        self._most_held = min(self.n, spare // held_bytes(self._worker))
         self._allowance = Allowance(spare - self._most_held * each)
 
     def map(self, function: Callable[..., T], *arguments: Any) -> Iterator[T]:
