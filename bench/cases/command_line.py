@@ -3,6 +3,8 @@
 import subprocess
 import sys
 import tempfile
+import zlib
+from contextlib import ExitStack
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -16,6 +18,12 @@ from bench.harness import OURS, Case, Contest
 
 K = 8
 PEER = "pandas and scikit-learn"
+UNLIMITED = "without a limit"
+_PEAK = """
+import resource, subprocess, sys
+subprocess.run([sys.executable, *sys.argv[1:]], check=True, capture_output=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+"""
 _SCRIPT = f"""
 import sys
 import pandas
@@ -35,12 +43,12 @@ def python(*arguments: object) -> str:
 
 def labelled_csv(device: str, n: int, d: int, share: float) -> Contest:
     """The answer is the inertia of the written labels on the standardised rows."""
-    duckdb, _ = map(import_module, ("duckdb", "typer"))  # a bare checkout may lack what the command needs
+    # A bare checkout may lack what the command needs.
+    arrow, csv, _ = map(import_module, ("pyarrow", "pyarrow.csv", "typer"))
     X = data.blobs(np, max(int(n * share), 200), d, K).astype(np.float64).round(4)
     folder = tempfile.TemporaryDirectory(prefix="gpuclust-bench-")  # lives as long as `run` does
-    with duckdb.connect() as database:
-        database.register("rows", {f"x{at}": values for at, values in enumerate(X.T.copy())})
-        database.table("rows").write_csv(str(Path(folder.name, "in.csv")))
+    columns = {f"x{at}": values for at, values in enumerate(X.T.copy())}
+    csv.write_csv(arrow.table(columns), Path(folder.name, "in.csv"))
     X = (X - X.mean(axis=0)) / X.std(axis=0)
 
     def run(ours: bool) -> Path:
@@ -50,11 +58,53 @@ def labelled_csv(device: str, n: int, d: int, share: float) -> Contest:
         return written
 
     def inertia(written: Path) -> float:
-        labels = duckdb.connect().read_csv(str(written)).select("cluster").fetchnumpy()["cluster"]
+        labels = csv.read_csv(written)["cluster"].to_numpy()
         return float(sum(X[labels == k].var(axis=0).sum() * (labels == k).sum() for k in np.unique(labels)))
 
     peer = partial(run, False) if find_spec("pandas") else "pandas is not installed"
     return Contest({OURS: partial(run, True), PEER: peer}, inertia)
+
+
+def limited(suffix: str, n: int, megabytes: int, share: float) -> Contest:
+    """A file under a memory limit, beside the same run without one. The answer is a checksum of the labels.
+
+    The aims are a peak within the limit plus 400 MB and the labels; without one, thrice a CSV plus 400 MB.
+    """
+    arrow, csv, parquet, _ = map(import_module, ("pyarrow", "pyarrow.csv", "pyarrow.parquet", "typer"))
+    cleanup = ExitStack()
+    folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="gpuclust-bench-")))
+    given = folder / f"in.{suffix}"
+    X = data.blobs(np, max(int(n * share), 200), 20, K).astype(np.float64).round(4)
+    table = arrow.table({f"x{at}": values for at, values in enumerate(X.T.copy())})
+    with arrow.output_stream(given) as out:  # which compresses a .gz
+        (parquet.write_table if suffix == "parquet" else csv.write_csv)(table, out)
+    peaks = {}
+
+    def run(name: str, *limit: str) -> float:
+        command = (
+            "-m",
+            "gpuclust",
+            "cluster",
+            given,
+            "-k",
+            K,
+            "--device",
+            "cpu",
+            "-o",
+            folder / "labels.npy",
+        )
+        peaks[name] = int(python("-c", _PEAK, *command, *limit))
+        return zlib.crc32(np.load(folder / "labels.npy").tobytes())
+
+    def note() -> str:
+        shown = ", ".join(f"{name} {peak / 1e6:.0f} MB" for name, peak in peaks.items())
+        return f"file {given.stat().st_size / 1e6:.0f} MB, limit {megabytes} MB; peaks: {shown}"
+
+    contenders = {
+        OURS: partial(run, OURS, "--memory-limit", f"{megabytes}MB"),
+        UNLIMITED: partial(run, UNLIMITED),
+    }
+    return Contest(dict(contenders), float, note=note, cleanup=cleanup)
 
 
 def help_text(share: float) -> Contest:
@@ -72,6 +122,20 @@ def _case(device: str, n: int, d: int, target: float | None = None) -> Case:
 
 CASES = [
     _case("cpu", 1_000_000, 20, 3),
+    _case("cpu", 200, 10_000),
     _case("cuda", 1_000_000, 20, 3),
+    *(
+        Case(
+            f"limited-{suffix}-{short(n)}x20",
+            "cpu",
+            partial(limited, suffix, n, limit),
+            unranked=(UNLIMITED,),
+        )
+        for suffix, n, limit in [
+            ("csv", 3_300_000, 600),
+            ("csv.gz", 2_700_000, 200),
+            ("parquet", 3_000_000, 200),
+        ]
+    ),
     Case("help", "cpu", help_text, unranked=("bare Python",)),
 ]

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import sys
 import warnings
 
@@ -11,6 +12,8 @@ def main() -> None:
     # The libraries make a million lasting objects, which the collector would scan again and again.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    # Arrow's own allocator keeps what it frees, where NumPy cannot use it.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     from gpuclust.cli.commands import app
     from gpuclust.cli.printing import note
 

@@ -95,7 +95,7 @@ def cluster(
         if checkpoint and checkpoint.is_file():
             raise ValueError(f"--checkpoint takes a folder, and {checkpoint} is a file.")
         with running.machines(context.params, measures) as client:
-            result = run.cluster(request, output, client)
+            result = run.cluster(request, output, client, for_report=report is not None)
         if save_model:
             with phase("write"):
                 gpuclust.save(result.pipeline, save_model)

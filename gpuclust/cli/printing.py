@@ -102,7 +102,7 @@ def _unlabelled(summary: Mapping[str, Any]) -> str:
     return f"{summary['n_unlabelled']:,} row(s) with {lack} in the columns used."
 
 
-def _show_verdict(choice: dict[str, Any]) -> None:
+def _show_verdict(choice: Mapping[str, Any]) -> None:
     for line in (choice["verdict"], *choice["notes"]):
         say(line)
 

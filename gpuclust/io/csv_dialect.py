@@ -16,6 +16,7 @@ from gpuclust.io import numbers
 _SEPARATORS = "\t;|,"  # the comma comes last and so loses ties, as it may be the decimal mark
 _FEWEST_JUDGED = 20
 _MOST_JUDGED_CELLS = 5000
+_MOST_JUDGED_COLUMNS = 250
 
 
 class CsvLayout(NamedTuple):
@@ -57,10 +58,11 @@ def find_layout(
     first = _trimmed(first, width)
     if width == 1 and _is_split_by_spaces(first, body):
         raise ValueError(f"The columns of {name} are separated by spaces. Use commas or tabs.")
-    body = body[: max(_FEWEST_JUDGED, _MOST_JUDGED_CELLS // width)]
+    n_judged = max(_FEWEST_JUDGED, _MOST_JUDGED_CELLS // width)
+    head, *body = (record[:_MOST_JUDGED_COLUMNS] for record in [first, *body[:n_judged]])
     if header is None:
-        header = _has_header(first, body)
-    found = (numbers.parse(cell) for record in [*body, *([] if header else [first])] for cell in record)
+        header = _has_header(head, body)
+    found = (numbers.parse(cell) for record in [*body, *([] if header else [head])] for cell in record)
     marks = numbers.proven_marks(number for number in found if number)
     if decimal is None and len(marks) == 1:
         decimal = marks.pop()

@@ -26,7 +26,7 @@ from gpuclust.io.text_file import DelimitedText
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".data", "")
 # These follow neither the memory nor the threads, as sums over other chunks would round differently.
-CHUNK_BYTES = 2**24
+CHUNK_BYTES = 2**23
 MOST_CHUNK_ROWS = 2**17
 
 

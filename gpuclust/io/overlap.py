@@ -1,10 +1,11 @@
 """Work on a file's chunks in several threads. pyarrow's own pool stays idle, as it ignores our limits."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
 
 from gpuclust.backend.devices import thread_count
+from gpuclust.host.memory import return_freed
 from gpuclust.host.threads import parallel_for
 
 T = TypeVar("T")
@@ -15,14 +16,14 @@ _CYCLES_PER_CELL = 100
 
 def ahead(chunks: Iterator[T]) -> Iterator[T]:
     """The same chunks, each made in another thread while the one before it is in use."""
-    if thread_count(None) == 1:
-        yield from chunks
-        return
     with ThreadPoolExecutor(1) as reader:
         coming = reader.submit(next, chunks, None)
         while (chunk := coming.result()) is not None:
             coming = reader.submit(next, chunks, None)
+            if thread_count(None) == 1:
+                wait([coming])
             yield chunk
+            return_freed()  # over many chunks and threads it would add up
 
 
 def for_each(work: Callable[[T], None], columns: Sequence[T], n_rows: int) -> None:

@@ -11,6 +11,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from gpuclust.data.sources.scans import Scan
+from gpuclust.host.memory import return_freed
 
 
 class _Spilled(NamedTuple):
@@ -50,6 +51,7 @@ class ChunkStore:
                 for each, held in self._items.items():
                     self._items[each] = self._written(held)
                 self.held_bytes = 0
+                return_freed()
 
     def get(self, key: Any) -> Any:
         """Never write to the result."""

@@ -19,8 +19,8 @@ from gpuclust.io.csv_dialect import find_layout
 from gpuclust.io.options import ReadOptions
 
 # Sizes are in characters. A block's size follows from the file alone, so sums over blocks round alike.
-BLOCK_SIZE = 2**23
-_COLUMNS_OF_A_BLOCK = 2**11  # wider files get longer blocks, as each column of each costs some calls
+BLOCK_SIZE = 2**22
+_COLUMNS_OF_A_BLOCK = 2**10  # wider files get longer blocks, as each column of each costs some calls
 _LONGEST_RECORD = 2**25
 _HEAD_LINES = 500
 _HEAD_SIZE = 2**21

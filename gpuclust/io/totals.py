@@ -97,8 +97,8 @@ def _sums_up(file: ChunkedFile, name: str, value: float, labelled: bool) -> bool
     for chunk in file.chunks([name]):
         values = chunk.values[name][np.isfinite(chunk.values[name])]
         total += float(values.sum())
-        n_as_large += np.count_nonzero(abs(values) >= abs(value))
-        n_nonzero += np.count_nonzero(values)
+        n_as_large += int(np.count_nonzero(abs(values) >= abs(value)))
+        n_nonzero += int(np.count_nonzero(values))
     if labelled:
         return bool(n_others and np.isclose(value, [total, total / n_others], rtol=5e-3, atol=0).any())
     # In a centred column, every value is minus the sum of the others, and a total stands out from them.

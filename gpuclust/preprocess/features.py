@@ -24,7 +24,7 @@ from gpuclust.preprocess import documents
 
 # either: Gower if there are categories or gaps. raw: the cells as they are, of the rows without a gap.
 Form = Literal["matrix", "gower", "either", "raw"]
-_CELLS_AT_ONCE = 2**22
+_CELLS_AT_ONCE = 2**21
 
 
 @dataclass(frozen=True)

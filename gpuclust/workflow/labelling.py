@@ -16,6 +16,7 @@ from gpuclust.workflow.pipeline import Added, Pipeline, spread
 
 _ANOMALIES_KEPT = 15
 _ANOMALIES_LISTED = 5
+_DISTANCES_AT_ONCE = 2**21
 _ROWS_OF_A_RARE_CLUSTER = 50  # the fewest that a profile is made from, if the cluster has so many
 
 
@@ -61,6 +62,20 @@ class Labelling:
         medoids = rare[:0] if self._fit.medoids is None else self._fit.medoids
         return np.concatenate([self._strange_rows, self._prepared.extreme_rows, rare, medoids])
 
+    def farthest_rows(self) -> np.ndarray:
+        """The places of the rows that are farthest from any centre. It takes a pass of its own."""
+        model = self._pipeline.model
+        step = _DISTANCES_AT_ONCE // len(self._fit.numbers) + 1
+        places = np.empty(0, np.int64)
+        distances = np.empty(0)
+        steps = self._prepared.preparation
+        for chunk in self._prepared.file.chunks(steps.columns):
+            for features in map(steps.apply, chunk.slices(min(step, steps.most_rows))):
+                if len(features.table):
+                    own = model.transform(features.rows).min(axis=1)
+                    places, distances = _highest(np.r_[places, features.places], np.r_[distances, own])
+        return places
+
     def anomalies(self) -> list[AnomalousRow]:
         pairs = zip(self._strange_rows.tolist(), self._strange_scores.tolist(), strict=True)
         return [AnomalousRow(row=row, score=score) for row, score in pairs][:_ANOMALIES_LISTED]
@@ -92,13 +107,17 @@ class Labelling:
             return
         places = np.concatenate([self._strange_rows, np.arange(rows.start, rows.stop)])
         scores = np.concatenate([self._strange_scores, added["anomaly_score"]])
-        finite = np.flatnonzero(np.isfinite(scores))
-        top = finite[np.argsort(-scores[finite], kind="stable")[:_ANOMALIES_KEPT]]
-        self._strange_rows = places[top]
-        self._strange_scores = scores[top]
+        self._strange_rows, self._strange_scores = _highest(places, scores)
 
     def _note_compared(self, rows: range, clusters: np.ndarray, observed: np.ndarray) -> None:
         if self._compared:
             name = self._compared.name
             column = as_compared(self._prepared.file.chunk(rows, [name]).column(name), self._compared)
             self._crossed += cross_table(column, clusters, observed, len(self._fit.sizes))
+
+
+def _highest(places: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The few highest finite scores, highest first, with their places. A tie goes to the earlier."""
+    finite = np.flatnonzero(np.isfinite(scores))
+    top = finite[np.argsort(-scores[finite], kind="stable")[:_ANOMALIES_KEPT]]
+    return places[top], scores[top]

@@ -15,6 +15,7 @@ from gpuclust.backend.devices import select_backend
 from gpuclust.data.state import for_new_rows
 from gpuclust.describe.comparison import compared_column
 from gpuclust.describe.summary import ClusterSummary
+from gpuclust.host.memory import return_freed
 from gpuclust.io.chunks import ChunkedFile
 from gpuclust.io.formats import RawFile, open_file
 from gpuclust.io.options import ReadOptions, Selection
@@ -72,7 +73,9 @@ class Result:
     medoids: np.ndarray | None  # where among them the medoids are, by the model's own label
 
 
-def cluster(request: RunRequest, output: Path | None = None, client: Any = None) -> Result:
+def cluster(
+    request: RunRequest, output: Path | None = None, client: Any = None, for_report: bool = False
+) -> Result:
     """Cluster, and write. `output` has been through `check_output`, and `client` serves the scheduler."""
     request = _checked(request)
     budget = MemoryBudget.of(request.settings.memory_limit)
@@ -82,6 +85,7 @@ def cluster(request: RunRequest, output: Path | None = None, client: Any = None)
     compared = compared_column(file, request.selection.compare) if request.selection.compare else None
     decisions = fitting.decide(prepared, _rows_at_hand(prepared, request, budget), request.settings, None)
     fit = fitting.fit(prepared, decisions, budget, client)
+    return_freed()
     pipeline = Pipeline(
         algorithm=request.settings.algorithm,
         preparation=prepared.preparation,
@@ -96,7 +100,10 @@ def cluster(request: RunRequest, output: Path | None = None, client: Any = None)
     with phase("describe"):
         shown = decisions.features
         if len(shown.table) < prepared.n_labelled:
-            shown = prepared.sample_with(labelling.worth_showing())
+            places = labelling.worth_showing()
+            if for_report and not request.settings.row.score_meaning:
+                places = np.concatenate([places, labelling.farthest_rows()])
+            shown = prepared.sample_with(places)
         added = labelling.columns_of(shown)
         decided = ["k"] * bool(decisions.choice) + ["the medoids"] * fit.on_sample
         described = ["the profiles", "the warnings", "a report's plots and rows"]
@@ -184,6 +191,7 @@ def _read(request: RunRequest, budget: MemoryBudget, notes: Notes) -> ChunkedFil
         budget.require(raw.name, raw.least_bytes, obstacle)
     file = read_file(raw, request.options, budget.for_values, documents=request.selection.text)
     notes.add_reading(file, budget)
+    return_freed()
     return file
 
 

@@ -95,7 +95,7 @@ def test_columns_that_pass_through_parquet_keep_their_types_and_values(run, limi
     pandas.testing.assert_frame_equal(pandas.read_parquet("o.parquet")[frame.columns], frame)
 
 
-def test_a_very_wide_file_is_read_by_column_and_not_by_cell(run):
+def test_a_very_wide_file_gets_its_clusters(run):
     rows = np.random.default_rng(0).normal(size=(20, 2500)) + np.arange(20)[:, None] % 2 * 9
     np.savetxt("t.csv", rows, "%.3f", ",")
     found = summary(run, "cluster", "t.csv", "-k", 2, "--no-header")
@@ -116,6 +116,15 @@ def test_an_estimators_refusal_names_the_files_row_and_column(run, row):
     np.savetxt("t.csv", cells, "%.3f", ",", header="x,y", comments="")
     options = "-k 2 --algorithm kmedoids --metric kl --skip-rows 1,2,3"
     assert f"Data row {row}, column 'y'" in refusal(run, "cluster", "t.csv", *options.split())
+
+
+def test_a_report_lists_a_far_row_that_is_neither_sampled_nor_extreme(run):
+    pytest.importorskip("matplotlib")
+    cells = np.random.default_rng(0).normal(size=(N, 2)) + np.arange(N)[:, None] % 2 * 40
+    cells[2344] = 0, 30
+    np.save("x.npy", cells)
+    summary(run, "cluster", "x.npy", "-k", 2, "--report", "r.html")
+    assert "2,345" in Path("r.html").read_text() or ">2345<" in Path("r.html").read_text()
 
 
 def test_the_command_line_advises_flags(run):

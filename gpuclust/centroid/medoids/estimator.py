@@ -142,7 +142,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
             plain=self._takes_plain_rows(),
         )
         given = too_large(self, X, BYTES_PER_ROW, settings.cell_bytes)
-        shape = getattr(given, "shape", ())
+        shape: Any = getattr(given, "shape", ())
         if (
             len(shape) == 2
             and job.may_sample(settings)

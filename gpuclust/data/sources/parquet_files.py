@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
-_BATCH_BYTES = 2**23
+_BATCH_BYTES = 2**22
 _MOST_BATCH_ROWS = 2**16
 _BUFFER_BYTES = 2**16  # for each column; without a buffer, pyarrow holds whole row groups
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
