@@ -201,7 +201,7 @@ def _silhouettes(widths: measures.Silhouettes | None, result: Result) -> Plot | 
         caption += f" Estimated from a sample of {len(widths.values):,} rows."
     drawn = np.isin(widths.labels, sorted(widths.means)[: _MOST["silhouettes"]])
     if not drawn.all():
-        caption += f" The {_MOST['blades']} largest clusters are drawn, and the mean is that of all."
+        caption += f" The {_MOST['silhouettes']} largest clusters are drawn, and the mean is that of all."
     values = widths.values[drawn]
     labels = widths.labels[drawn]
     image = picture(lambda ax: plot.silhouette(values, labels, mean=widths.mean, ax=ax), *_HALF)
