@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from gpuclust.data import arrow
 
-MISSING_WORDS = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "null", "?", "\\n"})
+MISSING_WORDS = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "?", "\\n"})
 
 _WRITTEN = re.compile(
     r"(?P<sign>[-+]?) ?(?P<before>[^\w\s.,+-]?) ?(?P<inner>[-+]?)"
