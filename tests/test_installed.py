@@ -20,7 +20,6 @@ from gpuclust.host.notices import muted
 
 ROOT = Path(__file__).parents[1]
 CONDA_NAMES = {
-    "duckdb": ["python-duckdb"],
     "matplotlib": ["matplotlib-base"],
     "dask": ["dask-core"],
     "cupy-cuda12x": ["cupy", "cupy-core"],
