@@ -16,6 +16,7 @@ TOPICS = {
     "[Mixtures](mixtures.md)": "GaussianMixture",
     "[Hierarchies](hierarchies.md)": "AgglomerativeClustering DivisiveClustering linkage cut_tree",
     "[Distances](distances.md)": "pairwise_distances Gower silhouette_score silhouette_samples",
+    "[Neighbours](neighbors.md)": "KNeighborsTransformer",
     "[Choosing k](choosing-k.md)": "choose_k calinski_harabasz_score davies_bouldin_score entropy "
     "differential_entropy mutual_information kl_divergence",
     "[Tables](tables.md)": "read_table TableEncoder profile",

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from gpuclust.host.notices import DeviceWarning as DeviceWarning
     from gpuclust.io.reading import read_table as read_table
     from gpuclust.mixture.gaussian import GaussianMixture as GaussianMixture
+    from gpuclust.neighbors.transformer import KNeighborsTransformer as KNeighborsTransformer
     from gpuclust.persist.archive import load as load
     from gpuclust.persist.archive import save as save
     from gpuclust.selection.information import differential_entropy as differential_entropy

@@ -24,6 +24,7 @@ CLASSES = {
     "HDBSCAN": "gpuclust.density.hdbscan:HDBSCAN",
     "KMeans": "gpuclust.centroid.kmeans:KMeans",
     "KMedoids": "gpuclust.centroid.medoids.estimator:KMedoids",
+    "KNeighborsTransformer": "gpuclust.neighbors.transformer:KNeighborsTransformer",
     "MiniBatchKMeans": "gpuclust.centroid.minibatch.estimator:MiniBatchKMeans",
     "TableEncoder": "gpuclust.frames.encoding:TableEncoder",
     "ScikitLearnPipeline": "sklearn.pipeline:Pipeline",

@@ -1,0 +1,215 @@
+"""The KNeighborsTransformer estimator."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse
+import sklearn
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from gpuclust import parameters
+from gpuclust.backend.devices import select_backend
+from gpuclust.backend.fallback import method_falls_back
+from gpuclust.backend.protocol import on_host
+from gpuclust.data.arrays import deliver
+from gpuclust.data.state import attribute
+from gpuclust.distance.estimator import MetricMixin, MetricState
+from gpuclust.distance.metrics import resolve
+from gpuclust.distance.space import Space
+from gpuclust.errors import ParameterError
+from gpuclust.neighbors.lists import Neighbours
+from gpuclust.neighbors.rows import load_new_rows, load_rows, space_of
+from gpuclust.neighbors.search import nearest_neighbours
+
+_MODES = ("distance", "connectivity")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class NeighboursState(MetricState):
+    rows: np.ndarray = attribute("_rows")  # as `load_rows` holds them
+    n_rows: int = attribute("n_samples_fit_")
+    seed: int | None = attribute("_seed", keeps_none=True)  # None if searches are exact
+
+
+class KNeighborsTransformer(MetricMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """The sparse graph of each row's nearest neighbours, for estimators that take "precomputed" distances.
+
+    Parameters
+    ----------
+    n_neighbors : int
+        The neighbours of each row in `transform`. A fitted row is its own nearest neighbour, so under
+        "distance" there is one more, as in scikit-learn.
+    mode : "distance" or "connectivity"
+        Whether the graph holds distances, with explicit zeros, or ones.
+    metric, metric_params, p
+        Any metric, its parameters, and the power of "minkowski".
+    exact : bool
+        False may miss a few neighbours of wide Euclidean or cosine rows, in close to linear time. The
+        distances stay true. Other metrics, narrow rows and small inputs take the exact search regardless.
+    algorithm, leaf_size
+        Accepted for scikit-learn's sake. The search is chosen by the data.
+    random_state : None, int, RandomState or Generator, default=0
+        Seeds the search that is not exact. One seed gives one graph, whatever the threads.
+    verbose : bool
+        Report progress on standard error.
+    device, n_jobs
+        "auto", "cpu", "cuda" or "cuda:N", and the most CPU threads to use.
+
+    Attributes
+    ----------
+    n_samples_fit_ : int
+        The number of fitted rows, which is the number of the graph's columns.
+    effective_metric_, effective_metric_params_
+        The metric's name without aliases, and its parameters.
+    device_, n_features_in_, feature_names_in_
+    """
+
+    _record = NeighboursState
+
+    def __init__(
+        self,
+        n_neighbors: int = 5,
+        mode: str = "distance",
+        metric: Any = "euclidean",
+        metric_params: dict[str, Any] | None = None,
+        exact: bool = True,
+        *,
+        p: float | None = None,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        random_state: Any = 0,
+        verbose: bool | int = False,
+        device: str = "auto",
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.mode = mode
+        self.metric = metric
+        self.metric_params = metric_params
+        self.exact = exact
+        self.p = p
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.random_state = random_state
+        self.verbose = verbose
+        self.device = device
+        self.n_jobs = n_jobs
+
+    @method_falls_back
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Keep a copy of the rows to search among. `y` is ignored."""
+        self._fit(X)
+        return self
+
+    @method_falls_back
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        """Fit, and return the graph of the fitted rows. Each row is the first of its own neighbours."""
+        space = self._fit(X)
+        return self._graph(self._search(space, self._listed(), own=True), self.mode)
+
+    def transform(self, X: Any) -> Any:
+        """The (n_rows, n_samples_fit_) CSR graph from each row to its nearest fitted rows, nearest first."""
+        check_is_fitted(self, "device_")
+        return self.kneighbors_graph(X, self._listed(), self.mode)
+
+    @method_falls_back
+    def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
+        """The distances to each row's nearest fitted rows, and their numbers.
+
+        Without X they are those of the fitted rows, none of which is then its own neighbour.
+        """
+        found, gpu = self._neighbours(X, n_neighbors)
+        ids = deliver(found.ids, gpu)
+        return (deliver(found.distances, gpu), ids) if return_distance else ids
+
+    @method_falls_back
+    def kneighbors_graph(
+        self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
+    ) -> Any:
+        """What `kneighbors` finds, as a CSR graph of ones or of distances."""
+        parameters.one_of("mode", mode, _MODES)
+        return self._graph(self._neighbours(X, n_neighbors)[0], mode)
+
+    @property
+    def effective_metric_(self) -> str:
+        check_is_fitted(self, "device_")
+        return self._metric.name
+
+    @property
+    def effective_metric_params_(self) -> dict[str, Any]:
+        check_is_fitted(self, "device_")
+        return self._metric_and_parameters()[1]
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_samples_fit_
+
+    def _metric_and_parameters(self) -> tuple[str, dict[str, Any]]:
+        name, given = resolve(self.metric, self.metric_params)
+        if name == "minkowski" and self.p is not None:
+            given.setdefault("p", self.p)
+        return name, given
+
+    def _listed(self) -> int:
+        mode = parameters.one_of("mode", self.mode, _MODES)
+        return parameters.whole("n_neighbors", self.n_neighbors) + (mode == "distance")
+
+    def _fit(self, X: Any) -> Space:
+        self._listed()
+        exact = parameters.one_of("exact", self.exact, (True, False))
+        parameters.one_of("algorithm", self.algorithm, ("auto", "brute", "kd_tree", "ball_tree"))
+        parameters.whole("leaf_size", self.leaf_size)
+        seed = None if exact else parameters.seed_from(self.random_state)
+        space = load_rows(X, *self._metric_and_parameters(), self.device, self.n_jobs)
+        with space.backend.active():
+            self._rows = on_host(space.values).copy() if space.metric.precomputed else space.keep()
+        self._seed = seed
+        self.n_samples_fit_ = space.n
+        self._remember(space)
+        return space
+
+    def _neighbours(self, X: Any, n_neighbors: int | None) -> tuple[Neighbours, int | None]:
+        """The lists with int64 ids, as scikit-learn has them, and the GPU that held X."""
+        check_is_fitted(self, "device_")
+        m = parameters.whole("n_neighbors", self.n_neighbors if n_neighbors is None else n_neighbors)
+        own = X is None
+        if own:
+            space = self._fitted_space()
+        else:
+            space = load_new_rows(X, self._metric, self.device, self.n_jobs, type(self).__name__)
+        ids, distances = self._search(space, m + own, own)
+        skipped = int(own)
+        with space.backend.active():
+            return Neighbours(ids[:, skipped:].astype(np.int64), distances[:, skipped:].copy()), space.gpu
+
+    def _fitted_space(self) -> Space:
+        backend = select_backend(self.device, self.n_jobs)
+        with backend.active():
+            values = backend.to_device(self._rows)
+        return space_of(Space(backend, self._metric, values, values, values.dtype, None), self._metric)
+
+    def _search(self, space: Space, m: int, own: bool) -> Neighbours:
+        if m > self.n_samples_fit_:
+            raise ParameterError(
+                "n_neighbors",
+                "{n_neighbors} is too large: each list needs {m:,} rows, and n_samples = {n:,} were fitted. "
+                "Expected n_neighbors <= n_samples_fit, or one less where a row is not counted as its own.",
+                m=m,
+                n=self.n_samples_fit_,
+            )
+        with space.backend.active():
+            others = None if own else self._rows
+            exact = self._seed is None
+            return nearest_neighbours(
+                space, m, others, exact=exact, seed=self._seed or 0, verbose=bool(self.verbose)
+            )
+
+    def _graph(self, found: Neighbours, mode: str) -> Any:
+        n, m = found.ids.shape
+        values = on_host(found.distances).ravel() if mode == "distance" else np.ones(n * m)
+        wants_array = sklearn.get_config().get("sparse_interface") == "sparray"
+        kind = scipy.sparse.csr_array if wants_array else scipy.sparse.csr_matrix
+        starts = np.arange(0, n * m + 1, m)
+        return kind((values, on_host(found.ids).ravel(), starts), shape=(n, self.n_samples_fit_))
