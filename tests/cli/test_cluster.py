@@ -166,7 +166,9 @@ def test_help_needs_no_heavy_library(tmp_path):
 
 def test_no_data_frame_library_is_needed(tmp_path):
     arguments = ["cluster", "t.csv", "-k", "2", "--device", "cpu", "-o", "o.csv"]
-    result = run_without(["pandas", "polars", "duckdb"], *arguments, folder=tmp_path)
+    # pyarrow's compiled code would take a None in sys.modules for the module.
+    (tmp_path / "pandas.py").write_text("raise ModuleNotFoundError('pandas', name='pandas')")
+    result = run_without(["polars", "duckdb"], *arguments, folder=tmp_path)
     assert result.returncode == 0, result.stderr
     assert [int(row[-1]) for row in rows_of(tmp_path / "o.csv")[1:]] == LABELS
 
