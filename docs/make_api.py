@@ -17,7 +17,7 @@ TOPICS = {
     "[Hierarchies](hierarchies.md)": "AgglomerativeClustering DivisiveClustering linkage cut_tree",
     "[Distances](distances.md)": "pairwise_distances Gower silhouette_score silhouette_samples",
     "[Neighbours](neighbors.md)": "KNeighborsTransformer",
-    "[Choosing k](choosing-k.md)": "choose_k calinski_harabasz_score davies_bouldin_score entropy "
+    "[Choosing k](choosing-k.md)": "choose_k stability calinski_harabasz_score davies_bouldin_score entropy "
     "differential_entropy mutual_information kl_divergence",
     "[Tables](tables.md)": "read_table TableEncoder profile",
     "[Batch jobs](batch.md)": "scan_parquet as_dask Scan",

@@ -36,15 +36,16 @@ if TYPE_CHECKING:
     from gpuclust.neighbors.transformer import KNeighborsTransformer as KNeighborsTransformer
     from gpuclust.persist.archive import load as load
     from gpuclust.persist.archive import save as save
+    from gpuclust.selection.choosing import choose_k as choose_k
     from gpuclust.selection.information import differential_entropy as differential_entropy
     from gpuclust.selection.information import entropy as entropy
     from gpuclust.selection.information import kl_divergence as kl_divergence
     from gpuclust.selection.information import mutual_information as mutual_information
+    from gpuclust.selection.resampling import stability as stability
     from gpuclust.selection.scores import calinski_harabasz_score as calinski_harabasz_score
     from gpuclust.selection.scores import davies_bouldin_score as davies_bouldin_score
     from gpuclust.selection.silhouette import silhouette_samples as silhouette_samples
     from gpuclust.selection.silhouette import silhouette_score as silhouette_score
-    from gpuclust.selection.sweep import choose_k as choose_k
 
 _HOMES = homes_in(__file__)
 __all__ = [name for name in _HOMES if name != "plot"]

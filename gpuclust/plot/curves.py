@@ -21,6 +21,7 @@ def k_curves(
     best_k: int | None = None,
     alternatives: Collection[int] = (),
     references: Mapping[str, float] | None = None,
+    noise: Any = None,
     passed_over: Collection[int] = (),
     marks: Mapping[str, int | None] | None = None,
     title: str = "",
@@ -29,12 +30,15 @@ def k_curves(
     """Draw the silhouettes on `ax`, and the costs in a panel that is cut from its foot. NaN is left out.
 
     `interval` is the silhouettes' low ends, high ends and legend. `references` are silhouettes of noise at
-    `best_k`, by name. `passed_over` are crossed out, and `marks` are named values of k in the lower panel.
+    `best_k`, by name, and `noise` is their curve over `ks`. `passed_over` are crossed out, and `marks` are
+    named values of k in the lower panel.
     """
     ks = np.asarray(ks)
     silhouettes = np.asarray(silhouettes, float)
     ax = axes(ax)
     ax.plot(ks, silhouettes, **_LINE)
+    if noise is not None and np.isfinite(noise).any():
+        ax.plot(ks, noise, color=QUIET, linewidth=1.2, label="Noise")
     if interval:
         ax.fill_between(ks, *interval[:2], color=MAIN, alpha=0.2, linewidth=0, label=interval[2])
     for chosen, label, style in [

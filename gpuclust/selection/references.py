@@ -4,54 +4,112 @@ They are drawn on the host from a sample of the data, so every device gets the s
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, issparse
 from scipy.spatial.distance import cdist
 
-from gpuclust.backend.protocol import on_host
-from gpuclust.distance.gower import listed
-from gpuclust.distance.space import Space
-from gpuclust.distance.sparse_space import SparseSpace
-from gpuclust.frames.columns import Table, position, read_columns
+from gpuclust.frames.columns import Table
+from gpuclust.selection.levels import values_of
+from gpuclust.selection.scored_rows import coded_columns, with_values
 
-KINDS = "uniform", "gaussian"
 MOST_PRECOMPUTED_ROWS = 1500  # embedding them takes cubic time
 _HALF_TURNS = {"geo": 180.0, "haversine": np.pi}
+_PLAIN_KINDS = ("uniform", "gaussian")
+_ALL_KINDS = (*_PLAIN_KINDS, "matched")
+_MOST_SKEWED_COLUMNS = 100  # sums over more are as good as Gaussian, whatever each one's shape
+_MOST_SKEW = 1.25  # the deviation of a lognormal column's logarithm
+_NORMAL_DECILE = 1.2816
+_LEAST_DIP = 0.8  # over √n; columns with one mode rarely depart so far from `_without_dips`
 
 Maker: TypeAlias = Callable[[str, np.random.Generator], Any]
-"""Draws a reference of one of the `KINDS`, with as many rows as the sample has."""
+"""Draws a reference of the named kind, with as many rows as the sample has."""
 
 
-def reference_maker(
-    X: Any, space: Space | SparseSpace, rows: np.ndarray, metric_params: Mapping[str, Any]
-) -> Maker:
-    """References for X, which `space` was loaded from, learnt from the host indices `rows`."""
-    metric = space.metric.name
-    if isinstance(space, SparseSpace):
-        with space.backend.active():
-            taken = space.cells.take(space.backend.to_device(rows))
-            arrays = tuple(map(on_host, (taken.data, taken.columns, taken.starts)))
-        return partial(_scattered, csr_array(arrays, shape=taken.shape[1:]))
+class References(NamedTuple):
+    kinds: tuple[str, ...]
+    draw: Maker
+
+
+def references_for(
+    sample: Any, metric: str, metric_params: Mapping[str, Any], variables: list[list[int]]
+) -> References:
+    """References for a host `sample`, in which `variables` lists the columns that have few levels."""
+    if issparse(sample):
+        return References(_PLAIN_KINDS, partial(_scattered, csr_array(sample)))
     if metric == "gower":
-        table = read_columns(X, listed(metric_params.get("categorical"))).take(rows)
-        declared = [key for name in ("ordinal", "asymmetric") for key in listed(metric_params.get(name))]
-        return partial(_mixed, table, {position(table.columns, key) for key in declared})
-    with space.backend.active():
-        at = space.backend.to_device(rows)
-        sample = on_host(space.cells[(at[:, None], at) if space.metric.precomputed else at]).astype(float)
-    if space.metric.precomputed:
-        return _from_distances(sample)
+        return References(_ALL_KINDS, _mixed(sample, coded_columns(sample, metric_params), variables))
+    if isinstance(sample, Table):  # of codes, under "hamming"
+        sample = values_of(sample)
     if metric in ("hamming", "jaccard"):
-        return partial(_discrete, sample != 0 if metric == "jaccard" else sample)
+        return References(_PLAIN_KINDS, partial(_discrete, sample != 0 if metric == "jaccard" else sample))
+    dtype = sample.dtype
+    sample = sample.astype(np.float64)
+    if metric == "precomputed":
+        return References(_PLAIN_KINDS, _from_distances(sample))
     if metric in _HALF_TURNS:
-        return _on_the_globe(sample, _HALF_TURNS[metric])
+        return References(_PLAIN_KINDS, _on_the_globe(sample, _HALF_TURNS[metric]))
     if metric == "jensenshannon":
-        return partial(_non_negative, _continuous(sample / sample.sum(axis=1, keepdims=True)))
-    return _continuous(sample)
+        shares = sample / sample.sum(axis=1, keepdims=True)
+        return References(_PLAIN_KINDS, partial(_non_negative, _continuous(shares)))
+    numbers = _numbers(sample, variables)
+    is_plain = not variables and sample.shape[1] > _MOST_SKEWED_COLUMNS
+    return References(_PLAIN_KINDS if is_plain else _ALL_KINDS, lambda *how: numbers(*how).astype(dtype))
+
+
+def _numbers(sample: np.ndarray, variables: list[list[int]]) -> Maker:
+    """As `_continuous`. The "matched" kind shuffles the `variables`, and keeps the other columns' skew."""
+    plain = _continuous(sample)
+    discrete = {at for variable in variables for at in variable}
+    others = [at for at in range(sample.shape[1]) if at not in discrete]
+    skews = {at: _skew(sample[:, at]) for at in others} if len(others) <= _MOST_SKEWED_COLUMNS else {}
+
+    def draw(kind: str, stream: np.random.Generator) -> np.ndarray:
+        if kind != "matched":
+            return plain(kind, stream)
+        drawn = plain("gaussian", stream)
+        for at, skew in skews.items():
+            if skew:
+                drawn[:, at] = _lognormal(drawn[:, at], skew)
+        for variable in variables:
+            drawn[:, variable] = stream.permutation(sample[:, variable])
+        return drawn
+
+    return draw
+
+
+def _skew(column: np.ndarray) -> float:
+    """Tukey's g, from the median and the outer deciles. It is 0 where a second mode may be the cause."""
+    ordered = np.sort(column)
+    low, median, high = np.quantile(ordered, [0.1, 0.5, 0.9])
+    if not low < median < high:
+        return 0.0
+    n = len(ordered)
+    dip = abs(np.searchsorted(_without_dips(ordered), ordered) - np.searchsorted(ordered, ordered)).max() / n
+    if dip > _LEAST_DIP / np.sqrt(n):
+        return 0.0
+    return float(np.clip(np.log((high - median) / (median - low)) / _NORMAL_DECILE, -_MOST_SKEW, _MOST_SKEW))
+
+
+def _lognormal(gaussian: np.ndarray, skew: float) -> np.ndarray:
+    """A skewed column with the order, mean and variance of a Gaussian one."""
+    skewed = np.expm1(skew * (gaussian - gaussian.mean()) / gaussian.std()) / skew
+    return gaussian.mean() + gaussian.std() * (skewed - skewed.mean()) / skewed.std()
+
+
+def _without_dips(ordered: np.ndarray) -> np.ndarray:
+    """Sorted values whose density only falls away from its mode: the estimate of Grenander (1956)."""
+    from sklearn.isotonic import isotonic_regression
+
+    window = max(1, len(ordered) // 5)
+    mode = int((ordered[window:] - ordered[:-window]).argmin()) + window // 2
+    gaps = np.diff(ordered)
+    if mode > 0:
+        gaps[:mode] = isotonic_regression(gaps[:mode], increasing=False)
+    gaps[mode:] = isotonic_regression(gaps[mode:], increasing=True)
+    return ordered[0] + np.concatenate([[0.0], np.cumsum(gaps)])
 
 
 def _continuous(sample: np.ndarray) -> Maker:
@@ -86,26 +144,28 @@ def _scattered(sample: csr_array, kind: str, stream: np.random.Generator) -> csr
     return csr_array((sample.data[order], columns, sample.indptr), shape=sample.shape)
 
 
-def _mixed(table: Table, declared: set[int], kind: str, stream: np.random.Generator) -> Table:
-    """Numbers as in `_continuous` and levels as in `_discrete`, with the gaps where they were."""
-    drawn = [column.values.copy() for column in table.typed]
-    numbers = []
-    for at, (column, values) in enumerate(zip(table.typed, drawn, strict=True)):
-        seen = values[~column.missing]
-        if not (column.kind.has_levels or at in declared) and len(np.unique(seen)) > 2:
-            numbers.append(values)
-        elif len(seen):
-            values[~column.missing] = _discrete(seen[:, None], kind, stream)[:, 0]
-    if numbers:
-        # Gower divides by each column's range, so the principal axes must not depend on its unit.
-        block = np.stack(numbers, axis=1)
-        centre = np.nanmean(block, axis=0)
-        span = np.nanmax(block, axis=0) - np.nanmin(block, axis=0)
-        fresh = _continuous(np.nan_to_num((block - centre) / span))(kind, stream) * span + centre
-        for values, new in zip(numbers, fresh.T, strict=True):
-            np.copyto(values, new, where=~np.isnan(values))
-    columns = zip(table.typed, drawn, strict=True)
-    return replace(table, typed=tuple(replace(column, stored=values) for column, values in columns))
+def _mixed(table: Table, coded: set[int], variables: list[list[int]]) -> Maker:
+    """Numbers as in `_numbers` and `coded` levels as in `_discrete`, with the gaps where they were."""
+    values = values_of(table)
+    known = ~np.isnan(values)
+    varying = [at for at, column in enumerate(table.typed) if len(np.unique(column.observed)) > 1]
+    numeric = [at for at in varying if at not in coded]
+    block = values[:, numeric]
+    # Gower divides by each column's range, so the principal axes must not depend on its unit.
+    centre = np.nanmean(block, axis=0)
+    span = np.nanmax(block, axis=0) - np.nanmin(block, axis=0)
+    few_levels = [[numeric.index(at)] for (at,) in variables if at in numeric]
+    numbers = _numbers(np.nan_to_num((block - centre) / span), few_levels) if numeric else None
+
+    def draw(kind: str, stream: np.random.Generator) -> Table:
+        drawn = values.copy()
+        for at in sorted(coded.intersection(varying)):
+            drawn[known[:, at], at] = _discrete(values[known[:, at], at][:, None], kind, stream)[:, 0]
+        if numbers:
+            drawn[:, numeric] = np.where(known[:, numeric], numbers(kind, stream) * span + centre, np.nan)
+        return with_values(table, drawn)
+
+    return draw
 
 
 def _non_negative(plain: Maker, kind: str, stream: np.random.Generator) -> np.ndarray:

@@ -9,6 +9,7 @@ _EVERY_K_TO = 20
 _LARGEST_RATIO = 1.2
 _PEAKS_CLIMBED = 3  # every peak gets one closer look; only the highest are followed to the top
 _RIPPLE = 0.25  # a peak in this lowest share of the curve's range is noise, and gets no look
+_NEAR_TIE = 0.02  # as a share of the silhouette
 _LEAST_BEND = 0.01  # in the logarithm of inertia
 
 
@@ -17,10 +18,10 @@ def rule_of_thumb(n: int) -> int:
     return max(1, round(math.sqrt(n / 2)))
 
 
-def ladder(n: int) -> list[int]:
-    """Every k from 2 to 20, and then equal ratios up to the rule of thumb."""
+def ladder(n: int, most: int | None = None) -> list[int]:
+    """Every k from 2 to 20, and then equal ratios up to the rule of thumb, or to `most` if that is less."""
     ks = list(range(2, min(_EVERY_K_TO, n - 1) + 1))
-    top = rule_of_thumb(n)
+    top = min(rule_of_thumb(n), most or n)
     if top <= _EVERY_K_TO:
         return ks
     steps = math.ceil(math.log(top / _EVERY_K_TO, _LARGEST_RATIO))
@@ -39,6 +40,30 @@ def peaks(scores: Mapping[int, float]) -> list[int]:
     heights = [-math.inf, *(scores[k] for k in ks), -math.inf]
     found = [k for at, k in enumerate(ks) if heights[at] < heights[at + 1] >= heights[at + 2]]
     return sorted(found, key=lambda k: -scores[k])
+
+
+def best_lead(
+    leads: Mapping[int, float], silhouettes: Mapping[int, float], standard_error: Callable[[int, int], float]
+) -> int:
+    """The k whose silhouette leads that of noise the most, unless a smaller k is nearly tied with it.
+
+    Noise splits best into few clusters, so leads alone would favour cutting a real cluster in two. A smaller
+    peak is therefore credited with whatever its silhouette is higher by. `standard_error` is that of the
+    difference between the silhouettes at two values of k.
+    """
+    qualified = {k: silhouettes[k] for k in leads if math.isfinite(leads[k])}
+    leader = peaks(leads)[0]
+    if leads[leader] <= 0:  # no k is any better than on noise
+        return min(qualified)
+
+    def standing(k: int) -> float:
+        return leads[k] + max(0.0, silhouettes[k] - silhouettes[leader])
+
+    rivals = [k for k in {*peaks(leads), *peaks(qualified)} if k <= leader]
+    least_standing = max(map(standing, rivals)) - _NEAR_TIE * abs(silhouettes[leader])
+    peak = min(k for k in rivals if standing(k) >= least_standing)
+    # Merging two of many real clusters costs little, so on a peak's slope only chance makes a tie.
+    return min(k for k in qualified if k == peak or leads[k] >= leads[peak] - standard_error(k, peak))
 
 
 def look_closer(scores: Mapping[int, float], attempt: Callable[[int], None]) -> None:

@@ -402,6 +402,7 @@ CALLS = {
     "silhouette_samples": lambda: gpuclust.silhouette_samples(X, LABELS),
     "calinski_harabasz_score": lambda: gpuclust.calinski_harabasz_score(X, LABELS),
     "davies_bouldin_score": lambda: gpuclust.davies_bouldin_score(X, LABELS),
+    "stability": lambda: gpuclust.stability(gpuclust.KMeans(3), X, 2),
     "choose_k": lambda: gpuclust.choose_k(X, iter([2, 3])),
 }
 ON_ROWS = (

@@ -37,6 +37,9 @@ FUNCTIONS = {
     "silhouette_samples": partial(gpuclust.silhouette_samples, X, LABELS),
     "calinski_harabasz_score": partial(gpuclust.calinski_harabasz_score, X, LABELS),
     "davies_bouldin_score": partial(gpuclust.davies_bouldin_score, X, LABELS),
+    "stability": lambda device: (
+        gpuclust.stability(gpuclust.DBSCAN(1.0), X, 2, random_state=0, device=device).clusters
+    ),
     "choose_k": lambda device: gpuclust.choose_k(X, [2, 3], device=device).best_k,
 }
 

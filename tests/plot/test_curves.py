@@ -23,7 +23,14 @@ def test_a_choice_draws_its_curves_on_the_given_axes():
     ax.figure.draw_without_rendering()
     for panel, name in zip(ax.figure.axes, ["silhouette", "inertia"], strict=True):
         assert panel.lines[0].get_xydata().tolist() == [[row["k"], row[name]] for row in found.table]
-    assert legend(ax) == ["95% interval, 60 sampled rows", "Best, k = 4", "Uniform noise", "Gaussian noise"]
+    assert legend(ax) == [
+        "Noise",
+        "95% interval, 60 sampled rows",
+        "Best, k = 4",
+        "Uniform noise",
+        "Gaussian noise",
+        "Matched noise",
+    ]
     assert legend(ax.figure.axes[1]) == ["Elbow, k = 4", "√(n/2), k = 8"]
 
 

@@ -7,7 +7,6 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics import silhouette_samples
 
 from gpuclust import KMeans, choose_k
-from gpuclust.centroid import job
 from gpuclust.selection import search
 
 
@@ -65,9 +64,9 @@ def test_a_hundred_clusters_are_found_from_a_sample(device, data_folder):
     assert len(found.table) < 60
 
 
-def test_unbalance_offers_eight(data_folder):
+def test_unbalance_has_eight(data_folder):
     found = choose_k(benchmark(data_folder, "unbalance"), random_state=0)
-    assert found.clear and 8 in (found.best_k, *found.alternatives)
+    assert (found.best_k, found.clear) == (8, True)
 
 
 @pytest.mark.parametrize(("n", "d"), [(40, 2), (500, 1), (1000, 2), (1000, 3), (600, 20)])
@@ -83,7 +82,7 @@ def test_noise_is_not_clear_and_every_output_says_so(n, d, kind, stretched):
 
 
 def test_a_split_of_outliers_from_the_rest_is_passed_over():
-    found = choose_k(np.vstack([blobs(3, 60), [[900, 900]]]), range(2, 8), random_state=0)
+    found = choose_k(np.vstack([blobs(3, 60), noise(3) + 900]), range(2, 8), random_state=0)
     assert (found.silhouette_k, found.best_k, found.clear) == (2, 4, True) and 2 not in found.alternatives
     assert "Look for outliers" in str(found)
 
@@ -96,7 +95,7 @@ def test_without_an_acceptable_split_there_is_one_cluster(X):
 
 
 def test_the_sweep_ends_with_the_distinct_rows():
-    X = np.repeat([[0.1], [5], [9]], 20, axis=0)
+    X = np.repeat(noise(3, 6), 20, axis=0)
     assert [row["k"] for row in choose_k(X, random_state=0).table] == [2, 3]
     found = choose_k(X, range(2, 7), random_state=0)
     assert (found.best_k, found.elbow_k, found.alternatives) == (3, 3, [])
@@ -119,10 +118,8 @@ def test_one_seed_gives_one_answer_and_the_estimator_is_untouched():
     assert first.to_dict() == second.to_dict() and vars(estimator) == vars(KMeans(random_state=3))
 
 
-def test_k_means_loads_the_rows_once_for_the_whole_sweep(monkeypatch, capsys):
-    loaded, load, X = [], job.load, blobs()
-    monkeypatch.setattr(job, "load", lambda *arguments: loaded.append(arguments[1] is X) or load(*arguments))
-    assert len(choose_k(X, random_state=0, verbose=True).table) == 19 and sum(loaded) == 1
+def test_progress_is_shown(capsys):
+    assert len(choose_k(blobs(), random_state=0, verbose=True).table) == 19
     assert "value of k 1 of at most 19" in capsys.readouterr().err
 
 

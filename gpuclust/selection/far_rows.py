@@ -1,0 +1,61 @@
+"""The few rows that lie so far out that they would take a cluster, or stretch the references."""
+
+import numpy as np
+
+from gpuclust.backend.protocol import on_host
+from gpuclust.distance.space import Space, load_new
+from gpuclust.distance.sparse_space import SparseSpace
+from gpuclust.selection.sampling import Sampler
+
+# More rows than this, or than one in a hundred, are a cluster however far away they lie.
+_MOST_FAR_ROWS = 20
+_ROWS_PER_FAR_ROW = 100
+_FEWEST_ROWS = 20
+_FAR = 3.0  # times as far from the centre as any of the other rows
+_CENTRE_CANDIDATES = 128
+
+
+def centre_candidates(n: int) -> np.ndarray:
+    """The rows among which the centre is sought."""
+    return np.unique(np.linspace(0, n - 1, _CENTRE_CANDIDATES).astype(np.int32))
+
+
+def far_rows(space: Space | SparseSpace) -> np.ndarray:
+    """The rising numbers of the far rows of `space`."""
+    backend = space.backend
+    candidates = centre_candidates(space.n)
+    with backend.active():
+        if isinstance(space, SparseSpace):  # whose rows are measured from the origin
+            return _beyond_the_rest(np.sqrt(on_host(space.squares)).ravel(), space.metric.name)
+        centre = backend.to_device(candidates[_medoid(space, candidates)])
+        distances = space.walker().matrix(space.everyone, centre, np.dtype(np.float64))
+        return _beyond_the_rest(on_host(distances)[:, 0], space.metric.name)
+
+
+def far_rows_of_stream(sampler: Sampler, candidates: Space, n_jobs: int | None) -> np.ndarray:
+    """As `far_rows`, for streamed rows. `candidates` holds their `centre_candidates`."""
+    backend = candidates.backend
+    distances = np.empty(sampler.n)
+    with backend.active():
+        centre = backend.to_device(_medoid(candidates, np.arange(candidates.n, dtype=np.int32)))
+        for start, rows in sampler.chunks():
+            chunk = load_new(rows, candidates.metric, device=backend.name, n_jobs=n_jobs)
+            found = chunk.walker(candidates.values).matrix(chunk.everyone, centre, np.dtype(np.float64))
+            distances[start : start + chunk.n] = on_host(found)[:, 0]
+    return _beyond_the_rest(distances, candidates.metric.name)
+
+
+def _medoid(space: Space, rows: np.ndarray) -> np.ndarray:
+    """The place among `rows` of the most central one, as an int32 array of one."""
+    chosen = space.backend.to_device(rows)
+    sums = on_host(space.walker().matrix(chosen, chosen, np.dtype(np.float64))).sum(axis=1)
+    return np.array([sums.argmin()], np.int32)
+
+
+def _beyond_the_rest(distances: np.ndarray, metric: str) -> np.ndarray:
+    n = len(distances)
+    if n < _FEWEST_ROWS or metric == "cosine":  # no direction is far from the others
+        return np.empty(0, np.intp)
+    most = int(np.clip(n // _ROWS_PER_FAR_ROW, 1, _MOST_FAR_ROWS))
+    radius = np.partition(distances, n - most - 1)[n - most - 1]
+    return np.flatnonzero(distances > radius * (_FAR**2 if metric == "sqeuclidean" else _FAR))
