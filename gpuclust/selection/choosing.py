@@ -16,7 +16,7 @@ from gpuclust.errors import Message, Parameter, ParameterError, Phrase
 from gpuclust.selection import estimators, far_rows, resampling, search
 from gpuclust.selection.choice import KChoice
 from gpuclust.selection.fitters import with_k
-from gpuclust.selection.sampling import Purpose, Sampler, random_stream, some_rows
+from gpuclust.selection.sampling import Purpose, Sampler, fixed_stream, random_stream, some_rows
 from gpuclust.selection.scored_rows import scored_rows
 from gpuclust.selection.sweep import Setup, Sweep
 
@@ -64,7 +64,8 @@ def choose_k(
     estimator : clusterer with `n_clusters` or `n_components`, default=KMeans()
         It is copied, never fitted. Silhouettes use its metric. One with a `bic` method is judged by that.
     random_state : int, RandomState, Generator or None, default=None
-        Seeds the sample, the references, and an estimator that has no seed. None takes the estimator's.
+        Seeds an estimator that has no seed, the resamples, and the rows of a `sample_size` that is a
+        number. None takes the estimator's.
     sample_size : "auto", int or None, default="auto"
         The rows whose silhouettes are averaged; each k is fitted to at least so many. None is all. "auto"
         fits each k to up to 8,000 rows, and fewer if they are wide.
@@ -109,12 +110,16 @@ def _choose(X: Any, estimator: Any, setup: Setup, request: _Request) -> KChoice:
     _check_shape(sampler, request)
 
     sweep_rows, silhouette_rows = _sample_sizes(n, sampler.width, request)
-    drawn = some_rows(n, sweep_rows, random_stream(setup.seed, Purpose.SWEEP))
+    drawn = some_rows(n, sweep_rows, fixed_stream(Purpose.SWEEP))
     # Each place among the rows that are not far moves up by the far rows before it.
     sample = sampler.take(drawn + np.searchsorted(far - np.arange(len(far)), drawn, side="right"))
-    stream = random_stream(setup.seed, Purpose.SPREADING)
+    stream = fixed_stream(Purpose.SPREADING)
     scored = scored_rows(sample, setup.metric, setup.metric_params, request.one_hot, stream)
-    sweep = Sweep(setup, sample, scored, n, silhouette_rows)
+    stream = fixed_stream(Purpose.SILHOUETTES)
+    if request.sample_size != "auto":
+        stream = random_stream(setup.seed, Purpose.SILHOUETTES)
+    averaged = some_rows(sweep_rows, silhouette_rows, stream) if silhouette_rows < sweep_rows else None
+    sweep = Sweep(setup, sample, scored, n, averaged)
     if request.ks:
         ks = [k for k in request.ks if k < n]
     else:

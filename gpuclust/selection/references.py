@@ -17,8 +17,8 @@ from gpuclust.selection.scored_rows import coded_columns, with_values
 
 MOST_PRECOMPUTED_ROWS = 1500  # embedding them takes cubic time
 _HALF_TURNS = {"geo": 180.0, "haversine": np.pi}
-_PLAIN_KINDS = ("uniform", "gaussian")
-_ALL_KINDS = (*_PLAIN_KINDS, "matched")
+PLAIN_KINDS = ("uniform", "gaussian")
+_ALL_KINDS = (*PLAIN_KINDS, "matched")
 _MOST_SKEWED_COLUMNS = 100  # sums over more are as good as Gaussian, whatever each one's shape
 _MOST_SKEW = 1.25  # the deviation of a lognormal column's logarithm
 _NORMAL_DECILE = 1.2816
@@ -38,25 +38,25 @@ def references_for(
 ) -> References:
     """References for a host `sample`, in which `variables` lists the columns that have few levels."""
     if issparse(sample):
-        return References(_PLAIN_KINDS, partial(_scattered, csr_array(sample)))
+        return References(PLAIN_KINDS, partial(_scattered, csr_array(sample)))
     if metric == "gower":
         return References(_ALL_KINDS, _mixed(sample, coded_columns(sample, metric_params), variables))
     if isinstance(sample, Table):  # of codes, under "hamming"
         sample = values_of(sample)
     if metric in ("hamming", "jaccard"):
-        return References(_PLAIN_KINDS, partial(_discrete, sample != 0 if metric == "jaccard" else sample))
+        return References(PLAIN_KINDS, partial(_discrete, sample != 0 if metric == "jaccard" else sample))
     dtype = sample.dtype
     sample = sample.astype(np.float64)
     if metric == "precomputed":
-        return References(_PLAIN_KINDS, _from_distances(sample))
+        return References(PLAIN_KINDS, _from_distances(sample))
     if metric in _HALF_TURNS:
-        return References(_PLAIN_KINDS, _on_the_globe(sample, _HALF_TURNS[metric]))
+        return References(PLAIN_KINDS, _on_the_globe(sample, _HALF_TURNS[metric]))
     if metric == "jensenshannon":
         shares = sample / sample.sum(axis=1, keepdims=True)
-        return References(_PLAIN_KINDS, partial(_non_negative, _continuous(shares)))
+        return References(PLAIN_KINDS, partial(_non_negative, _continuous(shares)))
     numbers = _numbers(sample, variables)
     is_plain = not variables and sample.shape[1] > _MOST_SKEWED_COLUMNS
-    return References(_PLAIN_KINDS if is_plain else _ALL_KINDS, lambda *how: numbers(*how).astype(dtype))
+    return References(PLAIN_KINDS if is_plain else _ALL_KINDS, lambda *how: numbers(*how).astype(dtype))
 
 
 def _numbers(sample: np.ndarray, variables: list[list[int]]) -> Maker:

@@ -85,7 +85,9 @@ def radius_parameters(estimator: Any, resample: Resample) -> dict[str, Any]:
         return {"eps": max(own["eps"], float(distances[:, -1].max()))}
     core_distances = distances[:, min_samples - 1]
     joins_at = np.maximum(distances, core_distances[neighbours]).min(axis=1)
-    return {"eps": max(own["eps"], float(np.sort(joins_at)[n_clustered - 1]))}
+    # A thin cluster breaks if its rows only just join, and close ones merge if all are core rows.
+    radii = (joins_at + core_distances) / 2
+    return {"eps": max(own["eps"], float(np.sort(radii)[n_clustered - 1]))}
 
 
 def _nearest(estimator: Any, rows: Any, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -34,6 +34,11 @@ def random_stream(seed: int, purpose: Purpose) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(int(purpose),)))
 
 
+def fixed_stream(purpose: Purpose) -> np.random.Generator:
+    """For draws that are only a yardstick. Were they seeded, the seed would settle near ties between ks."""
+    return random_stream(0, purpose)
+
+
 def some_rows(n: int, size: int, stream: np.random.Generator) -> np.ndarray:
     """`size` different row numbers below n, rising; all of them if there are no more."""
     return np.arange(n) if size >= n else np.sort(stream.choice(n, size, replace=False))

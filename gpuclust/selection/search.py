@@ -10,6 +10,7 @@ _LARGEST_RATIO = 1.2
 _PEAKS_CLIMBED = 3  # every peak gets one closer look; only the highest are followed to the top
 _RIPPLE = 0.25  # a peak in this lowest share of the curve's range is noise, and gets no look
 _NEAR_TIE = 0.02  # as a share of the silhouette
+_PROBABLE_ERROR = 0.6745  # in standard errors: chance gives a larger difference half of the time
 _LEAST_BEND = 0.01  # in the logarithm of inertia
 
 
@@ -63,7 +64,11 @@ def best_lead(
     least_standing = max(map(standing, rivals)) - _NEAR_TIE * abs(silhouettes[leader])
     peak = min(k for k in rivals if standing(k) >= least_standing)
     # Merging two of many real clusters costs little, so on a peak's slope only chance makes a tie.
-    return min(k for k in qualified if k == peak or leads[k] >= leads[peak] - standard_error(k, peak))
+    return min(
+        k
+        for k in qualified
+        if k == peak or leads[k] >= leads[peak] - _PROBABLE_ERROR * standard_error(k, peak)
+    )
 
 
 def look_closer(scores: Mapping[int, float], attempt: Callable[[int], None]) -> None:

@@ -14,7 +14,7 @@ from gpuclust.progress import reporter
 from gpuclust.selection import references, search
 from gpuclust.selection.choice import Row, is_lopsided
 from gpuclust.selection.fitters import Fitter
-from gpuclust.selection.sampling import Purpose, Sampler, random_stream, some_rows
+from gpuclust.selection.sampling import Purpose, Sampler, fixed_stream, some_rows
 from gpuclust.selection.scored_rows import ScoredRows
 from gpuclust.selection.silhouette import widths
 
@@ -74,7 +74,7 @@ class Noise:
         self._setup = setup
         self._scored = scored
         self._sampler = Sampler(scored.rows, setup.estimator)
-        self._stream = random_stream(setup.seed, Purpose.REFERENCES)
+        self._stream = fixed_stream(Purpose.REFERENCES)
         self._draws: dict[int, dict[str, list[_Draw]]] = {}  # by their number of rows, and then by kind
         self._silhouettes: dict[tuple[int, int], float] = {}  # by draw and k
 
@@ -84,13 +84,15 @@ class Noise:
         return {kind: max(self._silhouette(draw, k) for draw in draws[kind]) for kind in draws}
 
     def usual(self, k: int, largest_k: int) -> float:
-        """The mean over a few draws, for the kind that splits best. `largest_k` sets their size."""
+        """The mean over a few draws of the plain kinds, or of shuffled columns if that is higher."""
         draws = self._drawn(self._size(5 * largest_k))
-        return max(
-            float(np.mean([self._silhouette(draw, k) for draw in of_kind[:_MOST_DRAWS_FOR_THE_CURVE]]))
-            for kind, of_kind in draws.items()
-            if kind != "matched" or self._scored.variables  # skew alone says little about which k is best
-        )
+
+        def mean(*kinds: str) -> float:
+            some = [draw for kind in kinds for draw in draws[kind][:_MOST_DRAWS_FOR_THE_CURVE]]
+            return float(np.mean([self._silhouette(draw, k) for draw in some]))
+
+        plain = mean(*references.PLAIN_KINDS)
+        return max(plain, mean("matched")) if self._scored.variables else plain
 
     def _size(self, fewest: int) -> int:
         sampler = self._sampler
@@ -127,20 +129,17 @@ class Noise:
 
 
 class Sweep:
-    """One estimator on a sample from `n_rows` rows. Silhouettes are averaged over `silhouette_rows`."""
+    """One estimator on a sample from `n_rows` rows. Silhouettes are means over `averaged`, or all."""
 
     def __init__(
-        self, setup: Setup, sample: Any, scored: ScoredRows, n_rows: int, silhouette_rows: int
+        self, setup: Setup, sample: Any, scored: ScoredRows, n_rows: int, averaged: np.ndarray | None
     ) -> None:
         self.criterion = "bic" if hasattr(setup.estimator, "bic") else "silhouette"
         fitted_rows = scored.smooth_rows if self.criterion == "bic" else sample
         self._fitter = Fitter(setup.estimator, fitted_rows, setup.backend)
         self._space = setup.load_for_many_scores(scored.rows)
         self._n_rows = n_rows
-        self._averaged = None
-        if silhouette_rows < self._space.n:
-            stream = random_stream(setup.seed, Purpose.SILHOUETTES)
-            self._averaged = some_rows(self._space.n, silhouette_rows, stream)
+        self._averaged = averaged
         self._noise_curve: dict[int, float] = {}
         self.noise = Noise(setup, scored)
         self.table: dict[int, Row] = {}
