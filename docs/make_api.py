@@ -13,6 +13,7 @@ TOPICS = {
     "[Mini-batch k-means](minibatch.md)": "MiniBatchKMeans",
     "[k-medoids](kmedoids.md)": "KMedoids",
     "[Density](density.md)": "DBSCAN dbscan HDBSCAN suggest_eps",
+    "[Communities](leiden.md)": "Leiden leiden",
     "[Mixtures](mixtures.md)": "GaussianMixture",
     "[Hierarchies](hierarchies.md)": "AgglomerativeClustering DivisiveClustering linkage cut_tree",
     "[Distances](distances.md)": "pairwise_distances Gower silhouette_score silhouette_samples",

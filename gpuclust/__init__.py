@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from gpuclust.centroid.kmeans import KMeans as KMeans
     from gpuclust.centroid.medoids.estimator import KMedoids as KMedoids
     from gpuclust.centroid.minibatch.estimator import MiniBatchKMeans as MiniBatchKMeans
+    from gpuclust.community.estimator import Leiden as Leiden
+    from gpuclust.community.functions import leiden as leiden
     from gpuclust.data.sources.dask_rows import as_dask as as_dask
     from gpuclust.data.sources.parquet import scan_parquet as scan_parquet
     from gpuclust.data.sources.scans import Scan as Scan

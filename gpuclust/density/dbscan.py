@@ -16,11 +16,11 @@ from gpuclust.data.state import attribute
 from gpuclust.data.tiling import tiled
 from gpuclust.density import graphs
 from gpuclust.density.core_points import Clustering, attach, dbscan
-from gpuclust.density.estimator import GraphMixin
 from gpuclust.density.fitting import NOISE, accept_switches, positive
 from gpuclust.distance.estimator import CELL_BYTES, MetricState
 from gpuclust.distance.index_search import search_for
 from gpuclust.distance.metrics import resolve
+from gpuclust.graph.estimator import GraphMixin
 from gpuclust.graph.symmetry import require_symmetric
 from gpuclust.warning import warn
 

@@ -14,12 +14,12 @@ from gpuclust.data.arrays import deliver, holding_gpu
 from gpuclust.data.state import attribute
 from gpuclust.data.tiling import tiled
 from gpuclust.density import condensing, graphs, summaries
-from gpuclust.density.estimator import GraphMixin
 from gpuclust.density.fitting import NOISE, accept_switches, numbered, positive
 from gpuclust.distance.estimator import CELL_BYTES, MetricState
 from gpuclust.distance.index_search import nearest_in_parts, search_for
 from gpuclust.distance.space import Metric
 from gpuclust.errors import Message, ParameterError
+from gpuclust.graph.estimator import GraphMixin
 from gpuclust.graph.merges import contract, linkage_from_edges
 from gpuclust.graph.spanning_tree import Edges, reachability_tree
 from gpuclust.graph.sparse_graph import Graph

@@ -25,6 +25,7 @@ CLASSES = {
     "KMeans": "gpuclust.centroid.kmeans:KMeans",
     "KMedoids": "gpuclust.centroid.medoids.estimator:KMedoids",
     "KNeighborsTransformer": "gpuclust.neighbors.transformer:KNeighborsTransformer",
+    "Leiden": "gpuclust.community.estimator:Leiden",
     "MiniBatchKMeans": "gpuclust.centroid.minibatch.estimator:MiniBatchKMeans",
     "TableEncoder": "gpuclust.frames.encoding:TableEncoder",
     "ScikitLearnPipeline": "sklearn.pipeline:Pipeline",

@@ -11,6 +11,7 @@ CLUSTERERS = {
     "gmm": lambda **given: gpuclust.GaussianMixture(3, random_state=0, **given),
     "dbscan": lambda eps=1.0, **given: gpuclust.DBSCAN(eps, min_samples=3, **given),
     "hdbscan": lambda **given: gpuclust.HDBSCAN(6, 3, **given),
+    "leiden": lambda **given: gpuclust.Leiden(random_state=0, **given),
     "agglomerative": lambda **given: gpuclust.AgglomerativeClustering(3, linkage="average", **given),
     "diana": lambda **given: gpuclust.DivisiveClustering(3, **given),
     "bisecting": lambda **given: gpuclust.DivisiveClustering(3, method="bisecting", random_state=0, **given),

@@ -86,7 +86,7 @@ def test_loaded_trees_can_be_cut_again(again):
     assert (tree.recut(5).n_clusters_, dense.recut(13).n_clusters_) == (5, 0)
 
 
-@pytest.mark.parametrize("name", CLUSTERERS)
+@pytest.mark.parametrize("name", [name for name in CLUSTERERS if name != "leiden"])
 def test_estimators_of_format_1_still_give_their_labels(name):
     known = json.loads((FORMAT_1 / "labels.json").read_text())[name]
     assert sorted(known) == [0, 1, 2]

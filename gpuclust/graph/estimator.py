@@ -1,4 +1,4 @@
-"""How the density estimators take a sparse matrix under "precomputed": as a graph of neighbours."""
+"""How estimators take a sparse matrix under "precomputed": as a graph of neighbours."""
 
 from typing import Any
 

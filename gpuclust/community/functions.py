@@ -1,0 +1,42 @@
+"""The communities of a graph that the user gives."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuclust import parameters
+from gpuclust.backend.devices import thread_count
+from gpuclust.backend.protocol import Array
+from gpuclust.community.modularity import communities
+from gpuclust.community.networks import from_matrix
+from gpuclust.data.arrays import deliver
+from gpuclust.data.sparse_input import sparse_gpu
+
+
+def leiden(
+    graph: Any, resolution: float = 1.0, *, random_state: Any = None, n_jobs: int | None = None
+) -> Array:
+    """The communities of a weighted graph by the Leiden algorithm. Each is connected.
+
+    Parameters
+    ----------
+    graph : (n, n) sparse matrix
+        Symmetric weights of at least 0. A heavier edge binds more, so these are not distances.
+    resolution : float
+        Of the modularity that is raised. A higher one gives more communities, and 0 the connected components.
+    random_state : None, int, RandomState or Generator
+        One seed gives one result, whatever the threads.
+    n_jobs : int or None
+        The most CPU threads to use. The work is always done on the host.
+
+    Returns
+    -------
+    labels : (n,) int32
+        Communities are numbered by their first node.
+    """
+    resolution = parameters.non_negative("resolution", resolution)
+    threads = thread_count(n_jobs)
+    random = np.random.default_rng(parameters.seed_from(random_state))
+    gpu = sparse_gpu(graph)
+    network = from_matrix(graph if gpu is None else graph.get())
+    return deliver(communities(network, resolution, random, threads), gpu)
