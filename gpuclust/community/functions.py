@@ -10,7 +10,7 @@ from gpuclust.backend.protocol import Array
 from gpuclust.community.modularity import communities
 from gpuclust.community.networks import from_matrix
 from gpuclust.data.arrays import deliver
-from gpuclust.data.sparse_input import sparse_gpu
+from gpuclust.data.sparse_input import input_gpu
 
 
 def leiden(
@@ -37,6 +37,6 @@ def leiden(
     resolution = parameters.non_negative("resolution", resolution)
     threads = thread_count(n_jobs)
     random = np.random.default_rng(parameters.seed_from(random_state))
-    gpu = sparse_gpu(graph)
+    gpu = input_gpu(graph)
     network = from_matrix(graph if gpu is None else graph.get())
     return deliver(communities(network, resolution, random, threads), gpu)

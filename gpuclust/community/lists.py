@@ -49,7 +49,7 @@ def lists_of_rows(space: Space, n_neighbors: int, exact: bool | None, verbose: b
     firsts = _first_copies(space)
     firsts[blank] = blank.argmax()
     groups = grouped(firsts)
-    distinct = _among(space, groups.members[groups.bounds[:-1]]) if groups.count < space.n else space
+    distinct = _among(space, groups.members[groups.bounds[:-1]]) if groups.n_groups < space.n else space
     k = _neighbour_count(n_neighbors, space.n, distinct.n)
     require_room(distinct.n, distinct.n * k)
     ids, distances = _neighbours(distinct, k + 1, exact, verbose)
@@ -113,7 +113,7 @@ def lists_of_graph(graph: Graph, n_neighbors: int) -> Lists:
     """The lists from a sparse graph of distances. Rows that are stored at distance 0 are one node."""
     zeros = graph.where((graph.lengths == 0) & (graph.starts != graph.ends))
     groups = grouped(contract(graph.n, zeros.starts, zeros.ends)[0].astype(np.int32))
-    graph = Graph(groups.count, groups.labels[graph.starts], groups.labels[graph.ends], graph.lengths)
+    graph = Graph(groups.n_groups, groups.labels[graph.starts], groups.labels[graph.ends], graph.lengths)
     if len(zeros.starts):
         graph = graph.where(np.argsort(graph.lengths, kind="stable"))
         pairs = graph.starts.astype(np.int64) * graph.n + graph.ends

@@ -26,7 +26,7 @@ class Grouping(NamedTuple):
     bounds: np.ndarray  # where each label starts in `members`, and then n
 
     @property
-    def count(self) -> int:
+    def n_groups(self) -> int:
         return len(self.bounds) - 1
 
 
@@ -74,13 +74,13 @@ def iterate(
         cycles = _CYCLES_AN_EDGE * int(degrees.sum())
         gain += _move_nodes(network, most_edges, cycles, labels, order, penalty, threads, most_passes)
         found = grouped(labels, order)
-        if found.count == len(labels):
+        if found.n_groups == len(labels):
             break
         leaders = np.empty_like(labels)
         scratch = np.empty((len(labels), 2))
         parallel_for(
             threads,
-            found.count,
+            found.n_groups,
             cycles,
             kernels.refine,
             network,
@@ -91,7 +91,7 @@ def iterate(
             scratch,
         )
         parts = grouped(leaders, found.members)
-        if parts.count == len(labels):
+        if parts.n_groups == len(labels):
             break
         network = contracted(network, parts, threads)
         labels = found.labels[parts.members[parts.bounds[:-1]]]
@@ -147,12 +147,12 @@ def contracted(network: Network, parts: Grouping, threads: int) -> Network:
     """The network with a node for each part."""
     offsets, most_edges = kernels.edge_offsets(network, parts.members, parts.bounds)
     out = Network(
-        starts=np.empty(parts.count, np.int64),
-        stops=np.empty(parts.count, np.int64),
+        starts=np.empty(parts.n_groups, np.int64),
+        stops=np.empty(parts.n_groups, np.int64),
         ends=np.empty(offsets[-1], np.int32),
         weights=np.empty(offsets[-1], np.float32),
-        strengths=np.empty(parts.count),
+        strengths=np.empty(parts.n_groups),
     )
     cycles = _CYCLES_AN_EDGE * int((network.stops - network.starts).sum())
-    parallel_for(threads, parts.count, cycles, kernels.contract, network, most_edges, *parts, offsets, out)
+    parallel_for(threads, parts.n_groups, cycles, kernels.contract, network, most_edges, *parts, offsets, out)
     return out

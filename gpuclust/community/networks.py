@@ -45,7 +45,7 @@ def from_matrix(graph: Any) -> Network:
         matrix = matrix.copy()
         matrix.eliminate_zeros()
     bounds = matrix.indptr.astype(np.int64)
-    ends = np.require(matrix.indices, np.int32, "CW")
+    ends = np.require(matrix.indices, np.int32, ["C", "W"])
     weights = np.maximum(matrix.data / heaviest, _LIGHTEST).astype(np.float32, copy=False)
     if (at := _unmirrored(bounds, ends, weights)) >= 0:
         advice = "It must be symmetric, but the cell across the diagonal differs. Pass graph + graph.T."

@@ -6,9 +6,11 @@ loop, that also makes each load wait for those before it.
 
 from typing import Any
 
+import numba.extending
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+
+intrinsic: Any = numba.extending.intrinsic  # its stubs make callers pass the typing context
 
 
 @intrinsic
