@@ -10,17 +10,10 @@ from sklearn.utils.validation import check_is_fitted
 from gpuclust import parameters
 from gpuclust.backend.devices import thread_count
 from gpuclust.backend.fallback import method_falls_back
-from gpuclust.backend.protocol import Array
+from gpuclust.backend.protocol import Array, on_host
 from gpuclust.community.kernels import Network
 from gpuclust.community.levels import find_levels
-from gpuclust.community.lists import (
-    Lists,
-    lists_of_graph,
-    lists_of_rows,
-    nearest_rows,
-    voted,
-    without_direction,
-)
+from gpuclust.community.lists import Lists, lists_of_graph, lists_of_rows, voted
 from gpuclust.community.modularity import communities
 from gpuclust.community.networks import cut_weights
 from gpuclust.data.arrays import deliver, holding_gpu
@@ -30,6 +23,8 @@ from gpuclust.distance.estimator import CELL_BYTES, MetricState
 from gpuclust.distance.space import Space
 from gpuclust.graph.estimator import GraphMixin
 from gpuclust.graph.symmetry import require_symmetric
+from gpuclust.neighbors.rows import load_new_rows, load_rows, with_values, without_direction
+from gpuclust.neighbors.search import nearest_neighbours
 
 _LEAST_NEIGHBOURS_FOR_LEVELS = 15  # with fewer, the graph of half the rows falls apart
 
@@ -38,7 +33,7 @@ _LEAST_NEIGHBOURS_FOR_LEVELS = 15  # with fewer, the graph of half the rows fall
 class LeidenState(MetricState):
     n_neighbors: int = attribute("_n_neighbors")
     seed: int = attribute("_seed")
-    rows: np.ndarray = attribute("_rows")  # the distinct ones, as the metric's formula takes them
+    rows: np.ndarray = attribute("_rows")  # the distinct ones, as `load_rows` holds them
     row_labels: np.ndarray = attribute("_row_labels")  # of those; under "precomputed", of all rows
     nodes: np.ndarray | None = attribute("_nodes", of_fit=True)  # this and the next two: `Lists`
     neighbour_ids: np.ndarray | None = attribute("_neighbour_ids", of_fit=True)
@@ -132,13 +127,26 @@ class Leiden(GraphMixin, ClusterMixin, BaseEstimator):
         exact = parameters.one_of("exact", self.exact, ("auto", True, False))
         seed = parameters.seed_from(self.random_state)
         listed = max(n_neighbors, _LEAST_NEIGHBOURS_FOR_LEVELS)
-        if (graph := self._load_graph(X)) is None:
-            lists, gpu = self._list_rows(X, listed, None if exact == "auto" else bool(exact))
-        else:
+        if (graph := self._load_graph(X)) is not None:
             lists = lists_of_graph(graph, listed)
-            gpu = None
-            self._rows = np.empty((0, 0))
             self._remember_graph(graph)
+            self._fit_lists(lists, n_neighbors, resolution, seed, None)
+            self._rows = np.empty((0, 0))
+            return self
+        space = load_rows(X, self.metric, self.metric_params, self.device, self.n_jobs)
+        with space.backend.active():
+            require_symmetric(space, "Leiden")
+            lists, distinct = lists_of_rows(
+                space, listed, None if exact == "auto" else bool(exact), seed, bool(self.verbose)
+            )
+            self._remember(space)
+            self._fit_lists(lists, n_neighbors, resolution, seed, space.gpu)
+            self._rows = _kept_rows(distinct)  # last, when the memory of the graph is free again
+        return self
+
+    def _fit_lists(
+        self, lists: Lists, n_neighbors: int, resolution: float | None, seed: int, gpu: int | None
+    ) -> None:
         self._nodes, self._neighbour_ids, self._neighbour_ranks = lists
         self._n_neighbors = min(n_neighbors, lists.ids.shape[1])
         self._seed = seed
@@ -146,16 +154,6 @@ class Leiden(GraphMixin, ClusterMixin, BaseEstimator):
         self._partitions: dict[float, np.ndarray] = {}
         self.has_structure_: bool | None = None
         self._publish(resolution, gpu)
-        return self
-
-    def _list_rows(self, X: Any, n_neighbors: int, exact: bool | None) -> tuple[Lists, int | None]:
-        space = self._load(X)
-        with space.backend.active():
-            require_symmetric(space, "Leiden")
-            lists, distinct = lists_of_rows(space, n_neighbors, exact, bool(self.verbose))
-            self._rows = _kept_rows(distinct)
-        self._remember(space)
-        return lists, space.gpu
 
     def fit_predict(self, X: Any, y: Any = None) -> Array:
         """Fit, and return `labels_`."""
@@ -173,7 +171,9 @@ class Leiden(GraphMixin, ClusterMixin, BaseEstimator):
         if resolution is None:
             listed = self._neighbour_ids.shape[1]
             searched = network if listed == self._n_neighbors else self._network(listed)
-            levels = find_levels(searched, np.random.default_rng([self._seed, 1]), thread_count(self.n_jobs))
+            levels = find_levels(
+                searched, listed, np.random.default_rng([self._seed, 1]), thread_count(self.n_jobs)
+            )
             resolution = levels.best
             self.stability_ = levels.stability
             self.has_structure_ = bool(levels.resolutions)
@@ -224,12 +224,13 @@ class Leiden(GraphMixin, ClusterMixin, BaseEstimator):
         m = max(self._n_neighbors, 1)
         if graph is not None:
             return voted(self._row_labels, *graph.nearest(m))
-        space = self._load_new(X)
+        space = load_new_rows(X, self._metric, self.device, self.n_jobs, type(self).__name__)
         with space.backend.active():
-            labels = voted(self._row_labels, *nearest_rows(space, self._rows, m))
-            blank = without_direction(space)
-        if blank.any() and (fitted_blank := np.isnan(self._rows[:, 0])).any():
-            labels[blank] = self._row_labels[fitted_blank.argmax()]
+            labels = voted(self._row_labels, *map(on_host, nearest_neighbours(space, m, self._rows)))
+            if (blank := on_host(without_direction(space))).any():
+                fitted_blank = on_host(without_direction(with_values(space, self._rows)))
+                if fitted_blank.any():
+                    labels[blank] = self._row_labels[fitted_blank.argmax()]
         return deliver(labels, space.gpu)
 
 

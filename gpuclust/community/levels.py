@@ -8,8 +8,8 @@ from gpuclust.community import kernels
 from gpuclust.community.halves import Agreement, agreement_of_halves, entropy_of
 from gpuclust.community.kernels import Network
 
-# Even in noise, small communities agree by about this many nodes over their size.
-_SPURIOUS_NODES = 3
+_USUAL_NEIGHBOURS = 15
+_SPURIOUS_NODES = 3  # even in noise, communities agree by this over their size, with the usual neighbours
 _FULL_DETAIL = 2.0  # nats, or 7.4 equal communities. Fewer are stable too easily, so they score less.
 _DETAIL_POWER = 0.4
 _TIE = 0.08  # of a score: about twice what it varies between splits
@@ -23,15 +23,19 @@ class Levels(NamedTuple):
     resolutions: list[float]  # of all levels, rising. There are none without structure.
 
 
-def find_levels(network: Network, random: np.random.Generator, threads: int) -> Levels:
+def find_levels(network: Network, n_neighbors: int, random: np.random.Generator, threads: int) -> Levels:
+    """The levels of a graph in which each node has listed `n_neighbors` others."""
     n = len(network.strengths)
     parted = entropy_of(np.bincount(kernels.connected_parts(network, np.zeros(n, np.int32))))
     components = Levels(best=0.0, stability=float(parted > 0), resolutions=[0.0] if parted else [])
     if not network.strengths.any():
         return components
     found = agreement_of_halves(network, random, threads)
-    spurious = _SPURIOUS_NODES * np.exp(found.entropies) / n
-    scores = (found.members - spurious) * _detail(found.entropies) * _shows_structure(found, spurious, n)
+    effective_n = n * min(1, _USUAL_NEIGHBOURS / n_neighbors)  # longer lists make nodes more alike
+    spurious = _SPURIOUS_NODES * np.exp(found.entropies) / effective_n
+    scores = (
+        (found.members - spurious) * _detail(found.entropies) * _shows_structure(found, spurious, effective_n)
+    )
     if scores.max() <= 0:
         return components
     # The components are certain. On a tie they give way, as one stray edge joins two of them.
@@ -56,7 +60,7 @@ def _detail(entropies: np.ndarray | float) -> np.ndarray:
     return np.minimum(entropies, _FULL_DETAIL) ** _DETAIL_POWER
 
 
-def _shows_structure(found: Agreement, spurious: np.ndarray, n: int) -> np.ndarray:
+def _shows_structure(found: Agreement, spurious: np.ndarray, n: float) -> np.ndarray:
     """By resolution: whether the halves agree more than they do on uniform or Gaussian rows.
 
     Noise in few columns is cut into compact cells, so the halves agree on members by up to 0.6. They do not

@@ -8,17 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.families.pairs import Finish
-from gpuclust.backend.protocol import Array, on_host
+from gpuclust.backend.protocol import on_host
 from gpuclust.community.kernels import Network
 from gpuclust.community.modularity import grouped, singletons
 from gpuclust.community.networks import from_lists, require_room
 from gpuclust.distance.copies import first_copies
-from gpuclust.distance.index_search import nearest_in_parts, search_for
 from gpuclust.distance.space import Space
 from gpuclust.graph.merges import contract
 from gpuclust.graph.sparse_graph import Graph
 from gpuclust.host.jit import kernel
+from gpuclust.neighbors.rows import without_direction
+from gpuclust.neighbors.search import nearest_neighbours
 
 _FALL = 0.8  # of an edge's weight, from the nearest neighbour to just past the last
 _NO_NEIGHBOUR = -1
@@ -43,16 +43,20 @@ def rank_weights(ranks: np.ndarray) -> np.ndarray:
     return 1 - np.multiply(ranks, _FALL / max(ranks.shape[1], 1), dtype=np.float32)
 
 
-def lists_of_rows(space: Space, n_neighbors: int, exact: bool | None, verbose: bool) -> tuple[Lists, Space]:
+def lists_of_rows(
+    space: Space, n_neighbors: int, exact: bool | None, seed: int, verbose: bool
+) -> tuple[Lists, Space]:
     """The lists, and the space of their nodes. With `exact` None, the shape decides."""
-    blank = without_direction(space)
+    blank = on_host(without_direction(space))
     firsts = _first_copies(space)
     firsts[blank] = blank.argmax()
     groups = grouped(firsts)
     distinct = _among(space, groups.members[groups.bounds[:-1]]) if groups.n_groups < space.n else space
     k = _neighbour_count(n_neighbors, space.n, distinct.n)
     require_room(distinct.n, distinct.n * k)
-    ids, distances = _neighbours(distinct, k + 1, exact, verbose)
+    ids, distances = map(
+        on_host, nearest_neighbours(distinct, k + 1, exact=exact, seed=seed, verbose=verbose)
+    )
     if blank.any():  # all rows are equally far from these, so they are a community of their own
         node = groups.labels[blank.argmax()]
         distances[node] = np.inf
@@ -60,38 +64,13 @@ def lists_of_rows(space: Space, n_neighbors: int, exact: bool | None, verbose: b
     return Lists(groups.labels, *ranked(ids, distances, k, True)), distinct
 
 
-def _neighbours(space: Space, m: int, exact: bool | None, verbose: bool) -> tuple[np.ndarray, np.ndarray]:
-    """On the host: (n, m) ids and distances of each row's nearest rows, itself among them."""
-    return nearest_rows(space, None, m, verbose)
-
-
-def nearest_rows(
-    space: Space, others: Array | None, m: int, verbose: bool = False
-) -> tuple[np.ndarray, np.ndarray]:
-    """On the host: (n, m) ids and distances of each row's exact nearest among `others`, or its own space."""
-    search = search_for(space, others)
-    ids = np.empty((space.n, m), np.int32)
-    distances = np.empty((space.n, m))
-    for rows, found, levels in nearest_in_parts(search, m, verbose):
-        places = on_host(rows)
-        ids[places] = on_host(found)
-        distances[places] = on_host(search.distances(levels))
-    return ids, distances
-
-
-def without_direction(space: Space) -> np.ndarray:
-    """Which rows are zero under cosine, or constant under correlation."""
-    if space.metric.measure.finish != Finish.HALF:
-        return np.zeros(space.n, bool)
-    return np.isnan(on_host(space.values[:, 0]))
-
-
 def _first_copies(space: Space) -> np.ndarray:
     if space.metric.precomputed:
-        ids, distances = nearest_rows(space, None, 1)
-        return np.where(distances[:, 0] == 0, ids[ids[:, 0], 0], singletons(space.n))
-    firsts = first_copies(space)
-    return singletons(space.n) if firsts is None else firsts
+        ids, distances = map(on_host, nearest_neighbours(space, min(2, space.n)))
+        firsts = np.where(distances[:, -1] == 0, ids.min(axis=1), ids[:, 0])
+        return firsts[firsts]
+    found = first_copies(space)
+    return singletons(space.n) if found is None else found
 
 
 def _among(space: Space, rows: np.ndarray) -> Space:

@@ -58,6 +58,13 @@ def test_rows_with_no_structure_are_one_cluster(draw, n, d):
     assert model.recut(1.0).n_clusters_ > 3 and model.has_structure_ is False
 
 
+@pytest.mark.parametrize("n_neighbors", [5, 50])
+def test_other_numbers_of_neighbours_tell_groups_from_noise(n_neighbors):
+    assert fitted(np.random.default_rng(0).random((400, 2)), n_neighbors=n_neighbors).has_structure_ is False
+    X, groups = blobs(400, 16, 4, spread=1.2)
+    assert adjusted_rand_score(groups, fitted(X, n_neighbors=n_neighbors).labels_) > 0.9
+
+
 def test_levels_hold_groups_within_groups_and_recut_gives_each():
     X, fine = nested()
     model = fitted(X)
