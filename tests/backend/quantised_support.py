@@ -1,4 +1,7 @@
-"""Calls the 8-bit product from Python. Run as a module, it checks the product that this process compiles."""
+"""Wide rows of many kinds, and the 8-bit product as Python calls it.
+
+Run as a module, this checks the product that its process compiles.
+"""
 
 import numba
 import numpy as np
@@ -7,6 +10,33 @@ from numba.extending import is_jitted
 from gpuclust.backend.cpu import quantised
 from gpuclust.backend.cpu.byte_lanes import LARGEST_CODE
 from gpuclust.backend.cpu.tiles import PRODUCTS, WIDTH32
+
+
+def blobs(random, n, d):
+    return random.normal(size=(40, d))[random.integers(40, size=n)] + random.normal(size=(n, d))
+
+
+def with_outliers(size):
+    def make(random, n, d):
+        X = blobs(random, n, d)
+        X[::97] *= size
+        return X
+
+    return make
+
+
+KINDS = {
+    "blobs": blobs,
+    "heavy tails": lambda random, n, d: random.standard_cauchy((n, d)),
+    "outliers": with_outliers(1e6),
+    "outliers past the horizon": with_outliers(1e25),
+    "tight and far apart": lambda random, n, d: (
+        1e4 * random.normal(size=(3, d))[np.arange(n) % 3] + blobs(random, n, d)
+    ),
+    "ties": lambda random, n, d: (random.random((n, d)) < 0.03) * 1.0,
+    "copies": lambda random, n, d: blobs(random, 150, d)[random.integers(150, size=n)],
+    "tiny": lambda random, n, d: blobs(random, n, d) * 1e-25,
+}
 
 
 def _fill(rows, d, ids, strip):

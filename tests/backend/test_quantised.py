@@ -16,7 +16,7 @@ from gpuclust.backend.cpu.kmeans.primitives import Primitives
 from gpuclust.backend.cpu.lanes import FEATURES
 from gpuclust.backend.protocol import Formula, Normalization, Rows
 from tests import reference
-from tests.backend.quantised_support import check_product
+from tests.backend.quantised_support import KINDS, check_product
 
 pytestmark = pytest.mark.skipif(not HAS_BYTE_PRODUCTS, reason="needs AVX2")
 
@@ -52,33 +52,6 @@ def test_rows_that_cannot_be_rounded_have_infinite_errors():
     rows = quantised.quantise_rows(1, values, None, np.zeros(64), 1.0)
     assert np.isinf(rows.errors).tolist() == [False, True, True, True]
     assert np.isfinite(rows.steps).all() and np.isfinite(rows.squares).all()
-
-
-def blobs(random, n, d):
-    return random.normal(size=(40, d))[random.integers(40, size=n)] + random.normal(size=(n, d))
-
-
-def with_outliers(size):
-    def make(random, n, d):
-        X = blobs(random, n, d)
-        X[::97] *= size
-        return X
-
-    return make
-
-
-KINDS = {
-    "blobs": blobs,
-    "heavy tails": lambda random, n, d: random.standard_cauchy((n, d)),
-    "outliers": with_outliers(1e6),
-    "outliers past the horizon": with_outliers(1e25),
-    "tight and far apart": lambda random, n, d: (
-        1e4 * random.normal(size=(3, d))[np.arange(n) % 3] + blobs(random, n, d)
-    ),
-    "ties": lambda random, n, d: (random.random((n, d)) < 0.03) * 1.0,
-    "copies": lambda random, n, d: blobs(random, 150, d)[random.integers(150, size=n)],
-    "tiny": lambda random, n, d: blobs(random, n, d) * 1e-25,
-}
 
 
 @pytest.fixture

@@ -60,6 +60,8 @@ def _callback(function, variant, integers):
 
 
 _callbacks = []
+# Kernels call these from other packages. Python cannot call a compiled helper.
+_SHARED = ("gpuclust.backend.cpu.tiles", "gpuclust.backend.cpu.quantised", "gpuclust.backend.cpu.pairs.")
 _INTRINSICS = {
     "load": lambda array, offset: _read(array, offset, TILE_BYTES // array.itemsize),
     "load_block": lambda array, offset: _read(array, offset, BLOCK).astype(np.float64),
@@ -102,9 +104,7 @@ def interpret(monkeypatch, package):
     """
     copies = {}  # one for each kernel, whichever modules import it
     for name, module in list(sys.modules.items()):
-        if not name.startswith(
-            (f"{package}.", "gpuclust.backend.cpu.tiles", "gpuclust.backend.cpu.quantised")
-        ):
+        if not name.startswith((f"{package}.", *_SHARED)):
             continue
         for key, value in list(vars(module).items()):
             if is_jitted(value):

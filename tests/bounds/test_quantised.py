@@ -6,6 +6,11 @@ import pytest
 from gpuclust.backend.cpu import quantised
 from gpuclust.backend.cpu.byte_lanes import HAS_BYTE_PRODUCTS, LARGEST_CODE
 from gpuclust.backend.cpu.kmeans import tracker
+from gpuclust.backend.cpu.neighbours import byte_nearest
+from gpuclust.backend.cpu.pairs import primitives as pairs
+from gpuclust.backend.families.neighbours import NEIGHBOURS, Screen
+from gpuclust.backend.families.pairs import PAIRS, Finish, Measure, PairFormula, Tolerance
+from gpuclust.backend.protocol import Normalization
 from tests.backend.quantised_support import all_squares
 from tests.bounds.kmeans_inputs import Course
 from tests.bounds.terms import QUARTERED, RAISED, REMOVED, Term, assert_needed, each_term
@@ -15,6 +20,8 @@ pytestmark = pytest.mark.skipif(not HAS_BYTE_PRODUCTS, reason="needs AVX2")
 
 D = 64
 QUANTISED = "backend.cpu.quantised"
+SIEVE = "backend.cpu.neighbours.sieve"
+NEAREST = "backend.cpu.neighbours.byte_nearest"
 KMEANS = "backend.cpu.kmeans.byte_screen"
 
 
@@ -97,6 +104,32 @@ def past_the_horizon():
     return [np.zeros(D)], [np.full(D, 2.0**70), np.ones(D)]
 
 
+def in_a_walk(search, rows, others):
+    """A witness that a search in 8 bits finds the nearest of `others`, which is the last."""
+
+    def witness(backend):
+        left = np.array(rows)
+        right = np.array(others)
+        measure = Measure(PairFormula.SQUARES, Finish.ROOT)
+        tolerance = Tolerance(
+            single=True, normalization=Normalization(np.zeros((1, D)), np.ones(1)), float_scale=0
+        )
+        walker = backend.primitives(PAIRS).walker
+        screen = Screen(walker(measure, left, right, tolerance), walker(measure, left, right), 2e-4, 0.0)
+        first = np.zeros(1, np.int32)
+        ids = np.arange(len(right), dtype=np.int32)
+        primitives = backend.primitives(NEIGHBOURS)
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            monkeypatch.setattr(pairs, "_worth_quantising", lambda n_left, n_right, d: True)
+            monkeypatch.setattr(byte_nearest, "worth_listing", lambda others, m: True)
+            if search == "nearest":
+                return primitives.walk_nearest(screen, first, ids, 1, None)[0][0, 0] == ids[-1]
+            eps = float(np.linalg.norm(left[0] - right[-1])) * (1 + 1e-9)
+            return primitives.walk_count(screen, first, ids, eps, None, 9)[0] == 1
+
+    return witness
+
+
 TERMS = [
     Term("rounding", QUANTISED, "= $residual$ + np", QUARTERED, nearest_centre(*rounded_row())),
     Term("float32 square", QUANTISED, "* $_ERROR_PER_NORM$", REMOVED, nearest_centre(*cancelling())),
@@ -138,6 +171,29 @@ TERMS = [
         nearest_centre(*near_ties()),
     ),
     Term("recheck's underflow", KMEANS, "ROUNDOFF) + $TINY$", REMOVED, nearest_centre(*vanishing_squares())),
+    Term("row", SIEVE, "+ $sieve.tile.errors[lane]$", QUARTERED, in_a_walk("count", *rounded_row())),
+    Term(
+        "other",
+        SIEVE,
+        "$sieve.sides.right.errors[np.uint32(other)]$",
+        QUARTERED,
+        in_a_walk("count", *centre_rounded_farther()),
+    ),
+    Term("row", NEAREST, "error = $own_errors[lane]$", QUARTERED, in_a_walk("nearest", *rounded_row())),
+    Term(
+        "other",
+        NEAREST,
+        "$other_errors[some[line]]$",
+        QUARTERED,
+        in_a_walk("nearest", *centre_rounded_nearer()),
+    ),
+    Term(
+        "row, in the radius",
+        NEAREST,
+        "0] + $own_errors[lane]$",
+        REMOVED,
+        in_a_walk("nearest", *rounded_row()),
+    ),
 ]
 
 

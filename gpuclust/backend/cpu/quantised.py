@@ -69,6 +69,16 @@ class Quantised(NamedTuple):
     errors: Array  # (n,) float32; infinite for a row that is too large or not a number
 
 
+class QuantisedSides(NamedTuple):
+    """The two sets of rows of a walk over pairs, in one normalization."""
+
+    left: Quantised
+    right: Quantised
+    d: int
+    scale: float
+    finish: int  # a `families.pairs.Finish`
+
+
 class ByteTile(NamedTuple):
     """Quantised rows, one in each lane."""
 

@@ -22,7 +22,7 @@ _BLOCK_ROWS = 256
 
 @helper
 def nearest_two(tile: Array, centres: Array, formula: int, labels: Array, distances: Array) -> None:
-    """Fill `labels` and `distances`, both (2, width), for a float64 tile."""
+    """The two nearest centres of each row of a float64 tile. `labels` and `distances` are (2, width)."""
     best = second = splat(np.inf, load(tile, 0))
     index = next_index = splat(0, best)
     k = len(centres)
@@ -59,6 +59,7 @@ def _two_nearest(
     labels: Array,
     distances: Array,
 ) -> None:
+    """An item is one tile of rows in one problem."""
     sets, n, d = values.shape
     tiles = -(-n // WIDTH64)
     tile = new_tile(d, centres)
@@ -68,9 +69,9 @@ def _two_nearest(
     for item in range(first, last):
         problem = item // tiles
         start = item % tiles * WIDTH64
-        s = problem // (len(centres) // sets)
+        row_set = problem // (len(centres) // sets)
         rows = row_range(start, n, ids)
-        pack(values[s], factors[s], rows, origin, 1.0, tile)
+        pack(values[row_set], factors[row_set], rows, origin, 1.0, tile)
         nearest_two(tile, centres[problem], formula, found_labels, found)
         for place in range(2):
             for lane in range(len(rows)):
@@ -79,6 +80,7 @@ def _two_nearest(
 
 
 def two_nearest(threads: int, rows: Rows, centres: Array, formula: Formula) -> tuple[Array, Array]:
+    """See `KMeansPrimitives.two_nearest`."""
     values, _, factors = unpacked(rows)
     b, k, d = centres.shape
     n = values.shape[1]
@@ -102,6 +104,7 @@ def _centre_distances(
     origin: Array,
     out: Array,
 ) -> None:
+    """An item is one tile of rows, whose distances pass through a strip to be written row by row."""
     n, k = out.shape
     tile = new_tile(len(origin), centres)
     ids = np.empty(WIDTH64, np.int32)
@@ -109,14 +112,14 @@ def _centre_distances(
     for item in range(first, last):
         rows = row_range(item * WIDTH64, n, ids)
         pack(values, factors, rows, origin, 1.0, tile)
-        for left in range(0, k, len(strip)):
-            count = min(len(strip), k - left)
+        for start in range(0, k, len(strip)):
+            count = min(len(strip), k - start)
             for c in range(0, count, DIFFERENCES):
-                found = differences(tile, centres, left + c, formula)
+                found = differences(tile, centres, start + c, formula)
                 for i in range(DIFFERENCES):
                     store(strip, (c + i) * WIDTH64, (sqrt(found[i]) if root else found[i]) * gain)
             for lane in range(len(rows)):
-                line = out[rows[lane], left:]
+                line = out[rows[lane], start:]
                 for c in range(count):
                     line[c] = strip[c, lane]
 
@@ -124,6 +127,7 @@ def _centre_distances(
 def centre_distances(
     threads: int, rows: Rows, centres: Array, formula: Formula, root: bool, gain: float
 ) -> Array:
+    """See `KMeansPrimitives.centre_distances`."""
     values, _, factors = unpacked(rows)
     _, k, d = centres.shape
     n = values.shape[1]
@@ -146,41 +150,44 @@ def _own_distances(
     out: Array,
     totals: Array,
 ) -> None:
+    """An item is one block of rows in one problem, whose weighted sum goes to `totals`."""
     sets, n, d = values.shape
     blocks = totals.shape[1]
     for item in range(first, last):
         problem = item // blocks
         block = item % blocks
-        s = problem // (len(centres) // sets)
-        x = values[s]
+        row_set = problem // (len(centres) // sets)
+        x = values[row_set]
         own = centres[problem]
         label = labels[problem]
         start = block * _BLOCK_ROWS
         stop = min(n, (block + 1) * _BLOCK_ROWS)
         # Two rows at a time: each sum must run left to right, and one alone waits on its additions.
         for i in range(start, stop, 2):
-            r0 = np.uint64(i)
-            r1 = np.uint64(min(i + 1, stop - 1))
-            c0 = np.uint64(label[r0])
-            c1 = np.uint64(label[r1])
-            f0, f1 = (factors[s, r0], factors[s, r1]) if factors.size else (1.0, 1.0)
-            s0 = s1 = 0.0
+            row0 = np.uint64(i)
+            row1 = np.uint64(min(i + 1, stop - 1))
+            centre0 = np.uint64(label[row0])
+            centre1 = np.uint64(label[row1])
+            factor0 = factors[row_set, row0] if factors.size else 1.0
+            factor1 = factors[row_set, row1] if factors.size else 1.0
+            total0 = total1 = 0.0
             for j in range(d):
-                g0 = x[r0, j] * f0 - own[c0, j]
-                g1 = x[r1, j] * f1 - own[c1, j]
-                s0 += g0 * g0 if formula == SQUARES else abs(g0)
-                s1 += g1 * g1 if formula == SQUARES else abs(g1)
-            out[problem, r0] = s0
-            out[problem, r1] = s1
+                gap0 = x[row0, j] * factor0 - own[centre0, j]
+                gap1 = x[row1, j] * factor1 - own[centre1, j]
+                total0 += gap0 * gap0 if formula == SQUARES else abs(gap0)
+                total1 += gap1 * gap1 if formula == SQUARES else abs(gap1)
+            out[problem, row0] = total0
+            out[problem, row1] = total1
         total = 0.0
         for i in range(start, stop):
-            total += out[problem, i] * weights[s, i] if weights.size else out[problem, i]
+            total += out[problem, i] * weights[row_set, i] if weights.size else out[problem, i]
         totals[problem, block] = total
 
 
 def own_distances(
     threads: int, rows: Rows, centres: Array, labels: Array, formula: Formula
 ) -> tuple[Array, np.ndarray]:
+    """See `KMeansPrimitives.own_distances`."""
     b, n = labels.shape
     out = np.empty((b, n))
     totals = np.empty((b, -(-n // _BLOCK_ROWS)))

@@ -15,41 +15,43 @@ RUNNING = int(Stage.RUNNING)
 def _medians(
     first: int, last: int, values: Array, order: Array, counts: Array, labels: Array, stage: Array, out: Array
 ) -> None:
+    """An item is one column of one problem. `counts` are whole-number weights."""
     sets, n, d = values.shape
     b, k, _ = out.shape
     totals = np.empty(k, np.int64)
-    left = np.empty(k, np.int64)
+    balance = np.empty(k, np.int64)
     counted = -1
     for item in range(first, last):
         problem = item // d
         j = item % d
         if stage[problem] != RUNNING:
             continue
-        s = problem // (b // sets)
+        row_set = problem // (b // sets)
         label = labels[problem]
-        count = counts[s]
+        count = counts[row_set]
         if counted != problem:
             counted = problem
-            for c in range(k):
-                totals[c] = 0
+            for centre in range(k):
+                totals[centre] = 0
             for row in range(n):
                 totals[label[row]] += count[row]
-        for c in range(k):
-            left[c] = totals[c]  # the weight above the walk, less the weight below it
-        for row in order[s, j]:
+        for centre in range(k):
+            balance[centre] = totals[centre]  # the weight above the walk, less the weight below it
+        for row in order[row_set, j]:
             own = np.uint32(label[np.uint32(row)])
-            before = left[own]
+            before = balance[own]
             after = before - 2 * count[np.uint32(row)]
-            left[own] = after
+            balance[own] = after
             if (before >= 0) & (after <= 0) & (after != before):
                 # Where the weight splits evenly between two rows, the median is midway.
-                value = np.float64(values[s, row, j])
+                value = np.float64(values[row_set, row, j])
                 out[problem, own, j] = value if before > 0 else (out[problem, own, j] + value) / 2
 
 
 def medians(
     threads: int, values: Array, order: Array, counts: Array, labels: Array, stage: Array, k: int
 ) -> Array:
+    """See `KMeansPrimitives.medians`."""
     b, n = labels.shape
     d = values.shape[2]
     out = np.zeros((b, k, d))

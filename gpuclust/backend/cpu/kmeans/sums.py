@@ -1,4 +1,4 @@
-"""Exact sums of rows by label (see `protocol.FixedPointFormat`), and the centres that follow from them."""
+"""Exact sums of rows by label, in a `FixedPointFormat`, and the centres that follow from them."""
 
 import numpy as np
 
@@ -10,16 +10,16 @@ from gpuclust.host.threads import parallel_for
 
 RUNNING, CLOSING, FINAL, DONE, EMPTY_CLUSTER = (int(stage) for stage in Stage)
 _COPY_CELLS = 2**17  # all copies of one limb should stay in the cache
-_STRETCH = 1 << 16
+_FEWEST_CHUNK_ROWS = 1 << 16
 _ROWS_CHEAP_TO_COPY = 1 << 19
-_SWEEP = 1024  # the columns of a centre that stay in the nearest cache through all the limbs
+_SWEEP_COLUMNS = 1024  # the columns of a centre that stay in the nearest cache through all the limbs
 
 
 @inlined
 def _move(terms: Array, radix: float, old: int, new: int, sums: Array) -> None:
     """Take `terms` out of cluster `old` and add them to `new`; either may be -1. Consumes `terms`."""
     for limb in range(len(sums)):
-        left = False
+        has_remainder = False
         if old >= 0:
             for j in range(len(terms)):
                 sums[limb, np.uint64(old), j] -= np.int64(np.rint(terms[j]))
@@ -28,8 +28,8 @@ def _move(terms: Array, radix: float, old: int, new: int, sums: Array) -> None:
                 sums[limb, np.uint64(new), j] += np.int64(np.rint(terms[j]))
         for j in range(len(terms)):
             terms[j] = (terms[j] - np.rint(terms[j])) * radix
-            left |= terms[j] != 0
-        if not left:
+            has_remainder |= terms[j] != 0
+        if not has_remainder:
             break
 
 
@@ -50,7 +50,11 @@ def _update(
     summed: Array,
     sums: Array,
 ) -> None:
-    """An item owns one copy, the rows that feed it, and the clusters whose number is `share` mod `shares`."""
+    """Move the rows from `start` to `stop` whose label differs from the one that they were `summed` under.
+
+    An item owns one copy of the sums, the rows that feed it, and the clusters whose number is its share
+    modulo `shares`.
+    """
     sets, _, d = values.shape
     b, copies = sums.shape[:2]
     terms = np.empty(d + 1, np.float64)
@@ -60,9 +64,9 @@ def _update(
         share = item % shares
         if stage[problem] >= DONE:
             continue
-        s = problem // (b // sets)
+        row_set = problem // (b // sets)
         count = stop - start
-        x = values[s]
+        x = values[row_set]
         now = labels[problem]
         before = summed[problem]
         mine = sums[problem, copy]
@@ -80,9 +84,9 @@ def _update(
                 new = new if new % shares == share else -1
                 if old < 0 and new < 0:
                     continue
-            weight = (weights[s, row] if weights.size else 1.0) * scales[s, 1]
-            factor = factors[s, row] if factors.size else 1.0
-            scale = scales[s, 0]
+            weight = (weights[row_set, row] if weights.size else 1.0) * scales[row_set, 1]
+            factor = factors[row_set, row] if factors.size else 1.0
+            scale = scales[row_set, 0]
             for j in range(d):
                 terms[j] = x[row, j] * factor * scale * weight
             terms[d] = weight
@@ -108,28 +112,30 @@ class RunningSums:
         copies = max(1, min(tasks, _COPY_CELLS // (k * d)))
         self._threads = threads
         self._shares = tasks // copies
-        self._stretch = max(_STRETCH, 2**27 * threads // (b * d))  # rows between looks for Ctrl-C
-        self._fixed = values, weights, factors, fixed_point.scales, 2.0**fixed_point.bits
+        # Rows between looks for Ctrl-C.
+        self._chunk_rows = max(_FEWEST_CHUNK_ROWS, 2**27 * threads // (b * d))
+        self._constants = values, weights, factors, fixed_point.scales, 2.0**fixed_point.bits
         self._summed: Array = np.full((b, n), -1, np.int32)
         self.sums = np.zeros((b, copies, fixed_point.limbs, k, d + 1), np.int64)
 
     def note(self, labels: Array) -> None:
-        """Call this before `labels` change."""
+        """Keep the labels that the sums stand for. Call this before `labels` change."""
         self._summed = labels.copy() if self._summed is None else self._summed
 
     def update(self, labels: Array, stage: Array) -> None:
+        """Bring the sums of the running problems up to date with `labels`."""
         items = len(labels) * self.sums.shape[1] * self._shares
         n = labels.shape[1]
-        for start in range(0, n, self._stretch):
+        for start in range(0, n, self._chunk_rows):
             parallel_for(
                 self._threads,
                 items,
                 self._cycles,
                 _update,
                 start,
-                min(n, start + self._stretch),
+                min(n, start + self._chunk_rows),
                 self._shares,
-                *self._fixed,
+                *self._constants,
                 labels,
                 stage,
                 self._summed,
@@ -142,8 +148,8 @@ class RunningSums:
 
 
 @helper
-def _totals(sums: Array, c: int, left: int, radix: float, whole: Array, out: Array) -> None:
-    """Cluster c's sums from column `left` on, as floats in units of the first limb."""
+def _totals(sums: Array, centre: int, start: int, radix: float, whole: Array, out: Array) -> None:
+    """One cluster's sums from column `start` on, as floats in units of the first limb."""
     copies, limbs, _, _ = sums.shape
     step = 1 / radix
     for j in range(len(out)):
@@ -152,7 +158,7 @@ def _totals(sums: Array, c: int, left: int, radix: float, whole: Array, out: Arr
         for j in range(len(out)):
             whole[j] = 0
         for copy in range(copies):
-            line = sums[copy, limb, c, left:]
+            line = sums[copy, limb, centre, start:]
             for j in range(len(out)):
                 whole[j] += line[j]
         for j in range(len(out)):
@@ -163,7 +169,7 @@ def _totals(sums: Array, c: int, left: int, radix: float, whole: Array, out: Arr
 def _squared_gap(a: Array, b: Array, sign: float, lanes: Array) -> float:
     """|a - sign * b|^2. Wide centres add in lanes, as one sum would wait on each of its additions."""
     total = 0.0
-    whole = len(a) - len(a) % BLOCK if len(a) >= _SWEEP else 0
+    whole = len(a) - len(a) % BLOCK if len(a) >= _SWEEP_COLUMNS else 0
     if whole:
         sums = splat(0.0, load_block(a, 0))
         for j in range(0, whole, BLOCK):
@@ -192,31 +198,31 @@ def _move_centres(
     before: Array,
     moves: Array,
 ) -> None:
-    """An item owns a centre."""
+    """Move each centre to its mean or median, and record its mass and squared move. An item is a centre."""
     b, k, d = centres.shape
-    whole = np.empty(_SWEEP, np.int64)
+    whole = np.empty(_SWEEP_COLUMNS, np.int64)
     lanes = np.empty(BLOCK, np.float64)
     for item in range(first, last):
-        p = item // k
-        c = item % k
-        if stage[p] >= DONE:
+        problem = item // k
+        centre = item % k
+        if stage[problem] >= DONE:
             continue
-        now = centres[p, c]
-        old = before[p, c]
-        unit = 1 / scales[p // (b // len(scales)), 0]
-        _totals(sums[p], c, d, radix, whole, lanes[:1])
+        now = centres[problem, centre]
+        old = before[problem, centre]
+        unit = 1 / scales[problem // (b // len(scales)), 0]
+        _totals(sums[problem], centre, d, radix, whole, lanes[:1])
         weight = lanes[0]
-        mass[p, c] = weight
-        moves[p, c] = 0.0
+        mass[problem, centre] = weight
+        moves[problem, centre] = 0.0
         for j in range(d):
             old[j] = now[j]
-        if weight <= 0 or stage[p] != RUNNING:
+        if weight <= 0 or stage[problem] != RUNNING:
             continue
         for j in range(d if medians.size else 0):
-            now[j] = medians[p, c, j]
-        for left in range(0, 0 if medians.size else d, _SWEEP):
-            part = now[left : left + _SWEEP]
-            _totals(sums[p], c, left, radix, whole, part)
+            now[j] = medians[problem, centre, j]
+        for start in range(0, 0 if medians.size else d, _SWEEP_COLUMNS):
+            part = now[start : start + _SWEEP_COLUMNS]
+            _totals(sums[problem], centre, start, radix, whole, part)
             for j in range(len(part)):
                 part[j] = part[j] / weight * unit
         if spherical:
@@ -224,34 +230,35 @@ def _move_centres(
             for j in range(d):
                 # Where the members cancel, every direction is as good.
                 now[j] = now[j] / length if length > 0 else old[j]
-        moves[p, c] = _squared_gap(now, old, 1.0, lanes)
+        moves[problem, centre] = _squared_gap(now, old, 1.0, lanes)
 
 
 @kernel
 def _advance(
     max_iter: int, moves: Array, stage: Array, iterations: Array, shift: Array, limit: Array, mass: Array
 ) -> None:
-    for p in range(len(stage)):
-        if stage[p] >= DONE:
+    """Set each problem's next `Stage`, from its centres' squared moves and masses."""
+    for problem in range(len(stage)):
+        if stage[problem] >= DONE:
             continue
         moved = 0.0
-        starved = False
-        for c in range(moves.shape[1]):
-            moved += moves[p, c]
-            starved |= mass[p, c] <= 0
-        if stage[p] != RUNNING:
-            stage[p] = EMPTY_CLUSTER if starved and stage[p] == CLOSING else DONE
+        any_empty = False
+        for centre in range(moves.shape[1]):
+            moved += moves[problem, centre]
+            any_empty |= mass[problem, centre] <= 0
+        if stage[problem] != RUNNING:
+            stage[problem] = EMPTY_CLUSTER if any_empty and stage[problem] == CLOSING else DONE
             continue
-        iterations[p] += 1
-        shift[p] = moved
-        if starved:
-            stage[p] = EMPTY_CLUSTER
+        iterations[problem] += 1
+        shift[problem] = moved
+        if any_empty:
+            stage[problem] = EMPTY_CLUSTER
         elif moved == 0:
-            stage[p] = DONE
-        elif iterations[p] >= max_iter:
-            stage[p] = FINAL
-        elif moved <= limit[p]:
-            stage[p] = CLOSING
+            stage[problem] = DONE
+        elif iterations[problem] >= max_iter:
+            stage[problem] = FINAL
+        elif moved <= limit[problem]:
+            stage[problem] = CLOSING
 
 
 _NO_MEDIANS = np.empty((0, 0, 0))
@@ -267,6 +274,7 @@ def recentre(
     centres: Array,
     progress: Progress,
 ) -> None:
+    """See `KMeansPrimitives.recentre`."""
     stage, iterations, shift, limit, mass, before = progress
     moves = np.empty(mass.shape)
     parallel_for(

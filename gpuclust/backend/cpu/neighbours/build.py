@@ -1,4 +1,4 @@
-"""Puts rows in k-d order, and into leaves."""
+"""Puts rows in the order of a k-d tree, and packs them into its leaves."""
 
 from typing import Any
 
@@ -13,6 +13,7 @@ _SAMPLES = 32  # rows that choose a cell's axis
 
 @helper
 def _widest_axis(values: Array, order: Array, start: int, stop: int, corners: Array) -> int:
+    """The column in which a sample of the rows `order[start:stop]` spreads most. `corners` is scratch."""
     d = values.shape[1]
     for j in range(d):
         corners[0, j] = np.inf
@@ -86,6 +87,7 @@ def split_cells(
 
 @kernel
 def pack_leaves(first: int, last: int, values: Array, rows: Array, tiles: Array, boxes: Array) -> None:
+    """Copy each leaf's rows into its tile, and take their bounding box."""
     for leaf in range(first, last):
         for j in range(values.shape[1]):
             low = np.inf

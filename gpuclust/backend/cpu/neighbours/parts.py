@@ -1,4 +1,4 @@
-"""What the neighbour kernels share: vectors one leaf wide, masks as integers, heaps and union-find."""
+"""What the neighbour kernels share: vectors one leaf wide, heaps and union-find."""
 
 from typing import Any
 
@@ -31,6 +31,8 @@ def load_leaf(typer: Any, array: Any, offset: Any) -> Any:
 
 
 def _comparison(sign: str) -> Any:
+    """An intrinsic `(array, offset, value)` that compares LEAF integers with one, and gives the bits."""
+
     @intrinsic
     def compare(typer: Any, array: Any, offset: Any, value: Any) -> Any:
         lanes = Lanes(array.dtype, LEAF)
@@ -52,6 +54,7 @@ above = _comparison(">")
 
 @intrinsic
 def popcount(typer: Any, mask: Any) -> Any:
+    """The number of set bits."""
     return types.int64(types.int64), lambda context, builder, _, args: builder.ctpop(args[0])
 
 
@@ -68,6 +71,7 @@ def _swap_if(typer: Any, array: Any, offset: Any, expected: Any, value: Any) -> 
 
 @inlined
 def unite(parents: Array, a: int, b: int) -> None:
+    """Join the trees of two items under the lower root. Threads may do this at the same time."""
     a = find(parents, a)
     b = find(parents, b)
     while a != b:
@@ -81,12 +85,13 @@ def unite(parents: Array, a: int, b: int) -> None:
 
 
 @inlined
-def precedes(level: float, id_: int, other_level: float, other_id: int) -> bool:
-    return (level < other_level) | ((level == other_level) & (id_ < other_id))
+def precedes(distance: float, id_: int, other_distance: float, other_id: int) -> bool:
+    """Whether one neighbour comes before another, by distance and then by id."""
+    return (distance < other_distance) | ((distance == other_distance) & (id_ < other_id))
 
 
 @intrinsic
-def insert(typer: Any, ids: Any, levels: Any, offset: Any, id_: Any, level: Any) -> Any:
+def insert(typer: Any, ids: Any, distances: Any, offset: Any, id_: Any, distance: Any) -> Any:
     """Put a neighbour into the SHORT_LIST sorted ones from an offset, with no branch to mispredict."""
     kinds = Lanes(types.int32, SHORT_LIST), Lanes(types.float64, SHORT_LIST)
 
@@ -106,11 +111,11 @@ def insert(typer: Any, ids: Any, levels: Any, offset: Any, id_: Any, level: Any)
             )
             builder.store(builder.select(stays, old, moved), place, align=1)
 
-    return types.none(ids, levels, types.intp, types.int32, types.float64), emit
+    return types.none(ids, distances, types.intp, types.int32, types.float64), emit
 
 
 @inlined
-def sink(ids: Array, levels: Array, row: int, size: int, id_: int, level: float) -> None:
+def sink(ids: Array, distances: Array, row: int, size: int, id_: int, distance: float) -> None:
     """Replace the top of a row's heap, which is its farthest neighbour."""
     at = 0
     line = np.uint64(row)
@@ -118,32 +123,34 @@ def sink(ids: Array, levels: Array, row: int, size: int, id_: int, level: float)
         child = 2 * at + 1
         left = np.uint64(child)
         right = np.uint64(min(child + 1, size - 1))
-        child += precedes(levels[line, left], ids[line, left], levels[line, right], ids[line, right])
-        far_level = levels[line, np.uint64(child)]
+        child += precedes(distances[line, left], ids[line, left], distances[line, right], ids[line, right])
+        far_distance = distances[line, np.uint64(child)]
         far_id = ids[line, np.uint64(child)]
-        if not precedes(level, id_, far_level, far_id):
+        if not precedes(distance, id_, far_distance, far_id):
             break
-        levels[line, np.uint64(at)] = far_level
+        distances[line, np.uint64(at)] = far_distance
         ids[line, np.uint64(at)] = far_id
         at = child
-    levels[line, np.uint64(at)] = level
+    distances[line, np.uint64(at)] = distance
     ids[line, np.uint64(at)] = id_
 
 
 @helper
-def open_heaps(ids: Array, levels: Array, first: int, last: int) -> None:
+def open_heaps(ids: Array, distances: Array, first: int, last: int) -> None:
+    """Start the heaps of these rows, full of neighbours that any real one replaces."""
     for row in range(first, last):
         for at in range(ids.shape[1]):
             ids[row, at] = NOBODY
-            levels[row, at] = np.inf
+            distances[row, at] = np.inf
 
 
 @helper
-def sort_heaps(ids: Array, levels: Array, first: int, last: int) -> None:
+def sort_heaps(ids: Array, distances: Array, first: int, last: int) -> None:
+    """Turn the heaps of these rows into lists, nearest first."""
     for row in range(first, last):
         for end in range(ids.shape[1] - 1, 0, -1):
             id_ = ids[row, end]
-            level = levels[row, end]
+            distance = distances[row, end]
             ids[row, end] = ids[row, 0]
-            levels[row, end] = levels[row, 0]
-            sink(ids, levels, row, end, id_, level)
+            distances[row, end] = distances[row, 0]
+            sink(ids, distances, row, end, id_, distance)

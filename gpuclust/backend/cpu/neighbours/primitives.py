@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backend.cpu.cpu import Cpu
+from gpuclust.backend.cpu.neighbours import byte_nearest, walk
 from gpuclust.backend.cpu.neighbours import tree as neighbours_tree
-from gpuclust.backend.cpu.neighbours import walk
 from gpuclust.backend.cpu.neighbours.build import pack_leaves, split_cells
 from gpuclust.backend.cpu.pairs.fill import LANES
 from gpuclust.backend.cpu.tiles import read_only
@@ -28,9 +28,9 @@ _CACHED_CELL = 4096  # rows of a cell that one thread splits all the way down
 _NO_WEIGHTS = np.empty(0, np.int64)
 _NO_INTEGERS = np.empty(0, np.int32)
 _NO_REALS = np.empty(0)
-_NO_TERMS = (
-    MutualReachability(_NO_INTEGERS, _NO_REALS, _NO_REALS),
-    TreeReachability(*[_NO_INTEGERS, _NO_REALS] * 2),
+_NO_REACHABILITY = MutualReachability(components=_NO_INTEGERS, cores=_NO_REALS, bounds=_NO_REALS)
+_NO_TREE_REACHABILITY = TreeReachability(
+    slot_components=_NO_INTEGERS, slot_cores=_NO_REALS, node_components=_NO_INTEGERS, node_cores=_NO_REALS
 )
 
 
@@ -52,6 +52,7 @@ def _review_edges(
     targets: Array,
     costs: Array,
 ) -> None:
+    """See `NeighbourPrimitives.review_edges`. An item is a row."""
     m = ids.shape[1]
     for row in range(first, last):
         own = components[row]
@@ -78,11 +79,19 @@ def _review_edges(
 
 
 def _limits(screen: Screen, eps: float) -> Array:
+    """For each lane: the quick distance that is surely within eps, eps, and the one that may be."""
     slack = eps * screen.relative + screen.absolute
     return np.repeat([[eps - slack], [eps], [eps + slack]], LANES, axis=1)
 
 
+def _empty_lists(n: int, m: int) -> tuple[Array, Array]:
+    """Room for the ids and distances of `m` neighbours of `n` rows."""
+    return np.empty((n, m), np.int32), np.empty((n, m))
+
+
 class Primitives:
+    """See `NeighbourPrimitives`."""
+
     def __init__(self, cpu: Cpu) -> None:
         self._threads = cpu.threads
 
@@ -110,6 +119,7 @@ class Primitives:
         return tiles, boxes
 
     def _over_tiles(self, search: Any, tree: Tree, queries: Array, m: int, *arguments: Any) -> None:
+        """Run a search of the tree on all threads, for tiles of `queries` that each want `m` rows."""
         cycles = queries.size * likely_pairs(tree, m) / 4 + len(queries) * LEAF * m * 100
         parallel_for(
             self._threads, len(queries), cycles, search, int(tree.formula), tree.tiles, tree.ids, *arguments
@@ -144,15 +154,16 @@ class Primitives:
         m: int,
         reachability: tuple[MutualReachability, TreeReachability] | None,
     ) -> tuple[Array, Array]:
-        lists = np.empty((len(rows), m), np.int32), np.empty((len(rows), m))
-        by_id, by_slot = reachability or _NO_TERMS
+        lists = _empty_lists(len(rows), m)
+        by_id, by_slot = reachability or (_NO_REACHABILITY, _NO_TREE_REACHABILITY)
         arguments = tree.boxes, tree.least_ids, queries, rows, *by_id, *by_slot, *lists
         self._over_tiles(neighbours_tree.nearest, tree, queries, m, *arguments)
         return lists
 
     def _over_rows(self, search: Any, screen: Any, n: int, others: int, *arguments: Any) -> None:
+        """Run a walk of `n` rows against so many `others` on all threads."""
         cycles = n * others * screen.quick.cycles
-        contexts = (screen.quick.context, screen.exact.context)
+        contexts = screen.quick.context, screen.exact.context, screen.quick.quantised
         parallel_for(self._threads, -(-n // LANES), cycles, search, *contexts, *arguments)
 
     def walk_count(
@@ -170,17 +181,45 @@ class Primitives:
     def walk_nearest(
         self, screen: Screen, rows: Array, others: Array, m: int, reachability: MutualReachability | None
     ) -> tuple[Array, Array]:
-        lists = np.empty((len(rows), m), np.int32), np.empty((len(rows), m))
+        if reachability is not None or not byte_nearest.worth_listing(len(others), m):
+            return self._walk_nearest(screen, rows, others, m, reachability or _NO_REACHABILITY)
+        places, distances, left_over = self._nearest_in_bytes(screen.quick, rows, others, m)
+        if left_over.all():
+            del places, distances
+            return self._walk_nearest(screen, rows, others, m, _NO_REACHABILITY)
+        if left_over.any():
+            lists = self._walk_nearest(screen, rows[left_over], others, m, _NO_REACHABILITY)
+            places[left_over], distances[left_over] = lists
+        return places, distances
+
+    def _walk_nearest(
+        self, screen: Screen, rows: Array, others: Array, m: int, reachability: MutualReachability
+    ) -> tuple[Array, Array]:
+        lists = _empty_lists(len(rows), m)
         arguments = (
             screen.relative,
             screen.absolute,
             rows,
             others,
-            *(reachability or _NO_TERMS[0])[:2],
-            *lists,
+            reachability.components,
+            reachability.cores,
         )
-        self._over_rows(walk.nearest, screen, len(rows), len(others), *arguments)
+        self._over_rows(walk.nearest, screen, len(rows), len(others), *arguments, *lists)
         return lists
+
+    def _nearest_in_bytes(
+        self, walker: Any, rows: Array, others: Array, m: int
+    ) -> tuple[Array, Array, Array]:
+        """Lists of neighbours, and which rows were left without one."""
+        lists = _empty_lists(len(rows), m)
+        left_over = np.ones(len(rows), bool)
+        if walker.quantised is not None:
+            left = read_only(np.ascontiguousarray(walker.left))
+            right = left if walker.right is None else read_only(np.ascontiguousarray(walker.right))
+            cycles = len(rows) * len(others) * walker.cycles / 4
+            arguments = walker.quantised, left, right, rows, others, *lists, left_over
+            parallel_for(self._threads, -(-len(rows) // LANES), cycles, byte_nearest.nearest, *arguments)
+        return *lists, left_over
 
     def flatten(self, parents: Array) -> None:
         _flatten(parents)

@@ -1,6 +1,7 @@
 """Searches of a tree of boxes. The LEAF queries of a tile go down together, one in each lane.
 
-At a leaf, each query that its box did not rule out takes all the leaf's rows in one vector.
+At a leaf, each query that its box did not rule out takes all the leaf's rows in one vector. A set of
+lanes is the bits of an integer, and every distance here is a reduced one; see `families.neighbours`.
 """
 
 import numpy as np
@@ -31,7 +32,8 @@ _STACK = 64  # two entries for each level of the tallest tree
 
 
 @inlined
-def _add(formula: int, total: Array, gap: Array) -> Array:
+def _add_column(formula: int, total: Array, gap: Array) -> Array:
+    """Fold one column's gap into a formula's running value."""
     if formula == _SQUARES:
         return total + gap * gap
     return total + abs(gap) if formula == _ABSOLUTE else larger(abs(gap), total)
@@ -39,18 +41,18 @@ def _add(formula: int, total: Array, gap: Array) -> Array:
 
 @inlined
 def _to_leaf(formula: int, queries: Array, tile: int, lane: int, tiles: Array, leaf: int) -> Array:
-    """The levels from one query to a leaf's rows."""
+    """The reduced distances from one query to a leaf's rows."""
     d = tiles.shape[1]
     total = splat(0.0, load_leaf(tiles, 0))
     for j in range(d):
         own = queries[np.uint64(tile), np.uint64(j), np.uint64(lane)]
-        total = _add(formula, total, load_leaf(tiles, (leaf * d + j) * LEAF) - own)
+        total = _add_column(formula, total, load_leaf(tiles, (leaf * d + j) * LEAF) - own)
     return total
 
 
 @inlined
 def _to_box(formula: int, queries: Array, tile: int, boxes: Array, node: int, farthest: bool) -> Array:
-    """The levels from a tile's queries to the nearest or the farthest point of a box."""
+    """The reduced distances from a tile's queries to the nearest or the farthest point of a box."""
     d = queries.shape[1]
     total = splat(0.0, load_leaf(queries, 0))
     for j in range(d):
@@ -61,12 +63,12 @@ def _to_box(formula: int, queries: Array, tile: int, boxes: Array, node: int, fa
             gap = larger(x - low, splat(high, x) - x)
         else:
             gap = larger(larger(splat(low, x) - x, x - high), 0.0)
-        total = _add(formula, total, gap)
+        total = _add_column(formula, total, gap)
     return total
 
 
 @inlined
-def _past(node: int, top: int) -> int:
+def _after_subtree(node: int, top: int) -> int:
     """The node that follows `node`'s subtree in a walk of `top`'s, or 0."""
     while node != top and node & 1:
         node >>= 1
@@ -87,12 +89,16 @@ def count(
     need: int,
     out: Array,
 ) -> None:
-    """A tile takes its own leaf, then the sibling of each ancestor. `beyond` is the least level too far."""
-    base = len(boxes) // 2
+    """`tree_count`. A tile takes its own leaf, then the sibling of each ancestor.
+
+    `beyond` is the least reduced distance that is too far. A lane that has all of a box within reach takes
+    the node's total weight, and goes no deeper there.
+    """
+    first_leaf = len(boxes) // 2
     taken = np.zeros(_STACK, np.int64)  # by depth: the lanes that took an ancestor whole
     for tile in range(first, last):
         short = differing(ids, tile * LEAF, NOBODY)
-        ancestor = base + tile
+        ancestor = first_leaf + tile
         top = ancestor
         while short and top:
             node = top
@@ -104,28 +110,30 @@ def count(
                     & lane_bits(_to_box(formula, tiles, tile, boxes, node, False) < beyond)
                 )
                 whole = 0
-                if lanes and node < base:
+                if lanes and node < first_leaf:
                     whole = lanes & lane_bits(_to_box(formula, tiles, tile, boxes, node, True) < beyond)
-                todo = whole if node < base else lanes
+                todo = whole if node < first_leaf else lanes
                 while todo:
                     lane = lowest_bit(todo)
                     weight = totals[node]
                     todo &= todo - 1
-                    if node >= base:
-                        hits = lane_bits(_to_leaf(formula, tiles, tile, lane, tiles, node - base) < beyond)
+                    if node >= first_leaf:
+                        hits = lane_bits(
+                            _to_leaf(formula, tiles, tile, lane, tiles, node - first_leaf) < beyond
+                        )
                         weight = 0 if weights.size else popcount(hits)
                         while weights.size and hits:
-                            weight += weights[(node - base) * LEAF + lowest_bit(hits)]
+                            weight += weights[(node - first_leaf) * LEAF + lowest_bit(hits)]
                             hits &= hits - 1
                     out[tile * LEAF + lane] += weight
                     short &= ~(np.int64(out[tile * LEAF + lane] >= need) << lane)
-                if node < base and lanes != whole:
+                if node < first_leaf and lanes != whole:
                     taken[depth + 1] = taken[depth] | whole
                     node = 2 * node
                     depth = depth + 1
                 else:
                     depth -= lowest_bit(~node)
-                    node = _past(node, top)
+                    node = _after_subtree(node, top)
             top = ancestor ^ 1
             ancestor = ancestor >> 1
 
@@ -134,20 +142,21 @@ def count(
 def unite_within_leaves(
     first: int, last: int, formula: int, tiles: Array, ids: Array, beyond: float, parents: Array
 ) -> None:
+    """Point each slot at the lowest slot of its leaf that steps below `beyond` connect it to."""
     for leaf in range(first, last):
-        left = differing(ids, leaf * LEAF, NOBODY)
-        while left:
-            root = lowest_bit(left)
-            front = 1 << root
-            left &= ~front
-            while front:
-                lane = lowest_bit(front)
-                front &= front - 1
+        unreached = differing(ids, leaf * LEAF, NOBODY)
+        while unreached:
+            root = lowest_bit(unreached)
+            frontier = 1 << root
+            unreached &= ~frontier
+            while frontier:
+                lane = lowest_bit(frontier)
+                frontier &= frontier - 1
                 parents[leaf * LEAF + lane] = leaf * LEAF + root
-                if left:
-                    met = left & lane_bits(_to_leaf(formula, tiles, leaf, lane, tiles, leaf) < beyond)
-                    front = front | met
-                    left = left & ~met
+                if unreached:
+                    met = unreached & lane_bits(_to_leaf(formula, tiles, leaf, lane, tiles, leaf) < beyond)
+                    frontier = frontier | met
+                    unreached = unreached & ~met
 
 
 @inlined
@@ -162,6 +171,10 @@ def _unite_leaves(
     other_whole: bool,
     parents: Array,
 ) -> None:
+    """Unite some `lanes` of a tile with the slots of a leaf that are nearer than `beyond`.
+
+    A side is "whole" if it is one component already, and then needs fewer unions.
+    """
     while lanes:
         lane = lowest_bit(lanes)
         lanes &= lanes - 1
@@ -188,28 +201,31 @@ def unite_across(
     components: Array,
     parents: Array,
 ) -> None:
-    """A tile takes the siblings to the right of its ancestors, so that each pair comes up once."""
-    base = len(boxes) // 2
+    """`tree_unite` above the leaves.
+
+    A tile takes the siblings to the right of its ancestors, so that each pair comes up once.
+    """
+    first_leaf = len(boxes) // 2
     for tile in range(first, last):
         members = differing(ids, tile * LEAF, NOBODY)
-        own = components[base + tile]
+        own = components[first_leaf + tile]
         for height in range(low, high if members else low):
-            top = ((base + tile) >> height) + 1
+            top = ((first_leaf + tile) >> height) + 1
             node = top if top & 1 else 0
             while node:
                 other = components[node]
                 lanes = 0
                 if own == MIXED or other == MIXED or find(parents, own) != find(parents, other):
                     lanes = members & lane_bits(_to_box(formula, tiles, tile, boxes, node, False) < beyond)
-                if lanes and node < base:
+                if lanes and node < first_leaf:
                     node *= 2
                     continue
                 if lanes:
-                    leaf = node - base
+                    leaf = node - first_leaf
                     own_whole = own != MIXED
                     other_whole = other != MIXED
                     _unite_leaves(formula, tiles, tile, lanes, leaf, beyond, own_whole, other_whole, parents)
-                node = _past(node, top)
+                node = _after_subtree(node, top)
 
 
 @inlined
@@ -238,10 +254,13 @@ def nearest(
     node_components: Array,
     node_cores: Array,
     found: Array,
-    levels: Array,
+    distances: Array,
 ) -> None:
-    """Threads race to lower `bounds`, but any value there is a real edge's, and only saves work."""
-    base = len(boxes) // 2
+    """`tree_nearest`, depth first and nearer child first. `bounds` is empty unless edges are sought.
+
+    Threads race to lower `bounds`, but any value there is a real edge's, and only saves work.
+    """
+    first_leaf = len(boxes) // 2
     m = found.shape[1]
     edges = bounds.size > 0
     limits = np.empty(LEAF)
@@ -249,19 +268,20 @@ def nearest(
     line = np.empty(LEAF)
     own_components = np.zeros(LEAF, np.int32)
     own_cores = np.zeros(LEAF)
+    # The stack: each entry is a node, the lanes that want it, and their least distances to its box.
     nodes = np.empty(_STACK, np.int64)
     masks = np.empty(_STACK, np.int64)
     floors = np.empty(_STACK * LEAF)
-    short = 1 < m <= SHORT_LIST
+    short_list = 1 < m <= SHORT_LIST
     short_ids = np.empty((LEAF, SHORT_LIST), np.int32)
-    short_levels = np.empty((LEAF, SHORT_LIST))
+    short_distances = np.empty((LEAF, SHORT_LIST))
     for tile in range(first, last):
         top = tile * LEAF
         size = min(LEAF, len(rows) - top)
-        if short:
-            open_heaps(short_ids, short_levels, 0, size)
+        if short_list:
+            open_heaps(short_ids, short_distances, 0, size)
         else:
-            open_heaps(found, levels, top, top + size)
+            open_heaps(found, distances, top, top + size)
         for lane in range(LEAF):
             limits[lane] = np.inf
             limit_ids[lane] = NOBODY
@@ -269,7 +289,8 @@ def nearest(
             if edges and lane < size:
                 own_components[lane] = components[rows[top + lane]]
                 own_cores[lane] = cores[rows[top + lane]]
-                limits[lane] = levels[top + lane, 0] = bounds[own_components[lane]]
+                limits[lane] = bounds[own_components[lane]]
+                distances[top + lane, 0] = limits[lane]
         nodes[0] = 1
         masks[0] = (1 << size) - 1
         depth = 1
@@ -283,7 +304,7 @@ def nearest(
                 lanes &= differing(own_components, 0, node_components[node])
             if not lanes or least_ids[node] == NOBODY:
                 continue
-            if node < base:
+            if node < first_leaf:
                 near = 2 * node
                 far = 2 * node + 1
                 to_near = _to_box(formula, queries, tile, boxes, near, False)
@@ -291,15 +312,17 @@ def nearest(
                 if edges:
                     to_near = larger(larger(to_near, node_cores[near]), load_leaf(own_cores, 0))
                     to_far = larger(larger(to_far, node_cores[far]), load_leaf(own_cores, 0))
-                against = (
+                prefer_far = (
                     lane_bits(to_far < to_near)
                     if least_ids[near] < least_ids[far]
                     else ~lane_bits(to_near < to_far)
                 )
-                if 2 * popcount(lanes & against) > popcount(lanes):
-                    near, far, to_near, to_far, against = far, near, to_far, to_near, ~against
+                if 2 * popcount(lanes & prefer_far) > popcount(lanes):
+                    near, far = far, near
+                    to_near, to_far = to_far, to_near
+                    prefer_far = ~prefer_far
                 # The majority picks the order, but a lane with no limit yet goes to its own side first.
-                late = lanes & against & ~lane_bits(load_leaf(limits, 0) < np.inf)
+                late = lanes & prefer_far & ~lane_bits(load_leaf(limits, 0) < np.inf)
                 if late:
                     nodes[depth] = near
                     masks[depth] = late
@@ -313,12 +336,12 @@ def nearest(
                 store(floors, (depth + 1) * LEAF, to_near)
                 depth += 2
                 continue
-            slot = (node - base) * LEAF
+            slot = (node - first_leaf) * LEAF
             improved = False
             while lanes:
                 lane = lowest_bit(lanes)
                 lanes &= lanes - 1
-                values = _to_leaf(formula, queries, tile, lane, tiles, node - base)
+                values = _to_leaf(formula, queries, tile, lane, tiles, node - first_leaf)
                 hits = (1 << LEAF) - 1
                 if edges:
                     values = larger(larger(values, load_leaf(slot_cores, slot)), own_cores[lane])
@@ -328,14 +351,14 @@ def nearest(
                 while hits:
                     at = lowest_bit(hits)
                     hits &= hits - 1
-                    if short:
-                        insert(short_ids, short_levels, lane * SHORT_LIST, ids[slot + at], line[at])
+                    if short_list:
+                        insert(short_ids, short_distances, lane * SHORT_LIST, ids[slot + at], line[at])
                         if not hits:
-                            limits[lane] = short_levels[lane, m - 1]
+                            limits[lane] = short_distances[lane, m - 1]
                             limit_ids[lane] = short_ids[lane, m - 1]
                     elif precedes(line[at], ids[slot + at], limits[lane], limit_ids[lane]):
-                        sink(found, levels, top + lane, m, ids[slot + at], line[at])
-                        limits[lane] = levels[top + lane, 0]
+                        sink(found, distances, top + lane, m, ids[slot + at], line[at])
+                        limits[lane] = distances[top + lane, 0]
                         limit_ids[lane] = found[top + lane, 0]
                         hits &= ~lane_bits(splat(limits[lane], values) < values)
                         if edges and limits[lane] < bounds[own_components[lane]]:
@@ -344,11 +367,13 @@ def nearest(
             for lane in range(size if improved else 0):
                 bound = bounds[own_components[lane]]
                 if bound < limits[lane]:
-                    limits[lane] = levels[top + lane, 0] = bound
-                    limit_ids[lane] = found[top + lane, 0] = NOBODY
-        for lane in range(size if short else 0):
+                    limits[lane] = bound
+                    distances[top + lane, 0] = bound
+                    limit_ids[lane] = NOBODY
+                    found[top + lane, 0] = NOBODY
+        for lane in range(size if short_list else 0):
             for at in range(m):
                 found[top + lane, at] = short_ids[lane, at]
-                levels[top + lane, at] = short_levels[lane, at]
-        if not short:
-            sort_heaps(found, levels, top, top + size)
+                distances[top + lane, at] = short_distances[lane, at]
+        if not short_list:
+            sort_heaps(found, distances, top, top + size)

@@ -52,10 +52,12 @@ LANES = WIDTH32
 STRIP = 48  # other rows whose distances stay in the first-level cache
 _CHUNK = 64  # columns in one chain of products, whose length sets the error
 
-# The int64 fields of a context: sizes and addresses. _REALS holds the parameter, the scale and the cut.
-_FILL, _D, _FINISH, _SAME, _LEFT, _RIGHT, _COLUMNS, _REALS, _ORIGIN, _FRAMED, _SQUARES = range(11)
-# A scratch, in units of LANES float64 or int64 values: flags, then the fields, then tiles of d lines each.
+# The int64 fields of a context: sizes and addresses. _REALS holds the parameter, the scale and the cut,
+# which is the share of |x|^2 + |y|^2 below which a quick square has lost too much to be kept.
+_FILL, _D, _FINISH, _SAME_SET, _LEFT, _RIGHT, _COLUMNS, _REALS, _ORIGIN, _NORMALIZED, _SQUARES = range(11)
+# A scratch has lines of LANES float64 or int64 values. These are the fields of line 0.
 _COUNT, _EXACT_PACKED, _QUICK_PACKED, _CEILING = range(4)
+# And these are the later lines. From _TILES on come three parts of d lines each.
 _IDS = 1
 _FLOAT_IDS = 2
 _OWN_SQUARES = 3
@@ -66,13 +68,18 @@ _UNBOUNDED = 2**40  # the stated length of arrays seen through an address
 
 @intrinsic
 def _pointer(typer: Any, address: Any) -> Any:
-    return types.voidptr(types.int64), lambda context, builder, _, args: builder.inttoptr(
-        args[0], ir.IntType(8).as_pointer()
-    )
+    """An integer address as a pointer, for `numba.carray`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], ir.IntType(8).as_pointer())
+
+    return types.voidptr(types.int64), emit
 
 
 @intrinsic
 def _call(typer: Any, address: Any, arguments: Any) -> Any:
+    """Call the function at `address` with a tuple of int64 `arguments`."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         function = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * len(arguments))
         values = [builder.extract_value(args[1], i) for i in range(len(arguments))]
@@ -83,6 +90,7 @@ def _call(typer: Any, address: Any, arguments: Any) -> Any:
 
 @inlined
 def _address(array: Array) -> Any:
+    """The address of an array's first cell."""
     return np.int64(array.ctypes.data)
 
 
@@ -96,6 +104,7 @@ def aligned(count: int) -> Array:
 
 @helper
 def new_scratch(context: Array) -> Array:
+    """One thread's room for the rows that it holds."""
     lines = 0 if context[_RIGHT] == 0 else 3 * context[_D]
     return aligned((_TILES + lines) * LANES).view(np.int64)
 
@@ -107,6 +116,12 @@ def new_strip(others: int) -> Array:
 
 
 @inlined
+def all_lanes(count: int) -> int:
+    """The first `count` lanes, as the bits of an int64."""
+    return -1 if count == 64 else (1 << count) - 1
+
+
+@inlined
 def set_ceiling(scratch: Array, distance: float) -> None:
     """Until the next `hold`, a value above `distance` may be given as infinite."""
     numba.carray(_pointer(_address(scratch)), LANES, np.float64)[_CEILING] = distance
@@ -114,6 +129,7 @@ def set_ceiling(scratch: Array, distance: float) -> None:
 
 @inlined
 def hold(scratch: Array, rows: Array) -> None:
+    """Take up to LANES rows of the left side, one for each lane. They are packed when first needed."""
     set_ceiling(scratch, np.inf)
     scratch[_COUNT] = len(rows)
     scratch[_EXACT_PACKED] = 0
@@ -124,14 +140,18 @@ def hold(scratch: Array, rows: Array) -> None:
 
 @inlined
 def fill(context: Array, scratch: Array, others: Array, out: Array) -> None:
-    """`others` is a contiguous int32 array, and `out` a strip with room for them."""
+    """out[c, lane] = the distance from the held row in a lane to row `others[c]` of the right side.
+
+    `others` is a contiguous int32 array, and `out` a strip with room for them.
+    """
     _call(
         context[_FILL], (_address(context), _address(scratch), _address(others), len(others), _address(out))
     )
 
 
 @inlined
-def _part(scratch: Array, line: int) -> Any:
+def _scratch_line(scratch: Array, line: int) -> Any:
+    """A pointer to one line of a scratch."""
     return _pointer(_address(scratch) + line * LANES * 8)
 
 
@@ -140,23 +160,17 @@ def _exact_tiles(context: Array, scratch: Array, left: Array) -> Array:
     """The held rows as two float64 tiles, packed when first needed."""
     d = context[_D]
     count = scratch[_COUNT]
-    tiles = numba.carray(_part(scratch, _TILES), (2, d, WIDTH64), np.float64)
+    tiles = numba.carray(_scratch_line(scratch, _TILES), (2, d, WIDTH64), np.float64)
     if not scratch[_EXACT_PACKED]:
         scratch[_EXACT_PACKED] = 1
         ids = scratch[_IDS * LANES :]
-        float_ids = numba.carray(_part(scratch, _FLOAT_IDS), LANES, np.float64)
+        float_ids = numba.carray(_scratch_line(scratch, _FLOAT_IDS), LANES, np.float64)
         zeros = numba.carray(_pointer(context[_ORIGIN] + 8 * d), d, np.float64)
         for lane in range(count):
             float_ids[lane] = ids[lane]
         for half in range(1 + (count > WIDTH64)):
-            pack(
-                left,
-                zeros[:0],
-                ids[half * WIDTH64 : min(count, (half + 1) * WIDTH64)],
-                zeros,
-                1.0,
-                tiles[half],
-            )
+            some = ids[half * WIDTH64 : min(count, (half + 1) * WIDTH64)]
+            pack(left, zeros[:0], some, zeros, 1.0, tiles[half])
     return tiles
 
 
@@ -164,47 +178,41 @@ def _exact_tiles(context: Array, scratch: Array, left: Array) -> Array:
 def _fill_exact(
     formula: int, context: Array, scratch: Array, left: Array, right: Array, others: Array, out: Array
 ) -> None:
+    """`fill` by the reference formula."""
     d = context[_D]
     count = scratch[_COUNT]
     tiles = _exact_tiles(context, scratch, left)
-    near = numba.carray(_part(scratch, _TILES + 2 * d), (DIFFERENCES, d), np.float64)
-    float_ids = numba.carray(_part(scratch, _FLOAT_IDS), LANES, np.float64)
+    other_rows = numba.carray(_scratch_line(scratch, _TILES + 2 * d), (DIFFERENCES, d), np.float64)
+    float_ids = numba.carray(_scratch_line(scratch, _FLOAT_IDS), LANES, np.float64)
     columns = numba.carray(_pointer(context[_COLUMNS]), (4, d), np.float64)
     parameter = numba.carray(_pointer(context[_REALS]), 1, np.float64)[0]
     for first in range(0, len(others), DIFFERENCES):
         group = min(DIFFERENCES, len(others) - first)
         for c in range(group):
             for j in range(d):
-                near[c, j] = right[np.uint32(others[first + c]), j]
+                other_rows[c, j] = right[np.uint32(others[first + c]), j]
         for half in range(1 + (count > WIDTH64)):
             tile = tiles[half]
             at = first * LANES + half * WIDTH64
             if formula == SQUARES or formula == ABSOLUTE:  # noqa: SIM109
-                s0, s1, s2, s3 = differences(tile, near[:group], 0, formula)
+                s0, s1, s2, s3 = differences(tile, other_rows[:group], 0, formula)
                 store(out, at + min(3, group - 1) * LANES, s3)
                 store(out, at + min(2, group - 1) * LANES, s2)
                 store(out, at + min(1, group - 1) * LANES, s1)
                 store(out, at, s0)
             for c in range(group):
                 if formula == POWER or formula == KL or formula == JENSEN:  # noqa: SIM109
-                    by_lanes(
-                        formula,
-                        tile,
-                        near[c],
-                        parameter,
-                        min(WIDTH64, count - half * WIDTH64),
-                        out,
-                        at + c * LANES,
-                    )
+                    lanes = min(WIDTH64, count - half * WIDTH64)
+                    by_lanes(formula, tile, other_rows[c], parameter, lanes, out, at + c * LANES)
                 elif formula != SQUARES and formula != ABSOLUTE:
-                    store(out, at + c * LANES, by_vectors(formula, tile, near[c], columns))
-                itself = others[first + c] if context[_SAME] else -1
+                    store(out, at + c * LANES, by_vectors(formula, tile, other_rows[c], columns))
+                itself = others[first + c] if context[_SAME_SET] else -1
                 finish_line(context[_FINISH], parameter, float_ids, half, itself, out, at + c * LANES)
 
 
 @inlined
-def _products(tile: Array, framed: Array, others: Array, first: int, sums: Array) -> None:
-    """sums[c] = the tile's rows times framed[others[first + c]], in chains of _CHUNK columns."""
+def _products(tile: Array, normalized: Array, others: Array, first: int, sums: Array) -> None:
+    """sums[c] = the tile's rows times normalized[others[first + c]], in chains of _CHUNK columns."""
     d, width = tile.shape
     last = len(others) - 1
     c0 = np.uint32(others[first])
@@ -213,17 +221,17 @@ def _products(tile: Array, framed: Array, others: Array, first: int, sums: Array
     c3 = np.uint32(others[min(first + 3, last)])
     c4 = np.uint32(others[min(first + 4, last)])
     c5 = np.uint32(others[min(first + 5, last)])
-    for left in range(0, d, _CHUNK):
+    for start in range(0, d, _CHUNK):
         s0 = s1 = s2 = s3 = s4 = s5 = splat(0.0, load(tile, 0))
-        for j in range(np.uint64(left), np.uint64(min(d, left + _CHUNK))):
+        for j in range(np.uint64(start), np.uint64(min(d, start + _CHUNK))):
             x = load(tile, np.int64(j) * width)
-            s0 = fma(x, framed[c0, j], s0)
-            s1 = fma(x, framed[c1, j], s1)
-            s2 = fma(x, framed[c2, j], s2)
-            s3 = fma(x, framed[c3, j], s3)
-            s4 = fma(x, framed[c4, j], s4)
-            s5 = fma(x, framed[c5, j], s5)
-        if left:
+            s0 = fma(x, normalized[c0, j], s0)
+            s1 = fma(x, normalized[c1, j], s1)
+            s2 = fma(x, normalized[c2, j], s2)
+            s3 = fma(x, normalized[c3, j], s3)
+            s4 = fma(x, normalized[c4, j], s4)
+            s5 = fma(x, normalized[c5, j], s5)
+        if start:
             s0 = s0 + load(sums, 0)
             s1 = s1 + load(sums, width)
             s2 = s2 + load(sums, 2 * width)
@@ -240,43 +248,39 @@ def _products(tile: Array, framed: Array, others: Array, first: int, sums: Array
 
 @inlined
 def _fill_quick(
-    context: Array, scratch: Array, left: Array, right: Array, framed: Array, others: Array, out: Array
+    context: Array, scratch: Array, left: Array, right: Array, normalized: Array, others: Array, out: Array
 ) -> None:
     """Squared distances as |x|^2 + |y|^2 - 2 x.y. Pairs where too much of that cancels get the reference."""
     d = context[_D]
     count = scratch[_COUNT]
     finish = context[_FINISH]
-    work = framed.dtype
-    width = TILE_BYTES // framed.itemsize
+    work = normalized.dtype
+    width = TILE_BYTES // normalized.itemsize
     halves = -(-count // width)
     reals = numba.carray(_pointer(context[_REALS]), 3, np.float64)
+    scale = reals[1]
+    cut = reals[2]
     squares = numba.carray(_pointer(context[_SQUARES]), _UNBOUNDED, work)
-    tiles = numba.carray(_part(scratch, _TILES + d), (LANES // width, d, width), work)
-    own_squares = numba.carray(_part(scratch, _OWN_SQUARES), LANES, work)
-    sums = numba.carray(_part(scratch, _SUMS), PRODUCTS * width, work)
+    tiles = numba.carray(_scratch_line(scratch, _TILES + d), (LANES // width, d, width), work)
+    own_squares = numba.carray(_scratch_line(scratch, _OWN_SQUARES), LANES, work)
+    sums = numba.carray(_scratch_line(scratch, _SUMS), PRODUCTS * width, work)
     if not scratch[_QUICK_PACKED]:
         scratch[_QUICK_PACKED] = 1
         ids = scratch[_IDS * LANES :]
         origin = numba.carray(_pointer(context[_ORIGIN]), d, np.float64)
         for half in range(halves):
-            pack(
-                left,
-                origin[:0],
-                ids[half * width : min(count, (half + 1) * width)],
-                origin,
-                reals[1],
-                tiles[half],
-            )
+            some = ids[half * width : min(count, (half + 1) * width)]
+            pack(left, origin[:0], some, origin, scale, tiles[half])
             store(own_squares, half * width, squared_norms(tiles[half]))
-    cut = reals[2]
-    unit = 1 / reals[1] if finish == ROOT else 1 / reals[1] ** 2
+    unit = 1 / scale if finish == ROOT else 1 / scale**2
     ceiling = numba.carray(_pointer(_address(scratch)), LANES, np.float64)[_CEILING]
-    far = (ceiling * ceiling if finish == ROOT else ceiling * (1 + (finish == HALF))) * reals[1] ** 2 * 1.001
+    ceiling_square = ceiling * ceiling if finish == ROOT else ceiling * (1 + (finish == HALF))
+    far = ceiling_square * scale**2 * 1.001
     doubtful = np.empty(0, np.int32)
     doubts = 0
     for first in range(0, len(others), PRODUCTS):
         for half in range(halves):
-            _products(tiles[half], framed, others, first, sums)
+            _products(tiles[half], normalized, others, first, sums)
             for c in range(first, min(first + PRODUCTS, len(others))):
                 both = load(own_squares, half * width) + squares[np.uint32(others[c])]
                 square = fma(load(sums, (c - first) * width), -2.0, both)
@@ -302,26 +306,24 @@ def _fill_quick(
 def _recheck(
     context: Array, scratch: Array, left: Array, right: Array, others: Array, lines: Array, out: Array
 ) -> None:
+    """Put the reference in place of the negative values in these `lines` of `out`."""
     exact = np.empty(DIFFERENCES * LANES, np.float64)
     ids = np.empty(DIFFERENCES, np.int32)
     for first in range(0, len(lines), DIFFERENCES):
         group = min(DIFFERENCES, len(lines) - first)
         for c in range(group):
             ids[c] = others[lines[first + c]]
-        _fill_exact(0, context, scratch, left, right, ids[:group], exact)
+        _fill_exact(SQUARES, context, scratch, left, right, ids[:group], exact)
         for c in range(group):
             for half in range(2):
                 at = lines[first + c] * LANES + half * WIDTH64
-                store(
-                    out,
-                    at,
-                    where(load(out, at) < 0.0, load(exact, c * LANES + half * WIDTH64), load(out, at)),
-                )
+                quick = load(out, at)
+                store(out, at, where(quick < 0.0, load(exact, c * LANES + half * WIDTH64), quick))
 
 
 @inlined
 def squared_norms(tile: Array) -> Array:
-    """Added in float64 and to be rounded once, so that their error does not grow with the width."""
+    """Of a tile's rows, added in float64 so that their error does not grow with the number of columns."""
     total = widened(splat(0.0, load(tile, 0)))
     for j in range(len(tile)):
         x = widened(load(tile, j * tile.shape[1]))
@@ -331,6 +333,7 @@ def squared_norms(tile: Array) -> Array:
 
 @cache
 def _filler(formula: int, left_type: Any, right_type: Any, work_type: Any) -> Any:
+    """The compiled function behind `fill`. It is quick if there is a `work_type` to take products in."""
     stored = formula == STORED
     quick = work_type is not None
     work_type = work_type or np.float64
@@ -346,19 +349,12 @@ def _filler(formula: int, left_type: Any, right_type: Any, work_type: Any) -> An
         if stored:
             for lane in range(scratch[_COUNT]):
                 row = scratch[_IDS * LANES + lane]
-                itself = row if context[_SAME] else -1
+                itself = row if context[_SAME_SET] else -1
                 for c in range(m):
                     out[c * LANES + lane] = 0.0 if others[c] == itself else left[row, np.uint32(others[c])]
         elif quick:
-            _fill_quick(
-                context,
-                scratch,
-                left,
-                right,
-                numba.carray(_pointer(context[_FRAMED]), shape, work_type),
-                others,
-                out,
-            )
+            normalized = numba.carray(_pointer(context[_NORMALIZED]), shape, work_type)
+            _fill_quick(context, scratch, left, right, normalized, others, out)
         else:
             _fill_exact(formula, context, scratch, left, right, others, out)
 
@@ -369,22 +365,22 @@ def _filler(formula: int, left_type: Any, right_type: Any, work_type: Any) -> An
 def make_context(
     measure: Measure, left: Array, right: Array | None, quick: tuple[Array, float, Array, Array] | None
 ) -> tuple[Array, list[Any]]:
-    """A context, and the arrays that must outlive it. `quick` is an origin, a scale, the right rows in that
-    normalization, and their squared norms."""
-    # It is read by its address.
+    """A context, and the arrays that it holds the addresses of, which must outlive it.
+
+    `quick` is an origin, a scale, the right rows in that normalization, and their squared norms.
+    """
     d = left.shape[1]
     same = right is None
     left = np.ascontiguousarray(left)
     right = cast(Array, left if right is None else np.ascontiguousarray(right))
-    origin, scale, framed, squares = quick or (np.zeros(d), 1.0, None, None)
+    origin, scale, normalized, squares = quick or (np.zeros(d), 1.0, None, None)
     cut = 0.0
-    if framed is not None:
+    if normalized is not None:
         # The error, as a share of |x|^2 + |y|^2, over the share of a distance that is allowed.
-        error = (min(d, _CHUNK) + d // _CHUNK + 8) * np.finfo(framed.dtype).epsneg
-        cut = error / (0.9e-4 if framed.itemsize == 4 else 0.9e-9)
-    filler = _filler(
-        int(measure.formula), left.dtype.type, right.dtype.type, None if framed is None else framed.dtype.type
-    )
+        error = (min(d, _CHUNK) + d // _CHUNK + 8) * np.finfo(normalized.dtype).epsneg
+        cut = error / (0.9e-4 if normalized.itemsize == 4 else 0.9e-9)
+    work_type = None if normalized is None else normalized.dtype.type
+    filler = _filler(int(measure.formula), left.dtype.type, right.dtype.type, work_type)
     reals = np.array([measure.parameter, scale, cut])
     origin_and_zeros = np.concatenate([origin, np.zeros(d)])
     arrays = [
@@ -393,7 +389,7 @@ def make_context(
         measure.columns,
         reals,
         origin_and_zeros,
-        framed,
+        normalized,
         squares,
     ]
     addresses = (0 if array is None else array.ctypes.data for array in arrays)

@@ -10,11 +10,20 @@ from gpuclust.backend.families.pairs import Finish, PairFormula
 from gpuclust.backend.protocol import Array
 from gpuclust.host.jit import inlined
 
-MAXIMUM, POWER, MISMATCH, JACCARD, GOWER, GOWER_FARTHEST, KL, JENSEN, PRODUCT, STORED = map(
-    int, list(PairFormula)[2:]
-)
-_, ROOT, HALF, ARC = map(int, Finish)
-WEIGHT, SCALE, FLOOR, LOW = range(4)
+MAXIMUM = int(PairFormula.MAXIMUM)
+POWER = int(PairFormula.POWER)
+MISMATCH = int(PairFormula.MISMATCH)
+JACCARD = int(PairFormula.JACCARD)
+GOWER = int(PairFormula.GOWER)
+GOWER_FARTHEST = int(PairFormula.GOWER_FARTHEST)
+KL = int(PairFormula.KL)
+JENSEN = int(PairFormula.JENSEN)
+PRODUCT = int(PairFormula.PRODUCT)
+STORED = int(PairFormula.STORED)
+ROOT = int(Finish.ROOT)
+HALF = int(Finish.HALF)
+ARC = int(Finish.ARC)
+WEIGHT, SCALE, FLOOR, LOW = range(4)  # the lines of `Measure.columns`
 
 
 @inlined
@@ -72,6 +81,7 @@ def _divergence(p: float, q: float) -> float:
 
 @inlined
 def _power(ratio: float, p: float) -> float:
+    """`ratio**p`, by multiplying where p is 3 or 4."""
     if p == 3 or p == 4:
         return ratio * ratio * (ratio if p == 3 else ratio * ratio)
     return ratio**p
@@ -100,7 +110,7 @@ def by_lanes(formula: int, tile: Array, other: Array, p: float, lanes: int, out:
 
 @inlined
 def finished(finish: int, value: Array) -> Array:
-    """Every finish but ARC, which `finish_arcs` completes."""
+    """Distances from the values of a formula. ARC stops at the chord, and `finish_line` completes it."""
     if finish == ROOT or finish == ARC:  # noqa: SIM109
         return sqrt(value)
     if finish == HALF:

@@ -1,4 +1,6 @@
-"""The reductions of `families.pairs` on the CPU. Each reads the strips that `pair_fill` makes."""
+"""The reductions of `families.pairs` on the CPU. Each reads the strips that `fill` makes."""
+
+from functools import cached_property
 
 import numpy as np
 
@@ -26,6 +28,7 @@ from gpuclust.backend.cpu.pairs.fill import (
     new_strip,
     squared_norms,
 )
+from gpuclust.backend.cpu.quantised import QuantisedSides, quantise_rows, suits_bytes
 from gpuclust.backend.cpu.tiles import WIDTH64, new_tile, pack, read_only
 from gpuclust.backend.families.pairs import (
     MUTUAL_TILE_ROWS,
@@ -40,6 +43,7 @@ from gpuclust.host.jit import helper, inlined, kernel
 from gpuclust.host.threads import parallel_for
 
 _FEWEST_QUICK_COLUMNS = 12
+_FEWEST_BYTE_PRODUCTS = 2**31
 _TYPICAL_SQUARE = 2.0**8  # in the normalization, typical rows are at least this far from its origin
 _CYCLES_PER_COLUMN = {
     PairFormula.POWER: 40.0,
@@ -48,11 +52,11 @@ _CYCLES_PER_COLUMN = {
     PairFormula.STORED: 0.0,
 }
 # Tiles of rows that take turns on a strip, so that its mirror image is written in long runs.
-_MIRROR_LINES = 4
+_GROUP_TILES = 4
 
 
 @inlined
-def _write_across(strip: Array, count: int, lanes: int, out: Array, top: int, left: int) -> None:
+def _write_transposed(strip: Array, count: int, lanes: int, out: Array, top: int, left: int) -> None:
     """out[top + lane, left + c] = strip[c, lane]."""
     whole_lanes = lanes - lanes % BLOCK
     whole_count = count - count % BLOCK
@@ -80,10 +84,10 @@ def _write_across(strip: Array, count: int, lanes: int, out: Array, top: int, le
 def _matrix(
     first: int, last: int, context: Array, rows: Array, others: Array, mirror: bool, parts: int, out: Array
 ) -> None:
-    """An item is a group of rows against one of `parts` of the others."""
-    size = _MIRROR_LINES * LANES
+    """`Walker.matrix`. An item is a group of rows against one of `parts` of the others."""
+    size = _GROUP_TILES * LANES
     span = -(-len(others) // (parts * STRIP)) * STRIP
-    scratches = [new_scratch(context) for _ in range(_MIRROR_LINES)]
+    scratches = [new_scratch(context) for _ in range(_GROUP_TILES)]
     strip = new_strip(STRIP)
     for item in range(first, last):
         # Long and short parts of the triangle alternate.
@@ -98,7 +102,7 @@ def _matrix(
             for at in range(top, bottom, LANES):
                 lanes = min(LANES, bottom - at)
                 fill(context, scratches[(at - top) // LANES], some, strip)
-                _write_across(strip, len(some), lanes, out, at, left)
+                _write_transposed(strip, len(some), lanes, out, at, left)
                 for c in range(max(0, bottom - left), len(some) if mirror else 0):
                     # Rows below this item exist only if its own are whole tiles.
                     store(out, (left + c) * len(others) + at, load(strip, c * LANES))
@@ -109,6 +113,7 @@ def _matrix(
 def _nearest(
     first: int, last: int, context: Array, rows: Array, others: Array, places: Array, distances: Array
 ) -> None:
+    """`Walker.nearest`, by insertion into each row's sorted list. An item is a tile of rows."""
     scratch = new_scratch(context)
     strip = new_strip(STRIP)
     limit = aligned(LANES)
@@ -145,6 +150,7 @@ def _nearest(
 def _label_sums(
     first: int, last: int, context: Array, rows: Array, others: Array, ends: Array, weights: Array, out: Array
 ) -> None:
+    """`Walker.label_sums`. An item is a tile of rows, and `weights` may be empty."""
     scratch = new_scratch(context)
     strip = new_strip(STRIP)
     line = aligned(LANES)
@@ -168,11 +174,11 @@ def _label_sums(
                         out[top + lane, label] = line[lane]
                     low = zero
                     high = zero
-                    label = label + 1
+                    label += 1
 
 
 @helper
-def _across(lines: Array, at: int, block: Array) -> float:
+def _line_sum(lines: Array, at: int, block: Array) -> float:
     """The sum of WIDTH64 values."""
     total = load_block(lines, at)
     for i in range(BLOCK, WIDTH64, BLOCK):
@@ -185,62 +191,64 @@ def _across(lines: Array, at: int, block: Array) -> float:
 def _mutual_sums(
     first: int, last: int, context: Array, rows: Array, tiles: Array, turn: int, out: Array
 ) -> None:
+    """One turn of `Walker.mutual_label_sums`. An item is first_half meeting of two tiles; see `meetings`."""
     scratch = new_scratch(context)
     strip = new_strip(STRIP)
     line = aligned(LANES)
     numbers = aligned(LANES)
-    columns = aligned(MUTUAL_TILE_ROWS * WIDTH64)
+    met_sums = aligned(MUTUAL_TILE_ROWS * WIDTH64)
     for lane in range(LANES):
         numbers[lane] = lane
     zero = splat(0.0, load(strip, 0))
     for meeting in range(first, last):
-        own = tiles[((turn + 1) // 2 + meeting) % len(tiles)]
-        met = tiles[(turn // 2 - meeting) % len(tiles)]
-        others = rows[met[0] : met[0] + met[1]]
-        for top in range(own[0], own[0] + own[1], LANES):
-            lanes = min(LANES, own[0] + own[1] - top)
+        own_start, own_length, own_label = tiles[((turn + 1) // 2 + meeting) % len(tiles)]
+        met_start, met_length, met_label = tiles[(turn // 2 - meeting) % len(tiles)]
+        others = rows[met_start : met_start + met_length]
+        for top in range(own_start, own_start + own_length, LANES):
+            lanes = min(LANES, own_start + own_length - top)
             hold(scratch, rows[top : top + lanes])
             low = zero
             high = zero
-            for left in range(0, len(others), STRIP):
-                fill(context, scratch, others[left : left + STRIP], strip)
-                for c in range(left, min(left + STRIP, len(others))):
-                    a = load(strip, (c - left) * LANES)
-                    b = load(strip, (c - left) * LANES + WIDTH64)
+            for start in range(0, len(others), STRIP):
+                fill(context, scratch, others[start : start + STRIP], strip)
+                for c in range(start, min(start + STRIP, len(others))):
+                    first_half = load(strip, (c - start) * LANES)
+                    second_half = load(strip, (c - start) * LANES + WIDTH64)
                     if lanes < LANES:
-                        a = where(load(numbers, 0) < lanes, a, zero)
-                        b = where(load(numbers, WIDTH64) < lanes, b, zero)
-                    low = low + a
-                    high = high + b
-                    store(
-                        columns, c * WIDTH64, a + b if top == own[0] else a + b + load(columns, c * WIDTH64)
-                    )
+                        first_half = where(load(numbers, 0) < lanes, first_half, zero)
+                        second_half = where(load(numbers, WIDTH64) < lanes, second_half, zero)
+                    low = low + first_half
+                    high = high + second_half
+                    both = first_half + second_half
+                    if top != own_start:
+                        both = both + load(met_sums, c * WIDTH64)
+                    store(met_sums, c * WIDTH64, both)
             store(line, 0, low)
             store(line, WIDTH64, high)
             for lane in range(lanes):
-                out[top + lane, met[2]] += line[lane]
-        for c in range(len(others) if own[0] != met[0] else 0):
-            out[met[0] + c, own[2]] += _across(columns, c * WIDTH64, line)
+                out[top + lane, met_label] += line[lane]
+        for c in range(len(others) if own_start != met_start else 0):
+            out[met_start + c, own_label] += _line_sum(met_sums, c * WIDTH64, line)
 
 
 @kernel
-def _frame_rows(
-    first: int, last: int, values: Array, origin: Array, scale: float, framed: Array, squares: Array
+def _normalize_rows(
+    first: int, last: int, values: Array, origin: Array, scale: float, normalized: Array, squares: Array
 ) -> None:
-    """Rows and squared norms with the bits that `pair_fill` gives a held tile. `framed` may be empty."""
-    tile = new_tile(len(origin), framed)
+    """Rows and squared norms with the same bits as `fill` gives a held tile. `normalized` may be empty."""
+    tile = new_tile(len(origin), normalized)
     width = tile.shape[1]
     ids = np.empty(width, np.int32)
     for top in range(first * LANES, min(last * LANES, len(values)), width):
         rows = row_range(top, len(values), ids)
         pack(values, origin[:0], rows, origin, scale, tile)
         store(squares, top, squared_norms(tile))
-        for row in rows[: width if len(framed) else 0]:
+        for row in rows[: width if len(normalized) else 0]:
             for j in range(len(origin)):
-                framed[row, j] = (values[row, j] - origin[j]) * scale
+                normalized[row, j] = (values[row, j] - origin[j]) * scale
 
 
-def _framed(threads: int, rows: Array, tolerance: Tolerance) -> tuple[Array, float, Array, Array]:
+def _normalized(threads: int, rows: Array, tolerance: Tolerance) -> tuple[Array, float, Array, Array]:
     """What `make_context` takes as `quick`. Rows that lie around the origin already need no copy."""
     n, d = rows.shape
     dtype = np.dtype(np.float32 if tolerance.single else np.float64)
@@ -249,11 +257,20 @@ def _framed(threads: int, rows: Array, tolerance: Tolerance) -> tuple[Array, flo
     as_they_are = (
         rows.dtype == dtype and 2**-16 < scale < 2**16 and (origin @ origin) * scale**2 < _TYPICAL_SQUARE
     )
-    origin, scale = (np.zeros(d), 1.0) if as_they_are else (origin, scale)
-    framed = np.empty((0 if as_they_are else n, d), dtype)
+    if as_they_are:
+        origin = np.zeros(d)
+        scale = 1.0
+    normalized = np.empty((0 if as_they_are else n, d), dtype)
     squares = np.empty(n + LANES, dtype)
-    parallel_for(threads, -(-n // LANES), n * d, _frame_rows, read_only(rows), origin, scale, framed, squares)
-    return origin, scale, rows if as_they_are else framed, squares
+    parallel_for(
+        threads, -(-n // LANES), n * d, _normalize_rows, read_only(rows), origin, scale, normalized, squares
+    )
+    return origin, scale, rows if as_they_are else normalized, squares
+
+
+def _worth_quantising(n_left: int, n_right: int, d: int) -> bool:
+    """Whether a walk over all these pairs repays rounding the rows to 8 bits, and compiling for that."""
+    return suits_bytes(d) and min(n_left, n_right) >= 256 and n_left * n_right * d >= _FEWEST_BYTE_PRODUCTS
 
 
 class CpuWalker:
@@ -266,16 +283,36 @@ class CpuWalker:
         self.measure = measure
         self.left = left
         self.right = right
+        self._tolerance = tolerance
         d = (left if right is None else right).shape[1]
         self.cycles = (
             3 + d * _CYCLES_PER_COLUMN.get(measure.formula, 0.15) + 20 * (measure.finish == Finish.ARC)
         )
         quick = None
         if tolerance and measure.formula == PairFormula.SQUARES and d >= _FEWEST_QUICK_COLUMNS:
-            quick = _framed(threads, np.ascontiguousarray(left if right is None else right), tolerance)
+            quick = _normalized(threads, np.ascontiguousarray(left if right is None else right), tolerance)
         self.context, self._kept = make_context(measure, left, right, quick)
 
+    @cached_property
+    def quantised(self) -> QuantisedSides | None:
+        """Both sides in 8 bits, or None where that would not pay. Only an inexact walker has them."""
+        right = self.left if self.right is None else self.right
+        d = right.shape[1]
+        euclidean = self.measure.formula == PairFormula.SQUARES and self.measure.finish != Finish.ARC
+        if not (self._tolerance and euclidean and _worth_quantising(len(self.left), len(right), d)):
+            return None
+        origin = self._tolerance.normalization.origin[0]
+        scale = float(self._tolerance.normalization.scale[0])
+        sides = [self.left] if self.right is None else [self.left, self.right]
+        rounded = [
+            quantise_rows(self.threads, np.ascontiguousarray(rows), None, origin, scale) for rows in sides
+        ]
+        return QuantisedSides(
+            left=rounded[0], right=rounded[-1], d=d, scale=scale, finish=int(self.measure.finish)
+        )
+
     def _over_rows(self, reduction: Array, items: int, rows: Array, others: Array, *arguments: Array) -> None:
+        """Run a reduction of `rows` against `others` on all threads."""
         cycles = max(len(rows), LANES) * (len(others) + 8) * self.cycles
         ids = (read_only(np.ascontiguousarray(each, np.int32)) for each in (rows, others))
         parallel_for(self.threads, items, cycles, reduction, self.context, *ids, *arguments)
@@ -283,7 +320,7 @@ class CpuWalker:
     def matrix(self, rows: Array, others: Array, dtype: np.dtype) -> Array:
         out = np.empty((len(rows), len(others)), dtype)
         mirror = rows is others and self.right is None and self.measure.symmetric
-        groups = -(-len(rows) // (_MIRROR_LINES * LANES))
+        groups = -(-len(rows) // (_GROUP_TILES * LANES))
         parts = 1 if mirror else max(1, min(4 * self.threads // max(groups, 1), len(others) // 1024))
         self._over_rows(_matrix, groups * parts, rows, others, mirror, parts, out)
         return out
@@ -326,6 +363,8 @@ class CpuWalker:
 
 
 class Primitives:
+    """See `PairPrimitives`."""
+
     def __init__(self, cpu: Cpu) -> None:
         self._threads = cpu.threads
 

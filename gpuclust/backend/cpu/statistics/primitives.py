@@ -13,23 +13,27 @@ _BLOCK_CELLS = 1 << 17
 
 @kernel
 def _magnitudes(first: int, last: int, bits: Array, unsigned: Array, out: Array) -> None:
-    """Without its sign, a float sorts as its bits do, with NaN last. `unsigned` is (mask, one)."""
+    """The largest and the smallest non-zero magnitude in each block of cells, as bits.
+
+    Without its sign, a float sorts as its bits do, with NaN last. `unsigned` holds the mask that drops the
+    sign, and 1, in the dtype of `bits`.
+    """
     blocks = out.shape[1]
     mask = unsigned[0]
     one = unsigned[1]
     cast = bits.dtype.type
     for item in range(first, last):
-        s = item // blocks
+        row_set = item // blocks
         block = item % blocks
-        cells = bits[s, block * _BLOCK_CELLS : (block + 1) * _BLOCK_CELLS]
+        cells = bits[row_set, block * _BLOCK_CELLS : (block + 1) * _BLOCK_CELLS]
         largest = cast(0)
         smallest = mask
         for i in range(len(cells)):
             magnitude = cast(cells[i] & mask)
             largest = max(largest, magnitude)
             smallest = min(smallest, cast(magnitude - one))  # zero wraps around, out of the way
-        out[s, block, 0] = largest
-        out[s, block, 1] = min(smallest, mask - one) + one
+        out[row_set, block, 0] = largest
+        out[row_set, block, 1] = min(smallest, mask - one) + one
 
 
 @kernel
@@ -43,24 +47,25 @@ def _moments(
     origin: Array,
     out: Array,
 ) -> None:
+    """For each block of rows: its weighted sums by column and of squares, about `origin`, and its weight."""
     _, n, d = values.shape
     blocks = out.shape[1]
     squares = np.empty(d, np.float64)
     for item in range(first, last):
-        s = item // blocks
+        row_set = item // blocks
         block = item % blocks
-        x = values[s]
-        at = origin[s]
-        sums = out[s, block]
+        x = values[row_set]
+        set_origin = origin[row_set]
+        sums = out[row_set, block]
         mass = 0.0
         for j in range(d):
             squares[j] = 0.0
         for row in range(np.uint64(block * block_rows), np.uint64(min(n, (block + 1) * block_rows))):
-            weight = weights[s, row] if weights.size else 1.0
-            factor = factors[s, row] if factors.size else 1.0
+            weight = weights[row_set, row] if weights.size else 1.0
+            factor = factors[row_set, row] if factors.size else 1.0
             mass += weight
             for j in range(d):
-                gap = x[row, j] * factor - at[j]
+                gap = x[row, j] * factor - set_origin[j]
                 sums[j] += weight * gap
                 squares[j] += weight * gap * gap
         for j in range(d):
@@ -79,12 +84,9 @@ class Primitives:
         out = np.empty((len(bits), -(-bits.shape[1] // _BLOCK_CELLS), 2), bits.dtype)
         unsigned = np.array([2 ** (8 * values.itemsize - 1) - 1, 1], bits.dtype)
         parallel_for(self._threads, out.size // 2, values.nbytes / 8, _magnitudes, bits, unsigned, out)
-        out[:, 0, 0], out[:, 0, 1] = out[:, :, 0].max(axis=1), out[:, :, 1].min(axis=1)
-        return (
-            np.minimum(out[:, 0], np.array(np.inf, values.dtype).view(bits.dtype))
-            .view(values.dtype)
-            .astype(float)
-        )
+        extremes = np.stack([out[:, :, 0].max(axis=1), out[:, :, 1].min(axis=1)], axis=1)
+        infinity = np.array(np.inf, values.dtype).view(bits.dtype)
+        return np.minimum(extremes, infinity).view(values.dtype).astype(float)  # NaN becomes infinite
 
     def moments(self, rows: Rows, origin: Array) -> np.ndarray:
         sets, n, d = rows.values.shape
