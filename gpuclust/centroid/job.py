@@ -31,6 +31,7 @@ class Fitted(NamedTuple):
     labels: Array  # (s, n) int32; None unless the rows are resident
     inertia: np.ndarray  # (s,) under the metric
     iterations: np.ndarray  # (s,)
+    prices: np.ndarray | None = None  # (k,) under the metric, if there were size limits
 
 
 def geometry_of(metric: Any) -> Geometry:

@@ -1,14 +1,25 @@
 """The k-means estimator."""
 
+from dataclasses import dataclass
 from typing import Any, Self
+
+import numpy as np
 
 from gpuclust import parameters
 from gpuclust.backend.fallback import method_falls_back
 from gpuclust.centroid import job
 from gpuclust.centroid.dataset import Dataset
-from gpuclust.centroid.model import CentresModel
+from gpuclust.centroid.model import CentresModel, CentresState
+from gpuclust.centroid.size_limits import fitting as size_limits
+from gpuclust.centroid.size_limits.assignment import PricedAssigner
 from gpuclust.centroid.task import Outcome, Task
 from gpuclust.data.sources.checkpoint import Checkpoint
+from gpuclust.data.state import attribute
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class KMeansState(CentresState):
+    prices: np.ndarray | None = attribute("prices_", default=None)
 
 
 class KMeans(CentresModel):
@@ -17,6 +28,8 @@ class KMeans(CentresModel):
     Parameters
     ----------
     n_clusters : int, default=8
+    size_min, size_max : int or None, default=None
+        The fewest and the most rows in a cluster. The labels are then the best that keep to them.
     metric : {"euclidean", "cosine", "manhattan"}, default="euclidean"
         "cosine" is spherical k-means, and "manhattan" is k-medians.
     init : {"k-means++", "random"}, array of shape (n_clusters, n_features) or callable, default="k-means++"
@@ -49,19 +62,25 @@ class KMeans(CentresModel):
     labels_ : int32 array of shape (n_samples,)
         For a Dask array, a lazy one.
     inertia_ : float
-        The weighted sum of squared Euclidean, cosine or Manhattan distances to the nearest centre.
+        The weighted sum of squared Euclidean, cosine or Manhattan distances to each row's centre.
     n_iter_ : int
         Iterations of the run on all rows that gave the result.
+    prices_ : float64 array of shape (n_clusters,)
+        Only with size limits. `predict` adds them to the squared Euclidean or the cosine distances.
     device_ : str
         "cpu" or "cuda:N".
     n_features_in_, feature_names_in_
         As in scikit-learn.
     """
 
+    _record = KMeansState
+
     def __init__(
         self,
         n_clusters: int = 8,
         *,
+        size_min: int | None = None,
+        size_max: int | None = None,
         metric: str = "euclidean",
         init: Any = "k-means++",
         n_init: int | str = "auto",
@@ -78,6 +97,8 @@ class KMeans(CentresModel):
         checkpoint: Any = None,
     ) -> None:
         self.n_clusters = n_clusters
+        self.size_min = size_min
+        self.size_max = size_max
         self.metric = metric
         self.init = init
         self.n_init = n_init
@@ -98,9 +119,22 @@ class KMeans(CentresModel):
         """Find the centres. `y` is ignored."""
         parameters.one_of("algorithm", self.algorithm, ("lloyd", "elkan"))
         task = Task.of(self, X)
+        if self._has_size_limits():
+            size_limits.check_task(task, sample_weight, self.checkpoint)
         outcome = task.run(self._find_centres, sample_weight)
+        vars(self).pop("prices_", None)
         self._publish(task, outcome)
+        if outcome.prices is not None:
+            self.prices_ = outcome.prices
         return self
+
+    def _has_size_limits(self) -> bool:
+        return self.size_min is not None or self.size_max is not None
+
+    def _assigner(self, data: Dataset) -> Any:
+        if not np.any(getattr(self, "prices_", 0)):
+            return super()._assigner(data)
+        return PricedAssigner.of(data, self.prices_, len(self.cluster_centers_))
 
     def _find_centres(self, task: Task, data: Dataset) -> Outcome:
         plan = job.plan_for(
@@ -117,4 +151,6 @@ class KMeans(CentresModel):
             checkpoint=Checkpoint.of(self),
             memory_limit=task.placement.memory_limit,
         )
+        if self._has_size_limits():
+            return task.outcome(data, size_limits.run(task, data, plan, self.size_min, self.size_max))
         return task.outcome(data, job.run(data, plan))

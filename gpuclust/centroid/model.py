@@ -72,10 +72,10 @@ class CentresModel(
 
     @tiled(np.int32)
     def predict(self, X: Any) -> Array:
-        """The number of each row's nearest centre."""
+        """The number of each row's nearest centre, counting `prices_` if the fit had size limits."""
 
         def labels(given: Input, data: Dataset, centres: Array) -> Array:
-            return deliver(data.source.collect(Assigner.of(data).published, centres), given.gpu)
+            return deliver(data.source.collect(self._assigner(data).published, centres), given.gpu)
 
         return self._against(X, None, labels)
 
@@ -84,7 +84,7 @@ class CentresModel(
         """Minus the inertia of X."""
 
         def cost(given: Input, data: Dataset, centres: Array) -> float:
-            return float(job.cost(data, data.source.total(Assigner.of(data).inertia, centres))[0])
+            return float(job.cost(data, data.source.total(self._assigner(data).inertia, centres))[0])
 
         return -self._against(X, sample_weight, cost)
 
@@ -111,6 +111,10 @@ class CentresModel(
             return work(given, data, self._current_centres(data))
 
         return on_rows(given, sample_weight, Placement.of(self), on_source)
+
+    def _assigner(self, data: Dataset) -> Any:
+        """What gives the `published` labels and the `inertia` of a shard of new rows."""
+        return Assigner.of(data)
 
     def _fitted_geometry(self) -> Geometry:
         return getattr(self, "_geometry", None) or job.geometry_of(self.metric)

@@ -27,6 +27,7 @@ class Outcome(NamedTuple):
     inertia: float
     iterations: int
     device: str
+    prices: np.ndarray | None = None  # (k,) if there were size limits
 
 
 class Task(NamedTuple):
@@ -76,4 +77,5 @@ class Task(NamedTuple):
             inertia=float(fitted.inertia[0]),
             iterations=int(fitted.iterations[0]),
             device=data.source.device,
+            prices=fitted.prices,
         )

@@ -1,0 +1,1 @@
+"""Shortlists of centres, on the CPU."""

@@ -1,0 +1,217 @@
+"""The primitives of `families.shortlists` on the CPU."""
+
+from typing import Any
+
+import numpy as np
+from numba.core import types
+
+from gpuclust.backend.cpu.cpu import Cpu
+from gpuclust.backend.cpu.kmeans.exact import row_range
+from gpuclust.backend.cpu.kmeans.sums import RunningSums
+from gpuclust.backend.cpu.lanes import (
+    Lanes,
+    any_lane,
+    emit_shuffle,
+    fma,
+    intrinsic,
+    larger,
+    load,
+    loader,
+    smaller,
+    splat,
+    store,
+    where,
+)
+from gpuclust.backend.cpu.tiles import PRODUCTS, WIDTH32, new_tile, pack, products, unpacked
+from gpuclust.backend.families.kmeans import FixedPointFormat
+from gpuclust.backend.families.shortlists import LISTED
+from gpuclust.backend.protocol import Array, Normalization, Rows
+from gpuclust.host.jit import helper, inlined, kernel
+from gpuclust.host.threads import parallel_for
+
+_LINE = 16  # float32 values in a cache line
+
+
+@intrinsic
+def _load_line(typer: Any, array: Any, offset: Any) -> Any:
+    """_LINE neighbouring values, from a flat offset."""
+    lanes = Lanes(types.float32, _LINE)
+    return lanes(array, types.intp), loader(array, lanes)
+
+
+@intrinsic
+def _lane_sum(typer: Any, lanes: Any) -> Any:
+    """The sum of all lanes, by halves."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        (vector,) = args
+        while half := vector.type.count // 2:
+            low = emit_shuffle(builder, vector, vector, list(range(half)))
+            high = emit_shuffle(builder, vector, vector, list(range(half, 2 * half)))
+            vector = builder.fadd(low, high)
+        return builder.extract_element(vector, context.get_constant(types.int32, 0))
+
+    return lanes.dtype(lanes), emit
+
+
+@helper
+def _insert(strip: Array, first: int, scores: Array, centres: Array) -> None:
+    """Merge the scores of the centres from `first` into each lane's sorted list, from the bottom up."""
+    for c in range(PRODUCTS):
+        score = load(strip, c * WIDTH32)
+        at = (LISTED - 1) * WIDTH32
+        here = load(scores, at)
+        if not any_lane(score < here):
+            continue
+        while at:
+            above = load(scores, at - WIDTH32)
+            centre = where(score < here, first + c, load(centres, at))
+            store(centres, at, where(score < above, load(centres, at - WIDTH32), centre))
+            store(scores, at, smaller(larger(above, score), here))
+            here = above
+            at -= WIDTH32
+        store(centres, 0, where(score < here, first + c, load(centres, 0)))
+        store(scores, 0, smaller(score, here))
+
+
+@kernel
+def _lowest_scores(
+    first: int,
+    last: int,
+    values: Array,
+    factors: Array,
+    origin: Array,
+    scale: float,
+    slopes: Array,
+    bias: Array,
+    choices: Array,
+    last_scores: Array,
+) -> None:
+    """An item is a tile of rows."""
+    n, d = values.shape
+    ids = np.empty(WIDTH32, np.int32)
+    tile = new_tile(d, slopes)
+    strip = new_tile(PRODUCTS, slopes)
+    scores = new_tile(LISTED, slopes)
+    centres = new_tile(LISTED, ids)
+    for item in range(first, last):
+        rows = row_range(item * WIDTH32, n, ids)
+        pack(values, factors, rows, origin, scale, tile)
+        for place in range(LISTED):
+            for lane in range(WIDTH32):
+                scores[place, lane] = np.inf
+                centres[place, lane] = 0
+        for c in range(0, len(bias), PRODUCTS):
+            found = products(tile, slopes, bias, c)
+            for i in range(PRODUCTS):
+                store(strip, i * WIDTH32, found[i])
+            _insert(strip, c, scores, centres)
+        for lane in range(len(rows)):
+            last_scores[rows[lane]] = scores[LISTED - 1, lane]
+            for place in range(LISTED):
+                choices[rows[lane], place] = centres[place, lane]
+
+
+@inlined
+def _add_squares(total: Array, point: Array, centres: Array, offset: int) -> Array:
+    gap = point - _load_line(centres, offset)
+    return fma(gap, gap, total)
+
+
+@kernel
+def _listed_squares(
+    first: int,
+    last: int,
+    values: Array,
+    factors: Array,
+    origin: Array,
+    scale: float,
+    centres: Array,
+    choices: Array,
+    out: Array,
+) -> None:
+    """An item is a row. `centres` are padded with zeros to whole lines."""
+    width = centres.shape[1]
+    point = np.zeros(width, np.float32)
+    for row in range(first, last):
+        given = values[row]
+        factor = factors[row] if factors.size else 1.0
+        for j in range(len(given)):
+            point[j] = (given[j] * factor - origin[j]) * scale
+        for place in range(0, LISTED, 4):
+            c0 = choices[row, place] * width
+            c1 = choices[row, place + 1] * width
+            c2 = choices[row, place + 2] * width
+            c3 = choices[row, place + 3] * width
+            s0 = s1 = s2 = s3 = splat(0.0, _load_line(point, 0))
+            for j in range(0, width, _LINE):
+                x = _load_line(point, j)
+                s0 = _add_squares(s0, x, centres, c0 + j)
+                s1 = _add_squares(s1, x, centres, c1 + j)
+                s2 = _add_squares(s2, x, centres, c2 + j)
+                s3 = _add_squares(s3, x, centres, c3 + j)
+            out[row, place] = _lane_sum(s0)
+            out[row, place + 1] = _lane_sum(s1)
+            out[row, place + 2] = _lane_sum(s2)
+            out[row, place + 3] = _lane_sum(s3)
+
+
+def _in_whole_lines(centres: Array) -> Array:
+    """A copy whose rows each start on a cache line, and are padded with zeros."""
+    k, d = centres.shape
+    width = -(-d // _LINE) * _LINE
+    room = np.zeros(k * width + _LINE, np.float32)
+    skip = -room.ctypes.data // room.itemsize % _LINE
+    padded = room[skip : skip + k * width].reshape(k, width)
+    padded[:, :d] = centres
+    return padded
+
+
+def _row_arguments(rows: Rows, normalization: Normalization) -> tuple[Array, Array, Array, float]:
+    values, _, factors = unpacked(rows)
+    return values[0], factors[0], normalization.origin[0], float(normalization.scale[0])
+
+
+class _LabelSums:
+    def __init__(self, running: RunningSums) -> None:
+        self._running = running
+        self._labels: Array = None
+
+    def update(self, labels: Array) -> Array:
+        self._running.note(self._labels)
+        self._running.update(labels, np.zeros(1, np.int32))
+        self._labels = labels.copy()
+        return self._running.sums
+
+
+class Primitives:
+    """See `ShortlistPrimitives`."""
+
+    def __init__(self, cpu: Cpu) -> None:
+        self._threads = cpu.threads
+
+    def lowest_scores(
+        self, rows: Rows, normalization: Normalization, slopes: Array, bias: Array
+    ) -> tuple[Array, Array]:
+        _, n, d = rows.values.shape
+        spare = -len(bias) % PRODUCTS
+        slopes = np.concatenate([slopes, np.zeros((spare, d), np.float32)])
+        bias = np.concatenate([bias, np.full(spare, np.inf, np.float32)])
+        choices = np.empty((n, LISTED), np.int32)
+        last_scores = np.empty(n, np.float32)
+        arguments = *_row_arguments(rows, normalization), slopes, bias, choices, last_scores
+        cycles = n * (d + len(bias) * (d + 32) / 32)
+        parallel_for(self._threads, -(-n // WIDTH32), cycles, _lowest_scores, *arguments)
+        return choices, last_scores
+
+    def listed_squares(
+        self, rows: Rows, normalization: Normalization, centres: Array, choices: Array
+    ) -> Array:
+        _, n, d = rows.values.shape
+        out = np.empty((n, LISTED), np.float32)
+        arguments = *_row_arguments(rows, normalization), _in_whole_lines(centres), choices, out
+        parallel_for(self._threads, n, n * (d + 48), _listed_squares, *arguments)
+        return out
+
+    def label_sums(self, rows: Rows, fixed_point: FixedPointFormat, k: int) -> _LabelSums:
+        return _LabelSums(RunningSums(self._threads, *unpacked(rows), fixed_point, 1, k))

@@ -1,0 +1,328 @@
+"""The cheapest labels within the limits, among those on the rows' shortlists: a minimum-cost flow.
+
+It is found by successive shortest paths (Ahuja, Magnanti and Orlin, 1993, section 9.7). The nodes are the k
+clusters and a sink, node k, which takes each cluster's quota. Every row is always at a cheapest centre. A
+path raises prices just until rows can pass, at no cost, from a node with too many to one with too few.
+
+Each cluster keeps its rows in a heap, by the price at which they would leave, so a search meets only rows on
+a boundary. As prices only rise, an old key is too low at worst, and is renewed when its row comes up.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuclust.centroid.size_limits.limits import Limits
+from gpuclust.host.heaps import Heaps, least_key, new_tournament, pop, push, set_key, winner
+from gpuclust.host.jit import helper, inlined, kernel
+
+TIE = 2.0**-40
+"""Priced costs count as equal within this share of their terms, which covers the rounding of prices."""
+
+_WORK_BETWEEN_LOOKS = 2**21  # Ctrl-C is seen between calls of a kernel
+_FREE, _QUEUED, _SETTLED = range(3)
+
+
+class Flow(NamedTuple):
+    labels: np.ndarray  # (n,) int32
+    prices: np.ndarray  # (k,)
+    stuck: bool  # whether the shortlists turned out to hold no labels within the limits
+
+
+class FullRows(NamedTuple):
+    """A few rows that may join any centre, whatever their shortlists say."""
+
+    ids: np.ndarray  # (w,)
+    costs: np.ndarray  # (w, k) float64
+
+
+class _Network(NamedTuple):
+    """An entry is a place on a list: the shortlists end to end, and then the lists of the full rows."""
+
+    width: int  # of a shortlist
+    short_entries: int
+    fewest: int
+    most: int
+    centres: np.ndarray  # by entry
+    costs: np.ndarray  # by entry
+    amounts: np.ndarray  # by entry, the copies that are there
+    prices: np.ndarray  # by node
+    excess: np.ndarray  # by node, the rows that it has too many
+    quotas: np.ndarray  # by cluster
+    trapped: np.ndarray  # by node, whether no path leads from it to a node with too few
+
+
+class _Search(NamedTuple):
+    """Dijkstra's search. A node's key is its distance until it is settled, and then that of its next row."""
+
+    queue: np.ndarray  # a tournament of nodes
+    states: np.ndarray  # by node
+    distances: np.ndarray  # by node
+    arcs: np.ndarray  # by node: the node before it, the entry that a row leaves there, and the entry here
+    reached: np.ndarray  # the nodes that are not free
+    taken: np.ndarray  # the entries that are out of their heaps
+
+
+@inlined
+def _list_of(network: _Network, entry: int) -> tuple[int, int]:
+    """The first entry of the list that holds `entry`, and the one after its last."""
+    short = entry < network.short_entries
+    width = network.width if short else len(network.quotas)
+    start = entry - (entry if short else entry - network.short_entries) % width
+    return start, start + width
+
+
+@helper
+def _exit_price(network: _Network, entry: int) -> float:
+    """The price of the entry's centre above which its row would be better off elsewhere."""
+    start, stop = _list_of(network, entry)
+    elsewhere = np.inf
+    for other in range(start, stop):
+        centre = network.centres[other]
+        value = network.costs[other] + network.prices[centre]
+        elsewhere = min(elsewhere, np.inf if centre == network.centres[entry] else value)
+    return elsewhere - network.costs[entry]
+
+
+@kernel
+def _find_copies(choices: np.ndarray, costs: np.ndarray, table: np.ndarray, firsts: np.ndarray) -> None:
+    """Fill in the entry at which each row's first copy starts. `table` is for hashing: 2**i times -1."""
+    width = choices.shape[1]
+    bits = costs.view(np.int64)
+    for row in range(len(choices)):
+        code = 0
+        for place in range(width):
+            code = (code + bits[row, place] + choices[row, place]) * 0x2545F4914F6CDD1D
+            code ^= code >> 32
+        mark = code >> 32 & 0x7FFFFFFF
+        at = code & len(table) - 1
+        while table[at] >= 0:
+            first = table[at] & 0xFFFFFFFF
+            if table[at] >> 32 == mark:
+                same = True
+                for place in range(width):
+                    same &= choices[first, place] == choices[row, place]
+                    same &= bits[first, place] == bits[row, place]
+                if same:
+                    break
+            at = at + 1 & len(table) - 1
+        if table[at] < 0:
+            table[at] = mark << 32 | row
+        firsts[row] = (table[at] & 0xFFFFFFFF) * width
+
+
+@kernel
+def _place_rows(network: _Network, heaps: Heaps, labels: np.ndarray, firsts: np.ndarray) -> None:
+    """Put each row at its cheapest centre, which is its label if that ties. `excess` gets the sizes."""
+    centres = network.centres
+    costs = network.costs
+    prices = network.prices
+    for row in range(len(labels)):
+        start, stop = _list_of(network, firsts[row])
+        best = own = start
+        lowest = np.inf
+        for entry in range(start, stop):
+            price = prices[centres[entry]]
+            value = costs[entry] + price + TIE / 2 * abs(price)
+            best = entry if value < lowest else best
+            lowest = min(lowest, value)
+            own = entry if centres[entry] == labels[row] else own
+        price = prices[centres[own]]
+        if costs[own] + price - lowest <= TIE / 2 * (costs[own] + abs(price)):
+            best = own
+        if not network.amounts[best]:
+            push(heaps, np.int64(centres[best]), _exit_price(network, best), best)
+        network.amounts[best] += 1
+        network.excess[centres[best]] += 1
+
+
+@kernel
+def _read_labels(network: _Network, firsts: np.ndarray, labels: np.ndarray) -> None:
+    """Deal the amounts out to the copies of each row."""
+    for row in range(len(labels)):
+        entry = firsts[row]
+        while not network.amounts[entry]:
+            entry += 1
+        network.amounts[entry] -= 1
+        labels[row] = network.centres[entry]
+
+
+@helper
+def _shortest_path(network: _Network, heaps: Heaps, search: _Search, source: int) -> tuple[int, int, int]:
+    """The nearest node with too few rows, or -1, and the numbers of nodes reached and of entries taken."""
+    queue, states, distances, arcs, reached, taken = search
+    prices = network.prices
+    sink = len(network.quotas)
+    target = -1
+    shortest = np.inf
+    reached[0] = source
+    reached_count = 1
+    taken_count = 0
+    states[source] = _QUEUED
+    distances[source] = 0.0
+    set_key(queue, source, 0.0)
+    while queue[1] < shortest:
+        node = winner(queue)
+        # The arcs to follow are a row's entries, or those between the sink and the clusters.
+        entry = -1
+        level = prices[node]
+        if states[node] == _SETTLED:
+            entry = pop(heaps, node)
+            taken[taken_count] = entry
+            taken_count += 1
+            level += network.costs[entry]
+            first, last = _list_of(network, entry)
+        elif node == sink:
+            first = 0
+            last = sink
+        else:
+            first = sink
+            last = sink + (network.quotas[node] < network.most)
+        states[node] = _SETTLED
+        for arc in range(first, last):
+            head = arc if entry < 0 else network.centres[arc]
+            value = prices[head] if entry < 0 else prices[head] + network.costs[arc]
+            distance = distances[node] + max(0.0, value - level)
+            if distance >= min(shortest, distances[head]) or states[head] == _SETTLED:
+                continue
+            if node == sink and network.quotas[head] == network.fewest:
+                continue
+            if states[head] == _FREE:
+                states[head] = _QUEUED
+                reached[reached_count] = head
+                reached_count += 1
+            distances[head] = distance
+            arcs[head, 0] = node
+            arcs[head, 1] = entry
+            arcs[head, 2] = arc
+            if network.excess[head] < 0:
+                target = head
+                shortest = distance
+            else:
+                set_key(queue, head, distance)
+        set_key(queue, node, distances[node] + max(0.0, least_key(heaps, node) - prices[node]))
+    return target, reached_count, taken_count
+
+
+@helper
+def _augment(network: _Network, search: _Search, source: int, target: int, taken_count: int) -> int:
+    """Send as many rows as the path allows. Entries that it opens join those taken, whose count it gives."""
+    sink = len(network.quotas)
+    amount = min(network.excess[source], -network.excess[target])
+    node = target
+    while node != source:
+        before = search.arcs[node, 0]
+        if node == sink:
+            amount = min(amount, network.most - network.quotas[before])
+        elif before == sink:
+            amount = min(amount, network.quotas[node] - network.fewest)
+        else:
+            amount = min(amount, network.amounts[search.arcs[node, 1]])
+            if not network.amounts[search.arcs[node, 2]]:
+                search.taken[taken_count] = search.arcs[node, 2]
+                taken_count += 1
+        node = before
+    node = target
+    while node != source:
+        before = search.arcs[node, 0]
+        if node == sink:
+            network.quotas[before] += amount
+        elif before == sink:
+            network.quotas[node] -= amount
+        else:
+            network.amounts[search.arcs[node, 1]] -= amount
+            network.amounts[search.arcs[node, 2]] += amount
+        node = before
+    network.excess[source] -= amount
+    network.excess[target] += amount
+    return taken_count
+
+
+@kernel
+def _drain(network: _Network, heaps: Heaps, search: _Search, work: int) -> bool:
+    """Follow paths from the nodes with too many rows in turn. Gives whether `work` ran out first."""
+    remaining = True
+    while remaining:
+        remaining = False
+        for source in range(len(network.excess)):
+            if network.excess[source] <= 0 or network.trapped[source]:
+                continue
+            if work <= 0:
+                return True
+            remaining = True
+            target, reached_count, taken_count = _shortest_path(network, heaps, search, source)
+            work -= reached_count + taken_count
+            length = search.distances[target]
+            if target >= 0:
+                taken_count = _augment(network, search, source, target, taken_count)
+            for node in search.reached[:reached_count]:
+                if target < 0:
+                    network.trapped[node] = True
+                elif search.states[node] == _SETTLED:
+                    network.prices[node] += max(0.0, length - search.distances[node])
+                search.states[node] = _FREE
+                search.distances[node] = np.inf
+                set_key(search.queue, node, np.inf)
+            for entry in search.taken[:taken_count]:
+                if network.amounts[entry]:
+                    push(heaps, np.int64(network.centres[entry]), _exit_price(network, entry), entry)
+    return False
+
+
+def solve(
+    choices: np.ndarray,
+    costs: np.ndarray,
+    labels: np.ndarray,
+    prices: np.ndarray,
+    limits: Limits,
+    work: int | None = None,
+    full: FullRows | None = None,
+) -> Flow:
+    """The cheapest labels among (n, m) int32 `choices` at float64 `costs`, starting from any `prices`.
+
+    Rows start at their `labels` where those tie for cheapest. With `work`, it may stop short of the limits
+    once it has met about that many rows.
+    """
+    n, k, fewest, most = limits
+    firsts = np.empty(n, np.int64)
+    _find_copies(choices, costs, np.full(2 << n.bit_length(), -1, np.int64), firsts)
+    centres = choices.ravel()
+    costs = costs.ravel()
+    if full is not None and len(full.ids):
+        firsts[full.ids] = choices.size + k * np.arange(len(full.ids))
+        centres = np.concatenate([centres, np.tile(np.arange(k, dtype=np.int32), len(full.ids))])
+        costs = np.concatenate([costs, full.costs.ravel()])
+    network = _Network(
+        width=choices.shape[1],
+        short_entries=choices.size,
+        fewest=fewest,
+        most=most,
+        centres=centres,
+        costs=costs,
+        amounts=np.zeros(len(centres), np.int32),
+        prices=np.append(prices, 0.0),
+        excess=np.zeros(k + 1, np.int64),
+        quotas=np.empty(k, np.int64),
+        trapped=np.zeros(k + 1, bool),
+    )
+    heaps = Heaps.empty(np.bincount(network.centres, minlength=k + 1))
+    _place_rows(network, heaps, labels, firsts)
+    network.quotas[:] = limits.quotas(network.excess[:k], prices)
+    network.excess[:k] -= network.quotas
+    network.excess[k] = network.quotas.sum() - n
+    search = _Search(
+        queue=new_tournament(k + 1),
+        states=np.full(k + 1, _FREE, np.int8),
+        distances=np.full(k + 1, np.inf),
+        arcs=np.empty((k + 1, 3), np.int64),
+        reached=np.empty(k + 1, np.int64),
+        taken=np.empty(n + k, np.int64),
+    )
+    if work is None:
+        while _drain(network, heaps, search, _WORK_BETWEEN_LOOKS):
+            pass
+    else:
+        _drain(network, heaps, search, work)
+    labels = np.empty(n, np.int32)
+    _read_labels(network, firsts, labels)
+    return Flow(labels=labels, prices=limits.levelled(network.prices[:k]), stuck=bool(network.trapped.any()))

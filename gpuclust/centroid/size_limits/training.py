@@ -1,0 +1,148 @@
+"""Lloyd's loop within size limits: rough iterations over shortlists, and then exact ones.
+
+A row pulls its own centre towards itself, and in many dimensions that holds it in a poor cluster. Hartigan's
+method weighs a move as if the centres had followed it. The first iterations do so for all rows at once, and
+overdo it by a `heat` that falls to zero, which shakes the clusters out of poor local minima.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuclust.backend.protocol import Array
+from gpuclust.centroid.dataset import Dataset
+from gpuclust.centroid.lloyd import Stopping
+from gpuclust.centroid.size_limits import flow
+from gpuclust.centroid.size_limits.costs import Costs, list_labels, own_costs
+from gpuclust.centroid.size_limits.limits import Limits
+from gpuclust.centroid.size_limits.means import Means, gain
+from gpuclust.centroid.size_limits.optimum import Optimum, optimum
+from gpuclust.centroid.size_limits.prices import approach
+from gpuclust.centroid.size_limits.repair import repaired
+from gpuclust.host.jit import kernel
+from gpuclust.progress import reporter
+
+_WARM_ITERATIONS = 30
+_GENTLE_ITERATIONS = 6  # in which the flow's work doubles, so that centres can follow the prices
+_HEAT_PER_ROW = 0.07  # of a cluster. A heat of 1 is Hartigan's rule.
+_LEAST_HEAT = 2
+_MOST_HEAT = 20
+_OVERSHOOT = 0.7  # of a centre's step to its mean, while there is heat
+_STALE = 0.2  # the movement of centres and prices, against a cluster's radius and cost, that outdates lists
+_SWEEPS = 4
+_TERMS_PER_FLOW_STEP = 2**17  # of a pass over all centres, which then costs a few times as much as the flow
+
+
+class Trained(NamedTuple):
+    centres: Array  # (1, k, d) float64
+    assignment: Optimum
+    iterations: int
+
+
+@kernel
+def _weigh(
+    choices: np.ndarray, labels: np.ndarray, staying: np.ndarray, joining: np.ndarray, costs: np.ndarray
+) -> None:
+    """Multiply each cost by its centre's factor for a row that is in its cluster, or for one that is not."""
+    for row in range(len(choices)):
+        for place in range(choices.shape[1]):
+            centre = np.uint32(choices[row, place])
+            costs[row, place] *= staying[centre] if centre == labels[row] else joining[centre]
+
+
+class _Loop:
+    """What one iteration leaves for the next. Labels and prices are on the host."""
+
+    def __init__(self, data: Dataset, centres: Array, limits: Limits) -> None:
+        self._data = data
+        self._limits = limits
+        self._means = Means(data, limits.k)
+        self.centres = centres
+        self.prices = np.zeros(limits.k)
+        self._choices = self._costs().rough_choices(self.prices)
+        self.labels = self._choices[:, 0].copy()
+        self._listed_prices = self.prices
+        self._travel = 0.0  # of the centres since the listing, as a share of a cluster's radius
+        self._stale = False
+
+    def _costs(self) -> Costs:
+        data = self._data
+        return Costs(data.backend, data.rows, data.normalization, self.centres)
+
+    def rough_step(self, heat: float, work: int | None) -> float:
+        """Label the rows from their shortlists, within `work`, and move the centres. Gives the gain."""
+        limits = self._limits
+        costs = self._costs()
+        if self._stale:
+            self._choices = costs.rough_choices(self.prices)
+            list_labels(self._choices, self.labels)
+            self._listed_prices = self.prices
+            self._travel = 0.0
+        choices = self._choices
+        listed = costs.rough(choices)
+        if heat:
+            sizes = limits.sizes(self.labels)
+            staying = 1 + heat / np.maximum(sizes - 1, heat)
+            _weigh(choices, self.labels, staying, 1 / (1 + heat / np.maximum(sizes, heat)), listed)
+        prices = approach(choices, listed, self.prices, limits, _SWEEPS, enough=limits.k)
+        self.labels, self.prices, stuck = flow.solve(choices, listed, self.labels, prices, limits, work)
+        own = own_costs(choices, listed, self.labels)
+        if stuck:  # prices that were driven to the end of the lists say little about other centres
+            self.labels = repaired(costs, self.labels, self.prices, limits)
+            self.prices = prices
+        means = self._means.of(self.labels, self.centres)
+        gained = gain(self.centres, means, self.labels, own)
+        self.centres = self._beyond(means) if heat else means
+        self._travel += gained**0.5
+        drift = self.prices - self._listed_prices
+        room = (_STALE - self._travel) * own.mean()
+        self._stale = stuck or not drift.std() < room
+        return np.inf if stuck else gained
+
+    def _beyond(self, means: Array) -> Array:
+        xp = self._data.backend.xp
+        centres = means + (means - self.centres) * _OVERSHOOT
+        if self._data.geometry.spherical:
+            centres /= xp.sqrt((centres * centres).sum(axis=2, keepdims=True))
+        return centres
+
+    def exact_step(self) -> tuple[Optimum, Array, float]:
+        """The optimum for the present centres, its means, and the gain from moving there."""
+        found = optimum(self._costs(), self.labels, self.prices, self._limits)
+        self.labels = found.labels
+        self.prices = found.prices
+        means = self._means.of(found.labels, self.centres)
+        return found, means, gain(self.centres, means, found.labels, found.costs)
+
+
+def train(data: Dataset, centres: Array, limits: Limits, stopping: Stopping, heated: bool) -> Trained:
+    """Move (1, k, d) `centres` until they gain at most `tol`, and label the rows at the optimum for them."""
+    n, k, _, _ = limits
+    loop = _Loop(data, centres, limits)
+    report = reporter(stopping.verbose, "iteration within the size limits", stopping.max_iter)
+    warm = min(_WARM_ITERATIONS, stopping.max_iter * 3 // 4)
+    hottest = np.clip(_HEAT_PER_ROW * n / k, _LEAST_HEAT, _MOST_HEAT) if heated else 0.0
+    full_work = max(n // 4, n * k * min(data.source.d, 1024) // _TERMS_PER_FLOW_STEP, 2**14)
+    iterations = 0
+    while iterations < stopping.max_iter:
+        if iterations < warm:
+            heat = hottest * (1 - iterations / warm) if iterations else 0.0
+            work = max(n // 4, full_work >> max(0, _GENTLE_ITERATIONS - iterations))
+            if loop.rough_step(heat, work) <= stopping.tol / 10 and iterations:
+                warm = 0
+            settled = False
+        else:
+            settled = loop.rough_step(0.0, None) <= stopping.tol
+        iterations += 1
+        if report:
+            report(iterations)
+        if settled:
+            break
+    while True:
+        found, means, gained = loop.exact_step()
+        if gained <= stopping.tol or iterations >= stopping.max_iter:
+            return Trained(centres=loop.centres, assignment=found, iterations=iterations)
+        loop.centres = means
+        iterations += 1
+        if report:
+            report(iterations)
