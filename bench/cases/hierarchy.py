@@ -64,6 +64,13 @@ def bisecting(device: str, n: int, d: int, share: float) -> Contest:
     )
 
 
+def far_apart(xp: Any, n: int, d: int, k: int) -> np.ndarray:
+    """Two groups 1e9 apart, which should take no longer than one."""
+    X = data.gaussian(xp, n, d, k).astype(np.float64)
+    X[::2] += 1e9
+    return X
+
+
 def _case(
     device: str, method: str, n: int, d: int, target: float | None = None, make: Any = data.blobs
 ) -> Case:
@@ -78,6 +85,7 @@ CASES = [
         for make in (data.blobs, data.gaussian)
     ),
     _case("cpu", "ward", 1_000_000, 2),
+    _case("cpu", "ward", 40_000, 3, make=far_apart),
     Case("diana-4kx16", "cpu", partial(diana, "cpu", 4000, 16)),
     Case("bisecting-1Mx16", "cpu", partial(bisecting, "cpu", 1_000_000, 16), unranked=("scikit-learn",)),
     *(

@@ -1,22 +1,16 @@
 """Agglomerative trees, as SciPy's linkage matrix."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from gpuclust import parameters
-from gpuclust.backend.budget import require
 from gpuclust.backend.devices import select_backend
 from gpuclust.backend.fallback import falls_back
-from gpuclust.backend.families.linkage import LINKAGE, Clusters, Means, Merges, Rule
-from gpuclust.backend.families.neighbours import NEIGHBOURS
+from gpuclust.backend.families.linkage import LINKAGE, Clusters, Merges, Rule
 from gpuclust.backend.families.pairs import Finish, PairFormula
-from gpuclust.backend.protocol import Array, Backend, Rows, on_host
+from gpuclust.backend.protocol import Array, Backend
 from gpuclust.data.arrays import as_array, as_floats, deliver, holding_gpu
-from gpuclust.data.sources import statistics
-from gpuclust.data.sources.base import ResidentRows
-from gpuclust.distance.cells import widened
 from gpuclust.distance.space import Space, load
 from gpuclust.errors import Parameter, ParameterError
 from gpuclust.frames.columns import names_of
@@ -25,11 +19,10 @@ from gpuclust.graph.merges import linkage_from_edges
 from gpuclust.graph.spanning_tree import spanning_tree
 from gpuclust.graph.symmetry import require_symmetric
 from gpuclust.hierarchy import inputs
-from gpuclust.hierarchy.merging import Forest, merge_in_strict_order, merge_mutual_pairs
+from gpuclust.hierarchy.means import merge_means
+from gpuclust.hierarchy.merging import Forest, joined, merge_in_strict_order, merge_mutual_pairs
 
 METHODS = "single", *(rule.name.lower() for rule in Rule)
-_MEANS_BYTES_A_CELL = 40
-_MEANS_BYTES_A_ROW = 160
 
 
 @falls_back
@@ -84,6 +77,7 @@ def agglomerate(
     with space.backend.active():
         if not owns_matrix:
             require_symmetric(space, "A hierarchy")
+        inputs.warn_of_distance_matrix(space)
         if method == "single":
             return linkage_from_edges(space.n, *spanning_tree(space, verbose=verbose))
         rule = Rule[method.upper()]
@@ -94,30 +88,20 @@ def agglomerate(
             )
         distinct = inputs.distinct_rows(space)
         merges = [distinct.copies]
-        if len(distinct.rows) > 1:
-            start = (
-                _means(space, distinct, rule)
-                if by_means
-                else _matrix(space, distinct, rule, n_jobs, owns_matrix)
-            )
-            forest = Forest(*start, rule, verbose)
-            del start  # the first clusters' room is freed when they shrink
-            in_rounds = rule.is_monotone if by_means else not rule.uses_means
-            if in_rounds:
-                merge_mutual_pairs(forest)
-            else:
+        if len(distinct.rows) > 1 and by_means:
+            merges.append(merge_means(space, distinct.rows, distinct.sizes, rule, verbose)[0])
+        elif len(distinct.rows) > 1:
+            forest = Forest(*_matrix(space, distinct, rule, n_jobs, owns_matrix), rule, verbose)
+            if rule.uses_means:
                 merge_in_strict_order(forest)
+            else:
+                merge_mutual_pairs(forest)
             merges += forest.merges
     kept, gone, values = joined(merges)
     heights = np.sqrt(np.maximum(values, 0)) if rule.uses_means else values
     if not rule.is_monotone:
         return linkage_from_edges(space.n, kept, gone, heights)
     return sorted_linkage(space.n, Merges(kept, gone, heights))
-
-
-def joined(merges: Iterable[Merges]) -> Merges:
-    """Several runs of merges as one."""
-    return Merges(*map(np.concatenate, zip(*merges, strict=True)))
 
 
 def sorted_linkage(n: int, merges: Merges) -> np.ndarray:
@@ -138,28 +122,6 @@ def require_euclidean(space: Space, user: str, instead: str) -> None:
             found=space.metric.name,
             instead=instead,
         )
-
-
-def _means(space: Space, distinct: inputs.Distinct, rule: Rule) -> tuple[Backend, Clusters, np.ndarray]:
-    """The distinct rows as clusters held by their means: the backend, the clusters, and each slot's row."""
-    backend = space.backend
-    m = len(distinct.rows)
-    d = space.values.shape[1]
-    needed = m * (d * _MEANS_BYTES_A_CELL + _MEANS_BYTES_A_ROW)
-    require(backend, needed, f"Linkage of the means of {m:,} rows", "Use fewer rows or columns.")
-    values = space.values[backend.to_device(distinct.rows)]
-    order = backend.primitives(NEIGHBOURS).kd_order(values)
-    origin, scale = statistics.typical_normalization(ResidentRows(backend, Rows(values[None])))
-    anchors = widened(backend, values[order])
-    sizes = backend.to_device(distinct.sizes)[order]
-    means = Means(
-        anchors=anchors,
-        offsets=backend.xp.zeros((m, d)),
-        sizes=sizes,
-        origin=origin[0],
-        scale=float(scale[0]),
-    )
-    return backend, backend.primitives(LINKAGE).means(means, rule), distinct.rows[on_host(order)]
 
 
 def _matrix(

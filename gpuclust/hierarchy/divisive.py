@@ -14,7 +14,8 @@ from gpuclust.distance.copies import first_copies
 from gpuclust.distance.space import Space
 from gpuclust.errors import Message, Parameter
 from gpuclust.graph.symmetry import require_symmetric
-from gpuclust.hierarchy.agglomerative import joined, require_euclidean, sorted_linkage
+from gpuclust.hierarchy.agglomerative import require_euclidean, sorted_linkage
+from gpuclust.hierarchy.merging import joined
 from gpuclust.progress import reporter
 
 METHODS = "diana", "bisecting"

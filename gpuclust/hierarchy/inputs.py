@@ -12,8 +12,9 @@ from gpuclust.backend.families.linkage import Merges
 from gpuclust.backend.protocol import Array, Backend, on_host
 from gpuclust.distance.copies import first_copies
 from gpuclust.distance.space import Space
-from gpuclust.errors import Message, Phrase
+from gpuclust.errors import Message, Parameter, Phrase
 from gpuclust.graph.symmetry import upper_blocks
+from gpuclust.warning import warn
 
 
 class Distinct(NamedTuple):
@@ -34,6 +35,32 @@ def distinct_rows(space: Space) -> Distinct:
     return Distinct(
         rows=rows, sizes=sizes, copies=Merges(kept=firsts[copies], gone=copies, values=np.zeros(len(copies)))
     )
+
+
+def warn_of_distance_matrix(space: Space) -> None:
+    """Warn, as SciPy does, if the rows are a square, symmetric matrix with a zero diagonal."""
+    cells = space.cells
+    if space.metric.precomputed or cells.shape[0] != cells.shape[1]:
+        return
+    xp = space.backend.xp
+    rounding = 1e-6 * float(cells.max())
+    looks_so = (
+        rounding > 0
+        and float(cells.min()) >= -rounding
+        and float(cells.diagonal().max()) <= rounding
+        and all(
+            float(xp.abs(cells[down, across] - cells[across, down].T).max()) <= rounding
+            for down, across in upper_blocks(space.n)
+        )
+    )
+    if looks_so:
+        from scipy.cluster.hierarchy import ClusterWarning
+
+        message = Message(
+            "X looks like a matrix of distances, and is clustered as rows. If it is one, use {precomputed}.",
+            precomputed=Parameter("metric", "precomputed"),
+        )
+        warn(message, ClusterWarning)
 
 
 def require_matrix(backend: Backend, n: int, method: str) -> None:

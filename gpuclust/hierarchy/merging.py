@@ -1,5 +1,6 @@
 """The order of merges: mutual nearest pairs in rounds, then a chain; or strictly the closest pair."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,11 @@ _MATRIX_SHRINK_AT = 0.5
 _FEWEST_TO_SHRINK = 64
 _FEWEST_TO_SORT = 1024
 _PATIENCE = 0.05  # rounds may fall behind the chain by this share of the merges that are left
+
+
+def joined(merges: Iterable[Merges]) -> Merges:
+    """Several runs of merges as one."""
+    return Merges(*map(np.concatenate, zip(*merges, strict=True)))
 
 
 class Forest:

@@ -3,6 +3,7 @@
 import numpy as np
 import scipy.sparse
 
+from gpuclust.backend.families.pairs import Finish
 from gpuclust.backend.protocol import Array
 from gpuclust.distance.index_search import nearest_in_parts, search_for
 from gpuclust.distance.space import Space
@@ -17,6 +18,11 @@ def label_of_nearest(space: Space, fitted: np.ndarray, labels: np.ndarray) -> Ar
     found = space.backend.xp.empty(space.n, np.int32)
     for rows, ids, _ in nearest_in_parts(search_for(space, fitted), 1):
         found[rows] = on_device[ids[:, 0]]
+    if space.metric.measure.finish == Finish.HALF:
+        # A row with no direction is at 1 from all rows, but belongs with a fitted one of its kind.
+        zero_rows = np.flatnonzero(np.isnan(fitted[:, 0]))
+        if len(zero_rows):
+            found[space.backend.xp.isnan(space.values[:, 0])] = int(labels[zero_rows[0]])
     return found
 
 
