@@ -68,6 +68,8 @@ def run_commands(lines):
 @pytest.mark.parametrize("page", TUTORIALS, ids=stem)
 def test_a_tutorial_prints_what_it_says(page, empty_folder, capsys):
     """Each line of a `text` block is in the output of the block before it, but for spacing."""
+    if page.stem == "bertopic":
+        pytest.importorskip("bertopic")
     names, printed, checked = {}, "", 0
     for language, code in blocks(page):
         if language == "python":

@@ -41,7 +41,8 @@ def match_features(estimator: Any, given: Input, reset: bool = False) -> None:
     """Compare the input's columns with the fitted ones, or with `reset` record them."""
     count = given.rows.shape[1]
     fitted = getattr(estimator, "feature_names_in_", None)
-    if given.columns is None or (not is_dask(given.X) and column_names(given.X) is not None):
+    is_frame = not is_dask(given.X) and column_names(given.X) is not None
+    if given.columns is None or (is_frame and not _has_mixed_names(given.X)):
         shown = np.empty((0, count)) if given.columns is None else given.X
         validate_data(estimator, shown, reset=reset, skip_check_array=True)
     elif reset:
@@ -51,3 +52,8 @@ def match_features(estimator: Any, given: Input, reset: bool = False) -> None:
     elif given.columns != list(fitted):
         user = type(estimator).__name__
         raise ValueError(f"The columns of X are {given.columns}, but {user} is expecting {list(fitted)}.")
+
+
+def _has_mixed_names(frame: Any) -> bool:
+    """Whether some of the column names are text and some not, which scikit-learn refuses."""
+    return len({type(name) is str for name in frame.columns}) > 1

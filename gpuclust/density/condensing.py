@@ -10,6 +10,7 @@ import numpy as np
 
 from gpuclust.backend.protocol import Array
 from gpuclust.density.fitting import NOISE, numbered
+from gpuclust.density.heaps import find_heaps, weights_of_merges
 from gpuclust.host.jit import inlined, kernel
 
 
@@ -46,8 +47,9 @@ class Cut(NamedTuple):
 
 
 @inlined
-def _size(tree: Array, node: int) -> int:
-    return 1 if node <= len(tree) else int(tree[node - len(tree) - 1, 3])
+def _weight(weights: Array, node: int) -> int:
+    """How many rows a node counts as."""
+    return 1 if node <= len(weights) else int(weights[node - len(weights) - 1])
 
 
 @inlined
@@ -59,6 +61,7 @@ def _is_tied(tree: Array, node: int, height: float) -> bool:
 @kernel
 def _condense(
     tree: Array,
+    weights: Array,
     min_cluster_size: int,
     parents: Array,
     sizes: Array,
@@ -81,7 +84,7 @@ def _condense(
             parts = (
                 large[child - n]
                 if _is_tied(tree, child, tree[step, 2])
-                else _size(tree, child) >= min_cluster_size
+                else _weight(weights, child) >= min_cluster_size
             )
             large[step] = min(2, large[step] + np.int64(parts))
     # Rows that leave at one height are counted before they are added, as their order is arbitrary.
@@ -99,17 +102,17 @@ def _condense(
             child = np.int64(tree[step, side])
             point_cluster[child] = cluster
             point_height[child] = point_height[n + step]
-            size = _size(tree, child)
+            weight = _weight(weights, child)
             if point_height[child] >= 0:
                 continue
             if _is_tied(tree, child, height):
                 large[child - n] = large[step]
                 continue
-            if size < min_cluster_size:
+            if weight < min_cluster_size:
                 point_height[child] = height
             elif large[step] == 2:
                 parents[count] = cluster
-                sizes[count] = size
+                sizes[count] = tree[child - n, 3]
                 births[count] = height
                 deaths[count] = height
                 point_cluster[child] = count
@@ -120,14 +123,17 @@ def _condense(
                 stabilities[cluster] += leaving[cluster] * (1 / deaths[cluster] - 1 / births[cluster])
                 deaths[cluster] = height
                 leaving[cluster] = 0
-            leaving[cluster] += size
+            leaving[cluster] += weight
     for cluster in range(count):
         stabilities[cluster] += leaving[cluster] * (1 / deaths[cluster] - 1 / births[cluster])
     return count
 
 
-def condense(tree: np.ndarray, min_cluster_size: int) -> Condensed:
-    """The tree of the splits into parts of `min_cluster_size`, from a linkage matrix of two or more rows."""
+def condense(tree: np.ndarray, weights: np.ndarray, min_cluster_size: int) -> Condensed:
+    """The tree of the splits into parts of `min_cluster_size`, from a linkage matrix of two or more rows.
+
+    `weights` holds the int32 number of rows that each merge counts as.
+    """
     n = len(tree) + 1
     room = 2 * (n // min_cluster_size) + 1
     parents = np.empty(room, np.int32)
@@ -138,7 +144,16 @@ def condense(tree: np.ndarray, min_cluster_size: int) -> Condensed:
     point_cluster = np.empty(2 * n - 1, np.int32)
     point_height = np.empty(2 * n - 1)
     count = _condense(
-        tree, min_cluster_size, parents, sizes, births, deaths, stabilities, point_cluster, point_height
+        tree,
+        weights,
+        min_cluster_size,
+        parents,
+        sizes,
+        births,
+        deaths,
+        stabilities,
+        point_cluster,
+        point_height,
     )
     return Condensed(
         parents=parents[:count],
@@ -197,13 +212,27 @@ def _select(
 
 
 def cut(tree: np.ndarray, selection: Selection) -> Cut:
-    """Condense a linkage matrix, select clusters, and label and score the rows."""
+    """Condense a linkage matrix, select clusters, and label and score the rows.
+
+    A heap of copies counts as one row if that row is in a cluster. Any other heap is a cluster of its own.
+    """
+    heaps = find_heaps(tree, selection.min_cluster_size)
+    if heaps is None:
+        return _weighted_cut(tree, tree[:, 3].astype(np.int32), selection)
+    found = _weighted_cut(heaps.tree, weights_of_merges(tree, heaps.merges), selection)
+    in_cluster = found.labels[heaps.rows] != NOISE
+    if in_cluster.all():
+        return found
+    return _weighted_cut(heaps.tree, weights_of_merges(tree, heaps.merges[in_cluster]), selection)
+
+
+def _weighted_cut(tree: np.ndarray, weights: np.ndarray, selection: Selection) -> Cut:
     parents, sizes, births, deaths, stabilities, point_cluster, point_height = condense(
-        tree, selection.min_cluster_size
+        tree, weights, selection.min_cluster_size
     )
     owners = np.empty(len(parents), np.int32)
     floors = deaths.copy()
-    root_may_win = selection.allow_single_cluster and len(point_cluster) >= selection.min_cluster_size
+    root_may_win = selection.allow_single_cluster and int(weights[-1]) >= selection.min_cluster_size
     _select(
         parents,
         sizes,

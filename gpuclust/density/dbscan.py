@@ -82,6 +82,7 @@ class DBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
     """
 
     _record = DbscanState
+    _takes_infinity = True
     _encoded: np.ndarray | None
 
     def __init__(

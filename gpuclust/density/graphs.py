@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gpuclust.data.arrays import LARGEST_VALUE
 from gpuclust.density.core_points import Clustering, whole_weights
 from gpuclust.density.fitting import NOISE, numbered
 from gpuclust.errors import CellError, Message
@@ -14,7 +15,7 @@ _LOW_BITS = 28
 
 def dbscan(graph: Graph, eps: float, min_samples: int, weights: np.ndarray | None) -> Clustering:
     """DBSCAN in which only the stored pairs can be neighbours."""
-    near = graph.where((graph.lengths <= eps) & (graph.starts != graph.ends))
+    near = graph.where((graph.lengths <= min(eps, LARGEST_VALUE)) & (graph.starts != graph.ends))
     dense = _reaches_weight(near, *whole_weights(np, graph.n, weights, min_samples))
     if weights is not None:
         dense &= weights > 0
@@ -63,10 +64,16 @@ def reachability_tree(graph: Graph, min_samples: int, alpha: float) -> tuple[Edg
         )
     cores = graph.nearest(min_samples)[1][:, -1].copy()
     reachability = np.maximum(graph.lengths / alpha, np.maximum(cores[graph.starts], cores[graph.ends]))
-    edges = graph._replace(lengths=abs(reachability)).minimum_forest()
-    if (parts := graph.n - len(edges.low)) > 1:
-        raise ValueError(
-            f"HDBSCAN needs a connected graph, and X has {parts} parts. Store more neighbours, or fit each "
-            "of scipy.sparse.csgraph.connected_components(X) by itself."
-        )
-    return edges, cores
+    forest = graph._replace(lengths=abs(reachability)).minimum_forest()
+    return _joined_at_infinity(graph.n, forest), cores
+
+
+def _joined_at_infinity(n: int, forest: Edges) -> Edges:
+    """The forest as one tree, with an infinitely long edge from row 0 to the first row of each other part."""
+    parts, _ = contract(n, forest.low, forest.high)
+    firsts = np.unique(parts, return_index=True)[1][1:].astype(np.int32)
+    return Edges(
+        low=np.append(forest.low, np.zeros_like(firsts)),
+        high=np.append(forest.high, firsts),
+        weights=np.append(forest.weights, np.full(len(firsts), np.inf)),
+    )

@@ -8,16 +8,18 @@ from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
 from gpuclust import parameters
+from gpuclust.backend.budget import require
+from gpuclust.backend.devices import select_backend
 from gpuclust.backend.fallback import method_falls_back
-from gpuclust.backend.protocol import Array, on_host
+from gpuclust.backend.protocol import Array, Backend, on_host
 from gpuclust.data.arrays import deliver, holding_gpu
 from gpuclust.data.state import attribute
 from gpuclust.data.tiling import tiled
-from gpuclust.density import condensing, graphs, summaries
+from gpuclust.density import condensing, graphs, membership, summaries
 from gpuclust.density.fitting import NOISE, accept_switches, numbered, positive
 from gpuclust.distance.estimator import CELL_BYTES, MetricState
 from gpuclust.distance.index_search import nearest_in_parts, search_for
-from gpuclust.distance.space import Metric
+from gpuclust.distance.space import Metric, Space
 from gpuclust.errors import Message, ParameterError
 from gpuclust.graph.estimator import GraphMixin
 from gpuclust.graph.merges import contract, linkage_from_edges
@@ -49,6 +51,8 @@ class HdbscanState(MetricState):
     probabilities: Array | None = attribute("probabilities_", of_fit=True)
     n_clusters: int | None = attribute("n_clusters_")
     stored_centres: list[str] = attribute("_centres")  # which of the next two a cut computes
+    # The median of the tree's heights that are positive and finite: the unit of `outlier_scores(X)`.
+    typical_distance: float | None = attribute("_typical_distance", default=None)
     centroids: Array | None = attribute("centroids_")
     medoids: Array | None = attribute("medoids_")
 
@@ -67,7 +71,7 @@ class HDBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
     max_cluster_size : int or None
         The largest cluster that "eom" may select.
     metric, metric_params
-        Any symmetric metric, and its parameters. Under "precomputed", X may be a connected sparse graph.
+        Any symmetric metric, and its parameters. Under "precomputed", X may be a sparse graph.
     alpha : float
         Divides distances, but not core distances.
     cluster_selection_method : "eom" or "leaf"
@@ -102,6 +106,7 @@ class HDBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
     """
 
     _record = HdbscanState
+    _takes_infinity = True
 
     def __init__(
         self,
@@ -161,6 +166,7 @@ class HDBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
         del edges
         self._min_samples = min_samples
         self._alpha = alpha
+        self._typical_distance = _typical(self.linkage_matrix_[:, 2])
         self._publish(settings, gpu)
         return self
 
@@ -271,21 +277,73 @@ class HDBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
     @method_falls_back
     def predict_with_scores(self, X: Any) -> tuple[Array, Array]:
         """`predict(X)`, and scores with the meaning of `outlier_scores_`."""
-        graph = self._load_new_graph(X)
-        m = min(2 * self._min_samples, len(self.core_distances_))
-        if graph is not None:
-            return self._placed(*self._cheapest(np, self.core_distances_, *graph.nearest(m)), None)
+        if (graph := self._load_new_graph(X)) is not None:
+            placing = self._place_graph(graph)
+            return placing.labels, placing.outlier_scores
         space = self._load_new(X)
-        backend = space.backend
+        placing = self._place_rows(space)
+        return deliver(placing.labels, space.gpu), deliver(placing.outlier_scores, space.gpu)
+
+    @tiled(np.float64, width=lambda model: int(model.labels_.max()) + 1, cell_bytes=CELL_BYTES)
+    def predict_proba(self, X: Any) -> Array:
+        """Each row's membership of each cluster, largest where `predict` puts it. The rest to 1 is noise."""
+        graph = self._load_new_graph(X)
+        labels = on_host(self.labels_)
+        if graph is not None:
+            _require_memberships(select_backend("cpu"), graph.n, labels)
+            distances = membership.distances_from_graph(graph, labels)
+            distances /= self._alpha
+            return membership.memberships(np, distances, self._place_graph(graph))
+        space = self._load_new(X)
+        placing = self._place_rows(space)
+        with space.backend.active():
+            _require_memberships(space.backend, space.n, labels)
+            distances = membership.distances_from_rows(space, self._rows, labels, self.core_distances_)
+            distances /= self._alpha
+            return deliver(membership.memberships(space.backend.xp, distances, placing), space.gpu)
+
+    @tiled(np.float64, cell_bytes=CELL_BYTES)
+    def outlier_scores(self, X: Any) -> Array:
+        """From 0 to 1: how far each row's neighbours are. Unlike GLOSH, it has one scale for all clusters."""
+        graph = self._load_new_graph(X)
+        if not hasattr(self, "_typical_distance"):  # a model from format 1 keeps the scores that it had
+            return self.predict_with_scores(X)[1]
+        if graph is not None:
+            return self._remoteness(np, graph.nearest(self._n_neighbours)[1])
+        space = self._load_new(X)
         xp = space.backend.xp
+        with space.backend.active():
+            search = search_for(space, self._rows)
+            scores = xp.empty(space.n)
+            for rows, _, reduced in nearest_in_parts(search, self._n_neighbours):
+                scores[rows] = self._remoteness(xp, search.distances(reduced))
+            return deliver(scores, space.gpu)
+
+    def _remoteness(self, xp: Any, distances: Array) -> Array:
+        """Scores from the last of each row's nearest distances, or the `min_samples`th if that is unknown."""
+        farthest = xp.where(distances[:, -1] < np.inf, distances[:, -1], distances[:, self._min_samples - 1])
+        return 1 - self._typical_distance / (farthest + self._typical_distance)
+
+    @property
+    def _n_neighbours(self) -> int:
+        """How many of its nearest fitted rows a new row may attach to."""
+        return min(2 * self._min_samples, len(self.core_distances_))
+
+    def _place_graph(self, graph: Graph) -> membership.Placing:
+        ids, distances = graph.nearest(self._n_neighbours)
+        return self._placed(*self._cheapest(np, self.core_distances_, ids, distances))
+
+    def _place_rows(self, space: Space) -> membership.Placing:
+        backend = space.backend
+        xp = backend.xp
         with backend.active():
             search = search_for(space, self._rows)
             cores = backend.to_device(self.core_distances_)
             anchors = xp.empty(space.n, np.int32)
             heights = xp.empty(space.n)
-            for rows, ids, reduced in nearest_in_parts(search, m):
+            for rows, ids, reduced in nearest_in_parts(search, self._n_neighbours):
                 anchors[rows], heights[rows] = self._cheapest(xp, cores, ids, search.distances(reduced))
-        return self._placed(on_host(anchors), on_host(heights), space.gpu)
+            return self._placed(on_host(anchors), on_host(heights))
 
     def _cheapest(self, xp: Any, cores: Array, ids: Array, distances: Array) -> tuple[Array, Array]:
         """Which of its nearest fitted rows each new row reaches most cheaply, and at what height."""
@@ -297,13 +355,27 @@ class HDBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
         best = xp.arange(len(ids)), costs.argmin(axis=1)
         return ids[best], costs[best]
 
-    def _placed(self, anchors: np.ndarray, heights: np.ndarray, gpu: int | None) -> tuple[Array, Array]:
+    def _placed(self, anchors: np.ndarray, heights: np.ndarray) -> membership.Placing:
         """Labels and scores of new rows that reach the fitted rows `anchors` at these heights."""
         labels = np.where(heights < self._ceilings[anchors], on_host(self.labels_)[anchors], np.int32(NOISE))
-        scores = np.maximum(
-            1 - condensing.ratio(self._floors[anchors], heights), on_host(self.outlier_scores_)[anchors]
+        own_scores = 1 - condensing.ratio(self._floors[anchors], heights)
+        return membership.Placing(
+            labels=labels,
+            outlier_scores=np.maximum(own_scores, on_host(self.outlier_scores_)[anchors]),
+            heights=np.maximum(heights, self.core_distances_[anchors]),
         )
-        return deliver(labels, gpu), deliver(scores, gpu)
+
+
+def _typical(heights: np.ndarray) -> float:
+    """The median of those rising `heights` that are positive and finite, or 1."""
+    first = np.searchsorted(heights, 0, side="right")
+    end = np.searchsorted(heights, np.inf)
+    return float(heights[(first + end) // 2]) if first < end else 1.0
+
+
+def _require_memberships(backend: Backend, n: int, labels: np.ndarray) -> None:
+    needed = 8 * n * (int(labels.max()) + 1)
+    require(backend, needed, "The matrix of memberships", "Pass fewer rows at once, or use predict.")
 
 
 def _selection_from(given: dict[str, Any]) -> condensing.Selection:

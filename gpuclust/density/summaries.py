@@ -32,15 +32,17 @@ def wanted(store_centers: Any, metric: Metric) -> list[str]:
     return names
 
 
-def _members(cut: Cut) -> list[np.ndarray]:
+def members_of(labels: np.ndarray) -> list[np.ndarray]:
     """The rows of each cluster, without the noise."""
-    order = np.argsort(cut.labels, kind="stable").astype(np.int32)
-    return np.split(order, np.cumsum(np.bincount(cut.labels + 1))[:-1])[1:]
+    order = np.argsort(labels, kind="stable").astype(np.int32)
+    return np.split(order, np.cumsum(np.bincount(labels + 1))[:-1])[1:]
 
 
 def centroids(cells: np.ndarray, cut: Cut) -> np.ndarray:
     """Each cluster's mean, weighted by the rows' probabilities."""
-    means = [np.average(cells[rows], axis=0, weights=cut.probabilities[rows]) for rows in _members(cut)]
+    means = [
+        np.average(cells[rows], axis=0, weights=cut.probabilities[rows]) for rows in members_of(cut.labels)
+    ]
     return np.array(means, cells.dtype).reshape(-1, cells.shape[1])
 
 
@@ -50,7 +52,7 @@ def medoids(values: np.ndarray, metric: Metric, cut: Cut, device: str, n_jobs: i
     found = []
     with backend.active():
         walker = backend.primitives(PAIRS).walker(metric.measure, backend.to_device(values), None)
-        for members in _members(cut):
+        for members in members_of(cut.labels):
             rows = backend.to_device(members)
             ends = backend.to_device(np.array([len(members)], np.int32))
             sums = walker.label_sums(rows, rows, ends, backend.to_device(cut.probabilities[members]))

@@ -30,11 +30,19 @@ class MetricMixin(HostPickleMixin):
     device: str
     n_jobs: int | None
     _metric: Metric
+    _takes_infinity = False  # whether a precomputed distance may be infinite
 
     def _load(self, X: Any, **parameters: Any) -> Space:
         """The rows to fit. Call `_remember` once the fit has succeeded."""
         parameters |= self.metric_params or {}
-        return load(X, self.metric, device=self.device, n_jobs=self.n_jobs, **parameters)
+        return load(
+            X,
+            self.metric,
+            device=self.device,
+            n_jobs=self.n_jobs,
+            takes_infinity=self._takes_infinity,
+            **parameters,
+        )
 
     def _remember(self, space: Space) -> None:
         self._metric = space.metric
@@ -44,7 +52,14 @@ class MetricMixin(HostPickleMixin):
     def _load_new(self, X: Any) -> Space:
         """New rows under the metric as it was learnt at fit."""
         check_is_fitted(self, "device_")
-        return load_new(X, self._metric, device=self.device, n_jobs=self.n_jobs, user=type(self).__name__)
+        return load_new(
+            X,
+            self._metric,
+            device=self.device,
+            n_jobs=self.n_jobs,
+            user=type(self).__name__,
+            takes_infinity=self._takes_infinity,
+        )
 
     def _cell_bytes(self) -> int:
         name = resolve(self.metric)[0]

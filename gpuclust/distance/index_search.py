@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from gpuclust.backend.protocol import Array
 from gpuclust.distance.copies import first_copies
 from gpuclust.distance.index import SpatialIndex
 from gpuclust.distance.space import Space
+from gpuclust.distance.transforms import INFINITELY_FAR
 from gpuclust.progress import reporter
 
 MOST_INDEXED_COLUMNS = 20
@@ -30,6 +31,7 @@ _BYTES_A_ROW = 200  # beside the index's copies of the rows
 _LIST_CELLS = 1 << 24  # of neighbour lists, made at once
 _LISTED_ROWS = 1 << 17  # at once, or an eighth of all: enough to fill a GPU
 _FIRST_COUNTED = 1024
+_RIGHT_ANGLE = 2.0  # the reduced cosine distance of 1, at which a row with no direction is from all others
 _WORTH_FINDING_COPIES = 256  # rows on each side
 
 
@@ -43,6 +45,7 @@ class IndexSearch:
         self.space = space
         self._measure = space.metric.measure
         self._own = others is None
+        self._queries = space.values
         self._index = SpatialIndex(
             space.backend, space.values if others is None else others, self._measure.formula
         )
@@ -53,7 +56,7 @@ class IndexSearch:
         """The space's rows, in the order in which they are best asked about."""
         if self._own:
             return self._index.order
-        return self.space.backend.primitives(NEIGHBOURS).kd_order(self.space.values)
+        return self.space.backend.primitives(NEIGHBOURS).kd_order(self._queries)
 
     def among(self, members: Array) -> Self:
         """A search for these rows only. Ids are then places in `members`."""
@@ -116,9 +119,9 @@ class IndexSearch:
         Every `reachability` that is given to one search must have the same core distances.
         """
         if reachability is None:
-            return self._index.nearest(self.space.values, rows, m)
+            return self._index.nearest(self._queries, rows, m)
         self._laid_out = self._index.lay_out(reachability, self._laid_out)
-        return self._index.nearest(self.space.values, rows, m, (reachability, self._laid_out))
+        return self._index.nearest(self._queries, rows, m, (reachability, self._laid_out))
 
 
 class WalkSearch:
@@ -151,12 +154,18 @@ class WalkSearch:
         return narrowed
 
     def distances(self, reduced: Array) -> Array:
+        if self.space.metric.precomputed:
+            return self.space.backend.xp.where(reduced >= INFINITELY_FAR, np.inf, reduced)
         return reduced
 
     def reduced(self, distances: Array) -> Array:
+        if self.space.metric.precomputed:
+            return self.space.backend.xp.minimum(distances, INFINITELY_FAR)
         return distances
 
     def reduced_radius(self, eps: float) -> float:
+        if self.space.metric.precomputed:
+            return min(eps, math.nextafter(INFINITELY_FAR, 0))
         return min(eps, sys.float_info.max / 2)
 
     def reaches_weight(self, reduced_radius: float, weights: Array | None, need: int) -> Array:
@@ -205,6 +214,84 @@ class WalkSearch:
         return None if firsts is None else self.space.backend.to_device(firsts)
 
 
+class ZeroRowSearch(IndexSearch):
+    """An `IndexSearch` under cosine, where some rows have no direction and are at 1 from all others.
+
+    No point is that far from all others, so the index holds those rows far off the unit sphere. It is then
+    right about every distance below 1, and what it says of the others is corrected.
+    """
+
+    def __init__(self, space: Space, others: Array | None) -> None:
+        xp = space.backend.xp
+        self._is_zero = xp.isnan(space.values[:, 0])
+        self._walk = WalkSearch(space, others)
+        placed = replace(space, values=_with_zero_rows_far_off(xp, space.values, -1.0))
+        super().__init__(placed, None if others is None else _with_zero_rows_far_off(xp, others, 1.0))
+        self.space = space
+
+    def among(self, members: Array) -> Self:
+        narrowed = super().among(members)
+        narrowed._walk = self._walk.among(members)
+        return narrowed
+
+    def reaches_weight(self, reduced_radius: float, weights: Array | None, need: int) -> Array:
+        if reduced_radius < _RIGHT_ANGLE:
+            return super().reaches_weight(reduced_radius, weights, need)
+        return self._walk.reaches_weight(reduced_radius / 2, weights, need)
+
+    def components(self, reduced_radius: float) -> Array:
+        if reduced_radius < _RIGHT_ANGLE:
+            return super().components(reduced_radius)
+        return self._walk.components(reduced_radius / 2)
+
+    def nearest(
+        self, rows: Array, m: int, reachability: MutualReachability | None = None
+    ) -> tuple[Array, Array]:
+        xp = self.space.backend.xp
+        ids, reduced = super().nearest(rows, m, reachability)
+        to_walk = self._is_zero[rows]
+        halved = None
+        if reachability is None:
+            to_walk |= reduced[:, -1] >= _RIGHT_ANGLE
+        else:
+            self._offer_zero_rows(rows, reachability, ids[:, 0], reduced[:, 0])
+            halved = reachability._replace(cores=reachability.cores / 2, bounds=reachability.bounds / 2)
+        places = xp.flatnonzero(to_walk)
+        if len(places):
+            found, distances = self._walk.nearest(rows[places], m, halved)
+            ids[places] = found
+            reduced[places] = 2 * distances
+        return ids, reduced
+
+    def _offer_zero_rows(
+        self, rows: Array, reachability: MutualReachability, ids: Array, costs: Array
+    ) -> None:
+        """Put in `ids` and `costs` each row's edge to a zero row of another component, where that is best."""
+        xp = self.space.backend.xp
+        components = reachability.components
+        cores = reachability.cores
+        zeros = xp.flatnonzero(self._is_zero).astype(np.int32)
+        # The best zero row serves every component but its own, and the best outside that serves this one.
+        for _ in range(2):
+            if not len(zeros):
+                return
+            best = int(zeros[int(xp.maximum(cores[zeros], _RIGHT_ANGLE).argmin())])
+            offered = xp.maximum(cores[rows], max(float(cores[best]), _RIGHT_ANGLE))
+            wins = (offered < costs) | ((offered == costs) & (ids > best))
+            wins &= components[rows] != components[best]
+            ids[...] = xp.where(wins, np.int32(best), ids)
+            costs[...] = xp.where(wins, offered, costs)
+            zeros = zeros[components[zeros] != components[best]]
+
+
+def _with_zero_rows_far_off(xp: Any, values: Array, side: float) -> Array:
+    """Unit rows, with those of NaN in a line on one `side`, more than a diameter from any other row."""
+    zeros = xp.flatnonzero(xp.isnan(values[:, 0]))
+    placed = xp.nan_to_num(values)
+    placed[zeros, 0] = side * 4 * (1 + xp.arange(len(zeros), dtype=values.dtype))
+    return placed
+
+
 Search: TypeAlias = IndexSearch | WalkSearch
 
 
@@ -219,13 +306,15 @@ def search_for(space: Space, others: Array | None = None) -> Search:
         measure.formula.is_plain_norm
         and d <= MOST_INDEXED_COLUMNS
         and (others is None or space.n >= LEAF)  # a few new rows do not repay the building
-        # A row with no direction has no place in a box.
-        and not (measure.finish == Finish.HALF and any(backend.xp.isnan(side).any() for side in sides))
     )
     copies = 24 * d if indexed else 8 * d * (measure.formula == PairFormula.SQUARES)
     needed = sum(map(len, sides)) * (_BYTES_A_ROW + copies)
     require(backend, needed, f"Finding neighbours for {space.n:,} rows", "Use fewer rows, or another device.")
-    return (IndexSearch if indexed else WalkSearch)(space, targets)
+    if not indexed:
+        return WalkSearch(space, targets)
+    if measure.finish == Finish.HALF and any(backend.xp.isnan(side[:, 0]).any() for side in sides):
+        return ZeroRowSearch(space, targets)
+    return IndexSearch(space, targets)
 
 
 def nearest_in_parts(search: Search, m: int, verbose: bool = False) -> Iterator[tuple[Array, Array, Array]]:

@@ -31,6 +31,7 @@ class Recipe(NamedTuple):
     positive_only: bool = False  # it refuses negative cells
     takes_missing: bool = False  # NaN is a gap, and no error
     takes_categories: bool = False  # columns may hold text or categories
+    reads_names: bool = False  # the columns' names say which is which
     takes_sparse: bool = False  # rows may be a sparse matrix
 
 
@@ -48,7 +49,10 @@ def _great_circle(radius: float, half_turn: float) -> Recipe:
     return Recipe(
         Measure(PairFormula.SQUARES, Finish.ARC, radius),
         encode=sphere.unit_vectors,
-        learn=lambda backend, tables: sphere.Sphere(radius=radius, half_turn=half_turn),
+        learn=lambda backend, tables: sphere.Sphere(
+            radius=radius, half_turn=half_turn, longitude_first=sphere.is_longitude_first(tables[0].columns)
+        ),
+        reads_names=True,
         polish=sphere.polish,
     )
 

@@ -21,7 +21,7 @@ from gpuclust.data.arrays import (
 )
 from gpuclust.data.sources import statistics
 from gpuclust.data.sources.base import ResidentRows
-from gpuclust.distance import gower
+from gpuclust.distance import gower, sphere, transforms
 from gpuclust.distance.cells import Cells, Upload, widened
 from gpuclust.distance.metrics import RECIPES, State, resolve
 from gpuclust.errors import CellError, Parameter, ParameterError
@@ -125,10 +125,19 @@ class Space:
 
 
 def load(
-    X: Any, metric: Any = "euclidean", *, device: str = "auto", n_jobs: int | None = None, **parameters: Any
+    X: Any,
+    metric: Any = "euclidean",
+    *,
+    device: str = "auto",
+    n_jobs: int | None = None,
+    takes_infinity: bool = False,
+    **parameters: Any,
 ) -> Space:
-    """Check X, learn the metric from it, and put it on the device. A precomputed X must be square."""
-    (space,) = load_together({"X": X}, metric, parameters, device, n_jobs)
+    """Check X, learn the metric from it, and put it on the device.
+
+    A precomputed X must be square. With `takes_infinity`, it may hold infinite distances.
+    """
+    (space,) = load_together({"X": X}, metric, parameters, device, n_jobs, takes_infinity=takes_infinity)
     with space.backend.active():
         if space.metric.precomputed:
             _check_square(space)
@@ -138,14 +147,20 @@ def load(
 
 
 def load_new(
-    X: Any, metric: Metric, *, device: str = "auto", n_jobs: int | None = None, user: str = "the metric"
+    X: Any,
+    metric: Metric,
+    *,
+    device: str = "auto",
+    n_jobs: int | None = None,
+    user: str = "the metric",
+    takes_infinity: bool = False,
 ) -> Space:
     """New rows under a learnt metric. Under "precomputed", X holds their distances to the fitted rows."""
     backend = select_backend(device, n_jobs, holding_gpu(X))
     with backend.active():
         cells = _cells(backend, X if metric.schema is None else conform(X, metric.schema), "X")
         check_columns(cells.name, cells.values.shape[1], cells.columns, metric, user)
-        return _space(backend, metric, cells, holding_gpu(X))
+        return _space(backend, metric, cells, holding_gpu(X), takes_infinity)
 
 
 def load_together(
@@ -155,6 +170,7 @@ def load_together(
     device: str,
     n_jobs: int | None,
     for_matrix: bool = False,
+    takes_infinity: bool = False,
 ) -> list[Space]:
     """Named inputs under one metric, learnt from them all. Spaces `for_matrix` suit no exact walker."""
     name, parameters = resolve(metric, parameters)
@@ -184,7 +200,7 @@ def load_together(
         for each in cells[1:]:
             check_columns(each.name, each.values.shape[1], each.columns, unlearnt, "the metric")
         learnt = replace(unlearnt, state=learn(backend, cells, **parameters)) if learn else unlearnt
-        return [_space(backend, learnt, each, gpu) for each in cells]
+        return [_space(backend, learnt, each, gpu, takes_infinity) for each in cells]
 
 
 def _typed_by(table: Table, other: Any) -> Table:
@@ -245,12 +261,16 @@ def check_columns(name: str, found: int, columns: list[str] | None, metric: Metr
         )
     if columns and metric.names and columns != metric.names:
         raise ValueError(f"The columns of {name} are {columns}, but {user} is expecting {metric.names}.")
+    if not metric.names and RECIPES[metric.name].reads_names and sphere.is_longitude_first(columns):
+        raise ValueError(f"The columns of {name} are {columns}, but {user} is expecting latitude first.")
 
 
-def _space(backend: Backend, metric: Metric, cells: Cells, gpu: int | None) -> Space:
+def _space(backend: Backend, metric: Metric, cells: Cells, gpu: int | None, takes_infinity: bool) -> Space:
     """The cells, checked and encoded for a metric that has been learnt."""
     encode = RECIPES[metric.name].encode
     dtype = cells.values.dtype if cells.table is None else cells.table.dtype
+    if takes_infinity and metric.precomputed:
+        cells = transforms.with_infinity_replaced(backend, cells)
     if not RECIPES[metric.name].takes_missing:
         if cells.table is not None and metric.schema is None:
             np.asarray(cells.table)  # refuses a column that is not numeric
@@ -278,7 +298,7 @@ def _check_square(space: Space) -> None:
     diagonal = matrix.diagonal()
     row = int(diagonal.argmax())
     # Matrices made by the usual shortcuts leave a little rounding there, which is taken as 0.
-    if float(diagonal[row]) > 1e-3 * float(matrix[row].max()):
+    if float(diagonal[row]) > 1e-3 * float(transforms.largest_finite(matrix[row][None])[0]):
         raise CellError(
             row,
             row,

@@ -1,6 +1,8 @@
 """Great-circle distances, as chords between unit vectors."""
 
 import math
+import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +14,9 @@ from gpuclust.errors import Message, Parameter
 EARTH_RADIUS = 6_371_008.8  # metres: the mean radius
 _POOR_WITHIN = 1e-5  # radians of 0 or of half a turn, where a chord has under 10 digits of the angle
 _ROUNDED = 1 + 1e-6  # pi in float32 is more than pi
+_WORDS = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_LATITUDE = {"lat", "latitude"}
+_LONGITUDE = {"lon", "lng", "long", "longitude"}
 
 
 class Sphere(NamedTuple):
@@ -19,6 +24,23 @@ class Sphere(NamedTuple):
 
     radius: float
     half_turn: float  # 180 for degrees, and pi for radians
+    longitude_first: bool = False
+
+
+def is_longitude_first(names: Sequence[str] | None) -> bool:
+    """Whether two columns' names, such as "pickup_lng" and "pickup_lat", put longitude before latitude."""
+    if names is None or len(names) != 2:
+        return False
+    first, second = ({word.lower() for word in _WORDS.findall(name)} for name in names)
+    says_so = first & _LONGITUDE or second & _LATITUDE
+    says_otherwise = first & _LATITUDE or second & _LONGITUDE
+    return bool(says_so and not says_otherwise)
+
+
+def _angles(rows: Array, state: Sphere) -> tuple[Array, Array]:
+    """The float64 latitudes and longitudes of (n, 2) rows."""
+    first, second = rows.astype(np.float64).T
+    return (second, first) if state.longitude_first else (first, second)
 
 
 def unit_vectors(backend: Backend, cells: Cells, state: Sphere) -> Array:
@@ -39,9 +61,10 @@ def unit_vectors(backend: Backend, cells: Cells, state: Sphere) -> Array:
         )
         longitudes = latitudes
     highest = half_turn / 2 * (1 if half_turn == 180 else _ROUNDED)
-    cells.refuse(xp, abs(cells.values[:, :1]) > highest, latitudes)
-    cells.refuse(xp, abs(cells.values[:, 1:]) > 2 * half_turn * _ROUNDED, longitudes, 1)
-    latitude, longitude = cells.values.astype(np.float64).T
+    north, east = (1, 0) if state.longitude_first else (0, 1)
+    cells.refuse(xp, abs(cells.values[:, north, None]) > highest, latitudes, north)
+    cells.refuse(xp, abs(cells.values[:, east, None]) > 2 * half_turn * _ROUNDED, longitudes, east)
+    latitude, longitude = _angles(cells.values, state)
     # One place gets one vector, however its longitude is written, and at the poles too.
     turns = xp.floor(longitude / (2 * half_turn) + 0.5)
     longitude = (longitude - 2 * half_turn * turns) * (math.pi / half_turn)
@@ -63,8 +86,8 @@ def polish(backend: Backend, matrix: Array, left: Array, right: Array, state: Sp
     half_turn = state.half_turn
 
     def exact(x: Array, y: Array) -> Array:
-        lat_x, lon_x = x.astype(np.float64).T
-        lat_y, lon_y = y.astype(np.float64).T
+        lat_x, lon_x = _angles(x, state)
+        lat_y, lon_y = _angles(y, state)
         half = math.pi / half_turn / 2
         wrap = half_turn * xp.rint((lon_x - lon_y) / (2 * half_turn))
         east = ((lon_x - wrap) - (lon_y + wrap)) * half

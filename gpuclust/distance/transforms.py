@@ -2,10 +2,18 @@
 
 import numpy as np
 
+from gpuclust.backend.budget import require
 from gpuclust.backend.families.pairs import PairFormula
 from gpuclust.backend.protocol import Array, Backend
+from gpuclust.data.arrays import LARGEST_VALUE
 from gpuclust.distance.cells import Cells, row_totals
 from gpuclust.errors import CellError
+
+INFINITELY_FAR = LARGEST_VALUE
+"""What stands for infinity in a precomputed matrix, since searches keep infinity for "nothing found"."""
+
+NEGATIVE_ROUNDING = 1e-4
+"""How far below 0 rounding may leave a precomputed distance, as a share of the largest beside it."""
 
 
 def _unit_length(backend: Backend, rows: Array, rough: bool = False) -> Array:
@@ -51,8 +59,28 @@ def distributions(backend: Backend, cells: Cells, state: None) -> Array:
 
 
 def stored(backend: Backend, cells: Cells, state: None) -> Array:
-    """A precomputed matrix, checked to hold no negative distance."""
-    if float(cells.values.min()) < 0:
-        why = "Negative values in data: a precomputed distance cannot be negative."
-        cells.refuse(backend.xp, cells.values < 0, why)
-    return cells.values
+    """A precomputed matrix. Negative cells count as 0 if they are only rounding, and are refused if not."""
+    matrix = cells.values
+    if float(matrix.min()) >= 0:
+        return matrix
+    why = "Negative values in data: a precomputed distance cannot be negative."
+    cells.refuse(backend.xp, matrix < -NEGATIVE_ROUNDING * largest_finite(matrix)[:, None], why)
+    return backend.xp.maximum(matrix, 0)
+
+
+def largest_finite(matrix: Array) -> Array:
+    """The largest distance in each row of a precomputed matrix, but for those that stand for infinity."""
+    largest = matrix.max(axis=1)
+    if float(largest.max()) < INFINITELY_FAR:
+        return largest
+    return (matrix * (matrix < INFINITELY_FAR)).max(axis=1)
+
+
+def with_infinity_replaced(backend: Backend, cells: Cells) -> Cells:
+    """A precomputed matrix with INFINITELY_FAR for infinity: a float64 copy, if it has any."""
+    if float(cells.values.max()) != np.inf:
+        return cells
+    require(backend, 9 * cells.values.size, "A matrix with infinite distances", "Pass a sparse graph.")
+    matrix = cells.values.astype(np.float64)
+    matrix[matrix == np.inf] = INFINITELY_FAR
+    return cells._replace(values=matrix)

@@ -21,7 +21,7 @@ class GraphMixin(MetricMixin):
         if not scipy.sparse.issparse(X) or resolve(self.metric, self.metric_params)[0] != "precomputed":
             return None
         select_backend(self.device, self.n_jobs)  # refuses what it would refuse for rows
-        return read_graph(X)
+        return read_graph(X, takes_infinity=self._takes_infinity)
 
     def _remember_graph(self, graph: Graph) -> None:
         self._metric = Metric(name="precomputed", state=None, n_columns=graph.n)
@@ -31,7 +31,7 @@ class GraphMixin(MetricMixin):
     def _load_new_graph(self, X: Any) -> Graph | None:
         check_is_fitted(self, "device_")
         is_graph = scipy.sparse.issparse(X) and self._metric.precomputed
-        return read_graph(X, self._metric.n_columns) if is_graph else None
+        return read_graph(X, self._metric.n_columns, self._takes_infinity) if is_graph else None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -8,6 +8,7 @@ from gpuclust.backend.budget import require
 from gpuclust.backend.devices import select_backend
 from gpuclust.data.arrays import LARGEST_VALUE
 from gpuclust.data.sparse_input import as_sparse
+from gpuclust.distance.transforms import NEGATIVE_ROUNDING
 from gpuclust.errors import CellError
 from gpuclust.graph.merges import contract
 from gpuclust.graph.spanning_tree import Edges
@@ -53,7 +54,7 @@ def require_edges(count: int) -> None:
     require(select_backend("cpu"), count * _BYTES_AN_EDGE, what, "Keep fewer neighbours for each row.")
 
 
-def read_graph(X: Any, n_fitted: int | None = None) -> Graph:
+def read_graph(X: Any, n_fitted: int | None = None, takes_infinity: bool = False) -> Graph:
     """The distances in a SciPy sparse matrix: a square one, or one from new rows to `n_fitted` rows."""
     if X.ndim != 2 or not X.shape[0] or X.shape[1] != (n_fitted or X.shape[0]):
         wanted = f"have {n_fitted} columns, one for each fitted row" if n_fitted else "be square"
@@ -63,7 +64,10 @@ def read_graph(X: Any, n_fitted: int | None = None) -> Graph:
     starts = cells.row.astype(np.int32)
     ends = cells.col.astype(np.int32)
     graph = Graph(n=X.shape[0], starts=starts, ends=ends, lengths=cells.data.astype(np.float64, copy=False))
-    if not (sound := (graph.lengths >= 0) & (graph.lengths <= LARGEST_VALUE)).all():
+    in_range = graph.lengths <= LARGEST_VALUE
+    least = -NEGATIVE_ROUNDING * graph.lengths.max(where=in_range, initial=0)
+    sound = (graph.lengths >= least) & (in_range | (takes_infinity & (graph.lengths == np.inf)))
+    if not sound.all():
         at = sound.argmin()
         raise CellError(
             graph.starts[at],
@@ -71,4 +75,4 @@ def read_graph(X: Any, n_fitted: int | None = None) -> Graph:
             f"holds {graph.lengths[at]:g}",
             f"A distance must be from 0 to {LARGEST_VALUE:g}. Leave unknown pairs out of the sparse matrix.",
         )
-    return graph
+    return graph._replace(lengths=np.maximum(graph.lengths, 0))

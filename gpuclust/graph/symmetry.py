@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpuclust.distance.space import Space
+from gpuclust.distance.transforms import INFINITELY_FAR
 from gpuclust.errors import CellError
 
 _SIDE = 1024
@@ -24,8 +25,11 @@ def require_symmetric(space: Space, user: str) -> None:
     if not space.metric.precomputed:
         return
     matrix = space.values
-    total = sum(matrix[top : top + _SIDE].sum(dtype=np.float64) for top in range(0, space.n, _SIDE))
-    limit = _ROUNDING * float(total) / space.n**2
+    strips = [matrix[top : top + _SIDE] for top in range(0, space.n, _SIDE)]
+    total = sum(float(strip.sum(dtype=np.float64)) for strip in strips)
+    if total >= INFINITELY_FAR:
+        total = sum(float((strip * (strip < INFINITELY_FAR)).sum()) for strip in strips)
+    limit = _ROUNDING * total / space.n**2
     for down, across in upper_blocks(space.n):
         gaps = abs(matrix[down, across] - matrix[across, down].T)
         if float(gaps.max()) > limit:
@@ -35,7 +39,11 @@ def require_symmetric(space: Space, user: str) -> None:
             raise CellError(
                 i,
                 j,
-                f"holds {float(matrix[i, j]):g}",
+                f"holds {_as_given(matrix[i, j]):g}",
                 f"{user} needs a symmetric matrix, but the cell across the diagonal holds "
-                f"{float(matrix[j, i]):g}. Pass (X + X.T) / 2.",
+                f"{_as_given(matrix[j, i]):g}. Pass (X + X.T) / 2.",
             )
+
+
+def _as_given(cell: float) -> float:
+    return np.inf if float(cell) >= INFINITELY_FAR else float(cell)

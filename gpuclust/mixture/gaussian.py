@@ -27,7 +27,7 @@ from gpuclust.data.sources.recognition import is_dask
 from gpuclust.data.state import FittedState, attribute
 from gpuclust.data.tiling import tiled
 from gpuclust.errors import ParameterError
-from gpuclust.mixture import fitting, forms
+from gpuclust.mixture import fitting, forms, outliers
 from gpuclust.mixture.maximisation import Rules
 from gpuclust.mixture.model import Mixture
 from gpuclust.mixture.observations import Observations
@@ -55,6 +55,7 @@ class MixtureState(FittedState):
     lower_bound: float | None = attribute("lower_bound_")
     lower_bounds: list[float] | None = attribute("lower_bounds_")
     device: str | None = attribute("device_")
+    n_rows: int | None = attribute("_n_rows", default=None)  # of the fit
 
 
 class GaussianMixture(HostPickleMixin, DensityMixin, BaseEstimator):
@@ -194,6 +195,7 @@ class GaussianMixture(HostPickleMixin, DensityMixin, BaseEstimator):
             match_features(self, given, reset=True)
             self.labels_ = labels
             self._publish(run.estimate.mixture, rules.kind, source.dtype, given.gpu)
+            self._n_rows = source.n
             self.converged_ = run.converged
             self.n_iter_ = len(run.bounds)
             self.lower_bound_ = run.bound
@@ -223,8 +225,20 @@ class GaussianMixture(HostPickleMixin, DensityMixin, BaseEstimator):
 
     @tiled()
     def score_samples(self, X: Any) -> Array:
-        """The log of the density at each row. The lower it is, the more anomalous the row."""
+        """The log of the density at each row. To rank anomalies, see `outlier_scores`."""
         return self._against(X, None, lambda data, mixture, gpu: deliver(data.log_densities(mixture), gpu))
+
+    @tiled()
+    def outlier_scores(self, X: Any) -> Array:
+        """Higher is stranger: minus a log density that no tiny or collapsed component can raise."""
+
+        def scores(data: Observations, mixture: Mixture, gpu: int | None) -> Array:
+            if hasattr(self, "_n_rows"):  # without it, no weight can be called a handful of rows
+                factorise = select_backend("cpu", self.n_jobs).primitives(MIXTURE).factorise
+                mixture = outliers.background(mixture, self._n_rows, factorise)
+            return deliver(-data.log_densities(mixture), gpu)
+
+        return self._against(X, None, scores)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log-likelihood of X."""

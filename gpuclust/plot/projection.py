@@ -10,6 +10,7 @@ from gpuclust.backend.protocol import on_host
 from gpuclust.data.arrays import as_floats
 from gpuclust.distance.gower import Gower, listed
 from gpuclust.distance.pairwise import pairwise_distances
+from gpuclust.distance.sphere import is_longitude_first
 from gpuclust.frames.columns import Table, read_columns
 from gpuclust.host.notices import muted
 from gpuclust.plot.canvas import shown
@@ -67,6 +68,7 @@ def project(X: Any, metric: Any = "euclidean", names: Sequence[str] | None = Non
     if not np.isfinite(X).all():
         raise ValueError("X has values that are missing or not finite. Drop them, or use metric='gower'.")
     if metric in ("geo", "haversine"):
+        X = X[:, ::-1] if is_longitude_first(names) else X
         return _map(np.degrees(X) if metric == "haversine" else X)
     if X.shape[1] <= 2:
         across, *up = (shown(name) for name in names or ["x0", "x1"][: X.shape[1]])

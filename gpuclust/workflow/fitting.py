@@ -53,6 +53,7 @@ class FileFit:
     sizes: list[int]
     fit_warnings: list[str]
     on_sample: bool  # whether the model saw only the sample
+    scores: np.ndarray | None  # a density estimator's anomaly score for each fitted row
     spilled: bool  # whether its rows were read from a file
 
 
@@ -125,7 +126,13 @@ def fit(prepared: PreparedFile, decisions: Decisions, budget: MemoryBudget, clie
         fit_warnings=[wording.for_command_line(warning, numbers) for warning in heard],
         on_sample=on_sample,
         spilled=isinstance(rows, Scan),
+        scores=_anomaly_scores(model, rows) if settings.row.kinds else None,
     )
+
+
+def _anomaly_scores(model: Any, rows: Any) -> np.ndarray:
+    with phase("label"):
+        return model.outlier_scores(rows) if hasattr(model, "outlier_scores") else model.outlier_scores_
 
 
 def warnings_of_choice(decisions: Decisions) -> list[Diagnostic]:

@@ -88,7 +88,7 @@ class Labelling:
         yield from self._prepared.slices(rows)
 
     def _columns(self, indices: slice | np.ndarray, slices: Iterable[Features]) -> Added:
-        scores = getattr(self._fit.model, "outlier_scores_", None)
+        scores = self._fit.scores
         own_scores = np.empty(0) if scores is None else scores[indices]
         return self._pipeline.columns_for(self._fit.labels[indices], own_scores, slices)
 

@@ -72,6 +72,8 @@ class Pipeline:
             with features.located():
                 if ALGORITHMS[self.algorithm].kinds:
                     labels, scores = self.model.predict_with_scores(features.rows)
+                    if hasattr(self.model, "outlier_scores"):  # which compare across clusters
+                        scores = self.model.outlier_scores(features.rows)
                 else:
                     labels = self.model.predict(features.rows)
         return spread(self.columns_for(labels, scores, [features]), features.observed)
@@ -97,7 +99,7 @@ class Pipeline:
         for start in range(0, len(scores), step):
             rows = np.asarray(features.rows)[start : start + step]
             probabilities[start : start + step] = self.model.predict_proba(rows).max(axis=1)
-            scores[start : start + step] = -self.model.score_samples(rows)
+            scores[start : start + step] = self.model.outlier_scores(rows)
         return {"probability": probabilities, "anomaly_score": scores}
 
 

@@ -54,7 +54,21 @@ def tree_weights(D):
 
 
 def hdbscan(R, size, leaves=False, epsilon=0.0):
-    """Labels, probabilities and GLOSH scores, by taking the heaviest edges out of each cluster in turn."""
+    """Labels, probabilities and GLOSH scores. A heap of copies counts once, unless it would then be noise."""
+    groups = connected_components(R == 0, directed=False)[1]
+    heaps = [np.flatnonzero(groups == g) for g in np.flatnonzero(np.bincount(groups) >= size)]
+    raised, weights = R.copy(), np.ones(len(R), int)
+    for heap in heaps:
+        raised[np.ix_(heap, heap)] = np.delete(R[heap], heap, axis=1).min() / 2
+        weights[heap[1:]] = 0
+    labels = weighted_hdbscan(raised, weights, size, leaves, epsilon)[0]
+    for heap in heaps:
+        weights[heap[1:]] = labels[heap[0]] == -1
+    return weighted_hdbscan(raised, weights, size, leaves, epsilon)
+
+
+def weighted_hdbscan(R, weights, size, leaves, epsilon):
+    """By taking the heaviest edges out of each cluster in turn."""
     n = len(R)
     exits, scores = np.zeros(n), np.zeros(n)
 
@@ -65,11 +79,11 @@ def hdbscan(R, size, leaves=False, epsilon=0.0):
             alive, inner = parts[0], R[np.ix_(parts[0], parts[0])]
             height = tree_weights(inner)[-1]
             groups = connected_components(inner < height, directed=False)[1]
-            parts = [alive[groups == g] for g in np.flatnonzero(np.bincount(groups) >= size)]
+            parts = [alive[groups == g] for g in np.flatnonzero(np.bincount(groups, weights[alive]) >= size)]
             fallen = np.setdiff1d(alive, np.concatenate([[], *parts]))
             exits[fallen], left = height, [*left, *fallen]
             with np.errstate(divide="ignore"):
-                stability += (len(fallen) if len(parts) == 1 else len(alive)) * (1 / height - 1 / birth)
+                stability += weights[fallen if len(parts) == 1 else alive].sum() * (1 / height - 1 / birth)
         below = [grow(part, height) for part in parts]
         floor, total = min([height, *(b[2] for b in below)]), sum(b[0] for b in below)
         scores[left] = [1 - floor / exits[row] if exits[row] else 0 for row in left]

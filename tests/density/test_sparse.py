@@ -85,7 +85,6 @@ def test_a_bad_graph_is_refused(estimator, matrix, message):
         estimator(metric="precomputed").fit(scipy.sparse.csr_array(np.array(matrix)))
 
 
-@pytest.mark.parametrize(("min_samples", "message"), [(4, "Row 0 of X stores 3"), (2, "X has 2 parts")])
-def test_hdbscan_says_what_a_graph_lacks(min_samples, message):
-    with pytest.raises(ValueError, match=message):
-        HDBSCAN(2, min_samples, metric="precomputed").fit(scipy.sparse.block_diag([np.ones((3, 3))] * 2))
+def test_hdbscan_says_what_a_graph_lacks():
+    with pytest.raises(ValueError, match="Row 0 of X stores 3"):
+        HDBSCAN(2, 4, metric="precomputed").fit(scipy.sparse.block_diag([np.ones((3, 3))] * 2))

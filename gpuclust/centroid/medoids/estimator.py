@@ -14,13 +14,13 @@ from sklearn.exceptions import ConvergenceWarning
 from gpuclust import parameters
 from gpuclust.backend.fallback import method_falls_back
 from gpuclust.backend.families.pairs import Walker
-from gpuclust.backend.protocol import Array
+from gpuclust.backend.protocol import Array, on_host
 from gpuclust.centroid.medoids import job
 from gpuclust.centroid.medoids.fitting import METHODS, MedoidsPlan
 from gpuclust.centroid.medoids.samples import BYTES_PER_ROW, Nearest, sample_size
 from gpuclust.centroid.medoids.starts import INITS
 from gpuclust.centroid.model import require_distances
-from gpuclust.data.arrays import deliver
+from gpuclust.data.arrays import as_array, deliver
 from gpuclust.data.estimator import set_features
 from gpuclust.data.inputs import Input, on_rows
 from gpuclust.data.placement import Placement
@@ -29,7 +29,8 @@ from gpuclust.data.sources.scans import ArrayScan
 from gpuclust.data.state import attribute
 from gpuclust.data.tiling import check_new_rows, tiled, too_large
 from gpuclust.distance.estimator import CELL_BYTES, MetricMixin, MetricState
-from gpuclust.distance.space import Space
+from gpuclust.distance.metrics import recipe_for
+from gpuclust.distance.space import Space, load_new
 from gpuclust.errors import Message, Parameter, Phrase
 from gpuclust.warning import warn
 
@@ -40,6 +41,8 @@ class MedoidsState(MetricState):
     medoid_places: np.ndarray = attribute("_medoids")  # under "precomputed", their columns in new rows
     medoid_indices: Array | None = attribute("medoid_indices_", of_fit=True)
     centres: Array | None = attribute("cluster_centers_", keeps_none=True)
+    # A copy of `centres` as the fit left them, which shows whether a user has edited those.
+    fitted_centres: np.ndarray | None = attribute("_fitted_centres", default=None)
     labels: Array | None = attribute("labels_", of_fit=True)
     inertia: float | None = attribute("inertia_")
     method: str | None = attribute("method_")
@@ -82,7 +85,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
     medoid_indices_ : int64 array of shape (n_clusters,)
         Rising, unless `init` is an array.
     cluster_centers_ : array of shape (n_clusters, n_features), or None under "precomputed"
-        The medoids' rows: an array of objects if some columns are not numbers.
+        The medoids' rows: an array of objects if some columns are not numbers. New rows follow any edit.
     labels_ : int32 array of shape (n_samples,)
     inertia_ : float
         The weighted sum of distances to the nearest medoid.
@@ -139,7 +142,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
             metric_params=self.metric_params or {},
             placement=Placement.of(self),
             cell_bytes=self._cell_bytes(),
-            plain=self._takes_plain_rows(),
+            plain=self._takes_plain_rows() and not recipe_for(self.metric).reads_names,
         )
         given = too_large(self, X, BYTES_PER_ROW, settings.cell_bytes)
         shape: Any = getattr(given, "shape", ())
@@ -169,6 +172,9 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         self._medoids = fitted.places
         self.medoid_indices_ = fitted.indices
         self.cluster_centers_ = fitted.centres
+        self.__dict__.pop("_fitted_centres", None)
+        if fitted.centres is not None:
+            self._fitted_centres = np.array(on_host(fitted.centres))
         self.labels_ = fitted.labels
         self.inertia_ = fitted.inertia
         self.device_ = fitted.device
@@ -210,14 +216,14 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         given = too_large(self, X, BYTES_PER_ROW, CELL_BYTES)
         if isinstance(given, Input) and self.metric != "precomputed":
             check_new_rows(self, given)
-            cost = Nearest(self._metric, self._values).cost
+            cost = Nearest(self._metric, self._medoid_rows()).cost
             extra = CELL_BYTES * given.rows.shape[1]
             return -on_rows(given, sample_weight, Placement.of(self), lambda rows: rows.total(cost), extra)
         with self._against(X if isinstance(given, Input) else given) as (space, walker, medoids):
             distances = walker.nearest(space.everyone, medoids, 1)[1]
             return -job.total_cost(distances, job.weights_of(space, sample_weight))
 
-    @tiled(width=lambda model: len(model._medoids), cell_bytes=CELL_BYTES)
+    @tiled(width=lambda model: model._n_features_out, cell_bytes=CELL_BYTES)
     def transform(self, X: Any) -> Array:
         """The distance from each row to each medoid."""
         with self._against(X) as (space, walker, medoids):
@@ -228,13 +234,31 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
     def _against(self, X: Any) -> Iterator[tuple[Space, Walker, Array]]:
         """New rows, a walker from them, and the medoids' numbers on its other side."""
         space = self._load_new(X)
-        numbers = self._medoids if space.metric.precomputed else np.arange(len(self._medoids), dtype=np.int32)
+        rows = self._medoid_rows()
+        numbers = self._medoids if space.metric.precomputed else np.arange(len(rows), dtype=np.int32)
         with space.backend.active():
-            yield space, space.walker(self._values), space.backend.to_device(numbers)
+            yield space, space.walker(rows), space.backend.to_device(numbers)
+
+    def _medoid_rows(self) -> np.ndarray:
+        """The medoids as the metric's formula takes them: as fitted, unless `cluster_centers_` was edited."""
+        centres = getattr(self, "cluster_centers_", None)
+        if centres is None or not hasattr(self, "_fitted_centres"):
+            return self._values
+        # As text, missing values and objects of any kind compare as they look.
+        if self._fitted_centres.dtype == object:
+            unchanged = np.array_equal(np.asarray(centres).astype(str), self._fitted_centres.astype(str))
+        else:
+            unchanged = np.array_equal(on_host(as_array(centres)), self._fitted_centres, equal_nan=True)
+        if unchanged:
+            return self._values
+        space = load_new(centres, self._metric, device=self.device, n_jobs=self.n_jobs, user="KMedoids")
+        with space.backend.active():
+            return space.keep()
 
     @property
     def _n_features_out(self) -> int:
-        return len(self._medoids)
+        centres = getattr(self, "cluster_centers_", None)
+        return len(centres if centres is not None and hasattr(self, "_fitted_centres") else self._medoids)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.backend.budget import NoRoomError
+from gpuclust.backend.families.pairs import Finish
 from gpuclust.backend.protocol import Array, on_host
 from gpuclust.centroid.medoids.candidates import Candidates, Outcome
 from gpuclust.centroid.medoids.copies import without_copies
@@ -60,7 +61,8 @@ def fit_in_memory(settings: MedoidsJob, X: Any, sample_weight: Any) -> Fitted:
     with space.backend.active():
         weights = weights_of(space, sample_weight)
         given = not isinstance(init, str)
-        candidates = _candidates(space, weights, plan.k, memory_limit)
+        searched = weights if given else _without_zero_rows(space, weights, plan.k)
+        candidates = _candidates(space, searched, plan.k, memory_limit)
         start = given_places(candidates, init, plan.k) if given else None
         candidates, start = without_copies(candidates, plan.k, start)
         method, outcome = find_medoids(candidates, plan._replace(init=start) if given else plan)
@@ -68,6 +70,9 @@ def fit_in_memory(settings: MedoidsJob, X: Any, sample_weight: Any) -> Fitted:
         places = found if given else np.sort(found)
         medoids = candidates.to_device(places)
         labels, distances = candidates.walker.nearest(space.everyone, medoids, 1)
+        if space.metric.measure.finish == Finish.HALF:
+            # As in `predict`, a row with no direction ties for all medoids, even if it is one of them.
+            labels[space.backend.xp.isnan(space.values[:, 0])] = 0
         return Fitted(
             metric=space.metric,
             values=space.keep(medoids),
@@ -131,6 +136,17 @@ def weights_of(space: Space, sample_weight: Any) -> np.ndarray:
     """The rows' checked weights on the host: ones, if none are given."""
     weights = as_weights(space.backend, sample_weight, (space.n,))
     return np.ones(space.n) if weights is None else on_host(weights[0])
+
+
+def _without_zero_rows(space: Space, weights: np.ndarray, k: int) -> np.ndarray:
+    """Weights of 0 for rows with no direction under cosine, if k others are left.
+
+    Such a row is at 1 from all others, so it has no say in the medoids, and would make a poor one.
+    """
+    if space.metric.measure.finish != Finish.HALF:
+        return weights
+    directed = weights * ~on_host(space.backend.xp.isnan(space.values[:, 0]))
+    return directed if np.count_nonzero(directed) >= k else weights
 
 
 def _candidates(space: Space, weights: np.ndarray, k: int, memory_limit: int | None) -> Candidates:
