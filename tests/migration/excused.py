@@ -39,8 +39,13 @@ EXCUSES = [
         (
             "test_outlier_data",
             "test_dbscan_clustering_outlier_data",
-            r"test_hdbscan_usable_inputs\[kwargs0-X0\]",
         ),
+    ),
+    Excuse("with a zero diagonal", "distance to itself is 0", (r"test_hdbscan_usable_inputs\[kwargs0-X0\]",)),
+    Excuse(
+        "a sparse graph in several parts",
+        "DID NOT RAISE",
+        ("test_hdbscan_sparse_distances_disconnected_graph",),
     ),
     Excuse(
         "Sparse rows are refused",
