@@ -20,7 +20,7 @@ from gpuclust.errors import Message, ParameterError
 
 _HOST_BYTES_PER_ROW = 512  # shortlists, the flow's heaps and temporaries
 _DEVICE_BYTES_PER_ROW = 160
-_ITERATIONS_FOR_A_START = 8  # where tight limits are sure to move the centres again
+_ITERATIONS_FOR_A_START = 3  # where tight limits are sure to move the centres again
 _TIGHT = 1.5  # the most rows over the fewest
 _SUBJECT = "{size_min} and {size_max}"
 
