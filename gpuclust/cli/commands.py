@@ -40,6 +40,7 @@ def cluster(
     eps: options.Eps = None,
     min_samples: options.MinSamples = None,
     min_cluster_size: options.MinClusterSize = None,
+    max_cluster_size: options.MaxClusterSize = None,
     height: options.Height = None,
     linkage: options.Linkage = None,
     method: options.Method = None,

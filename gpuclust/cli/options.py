@@ -55,8 +55,15 @@ MinSamples = Annotated[
 MinClusterSize = Annotated[
     int | None,
     Option(
-        min=2, metavar="N", help=f"{users_of('min_cluster_size')}: by default 1% of the rows, and at least 5."
+        min=2,
+        metavar="N",
+        help=f"{users_of('min_cluster_size')}: the fewest rows in a cluster. "
+        "For hdbscan it is 1% of the rows by default, and at least 5.",
     ),
+]
+MaxClusterSize = Annotated[
+    int | None,
+    Option(min=1, metavar="N", help=f"{users_of('max_cluster_size')}: the most rows in a cluster."),
 ]
 Linkage = Annotated[
     str | None,

@@ -40,7 +40,7 @@ ALGORITHMS = {
     "kmeans": Algorithm(
         title="k-means",
         estimator="KMeans",
-        options={"k": "n_clusters"},
+        options={"k": "n_clusters", "min_cluster_size": "size_min", "max_cluster_size": "size_max"},
         metrics=("euclidean", "cosine", "manhattan"),
         takes_documents=True,
         resumable=True,

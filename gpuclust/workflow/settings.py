@@ -35,6 +35,7 @@ class RunSettings(NamedTuple):
     eps: str | None = None  # as written, since it may have a unit
     min_samples: int | None = None
     min_cluster_size: int | None = None
+    max_cluster_size: int | None = None
     linkage: str | None = None
     height: str | None = None
     method: str | None = None
@@ -55,6 +56,7 @@ class RunSettings(NamedTuple):
 
 AS_THEY_ARE = ("geo", "haversine", "hamming", "precomputed")  # which take no scale, logarithm or weight
 _UNSCALED = ("jaccard", "kl", "jensenshannon")  # to which zero means something
+_SIZE_LIMITS = ("min_cluster_size", "max_cluster_size")
 _METRES = {"m": 1.0, "km": 1000.0, "mi": 1609.344, "ft": 0.3048}
 
 
@@ -73,10 +75,21 @@ def obstacle_to_streaming(settings: RunSettings, selection: Selection) -> tuple[
             f"Pass --algorithm {others}, or fit some of the rows with --save-model and "
             "label all with gpuclust predict"
         )
+    if limit := _size_limit(settings):
+        return limit, (
+            "Fit some of the rows, with limits in proportion, with --save-model and "
+            "label all with gpuclust predict"
+        )
     for name, values, instead in settings.row.streams_except:
         if getattr(settings, name) in values:
             return f"{flag(name)} {getattr(settings, name)}", f"Pass {instead}"
     return None
+
+
+def _size_limit(settings: RunSettings) -> str | None:
+    """The first option that limits the sizes of a given number of clusters, if one does."""
+    given = {flag(name): getattr(settings, name) for name in _SIZE_LIMITS}
+    return _first_given(given) if "k" in settings.row.options else None
 
 
 def flag(name: str) -> str:
@@ -95,6 +108,8 @@ def checked(settings: RunSettings) -> RunSettings:
     if settings.checkpoint is not None and not settings.row.resumable:
         users = ", ".join(names_where(lambda row: row.resumable))
         raise ValueError(f"--checkpoint does not apply to --algorithm {algorithm}. It is for {users}.")
+    if (limit := _size_limit(settings)) and not settings.k:
+        raise ValueError(f"{limit} needs the number of clusters. Pass -k N.")
     if settings.k and settings.height:
         raise ValueError("-k and --height both say where to cut the tree. Pass one of them.")
     for name, choices in (
@@ -186,7 +201,7 @@ def check_text(settings: RunSettings, selection: Selection) -> None:
         **{
             flag(name): getattr(settings, name) is not None
             for name in (*OPTIONAL, "scheduler")
-            if name != "k"
+            if name not in ("k", *_SIZE_LIMITS)
         },
     }
     if option := _first_given(idle):

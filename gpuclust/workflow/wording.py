@@ -34,6 +34,8 @@ FLAGS = {
     "random_state": "--seed",
     "scale": "--scale",
     "sheet": "--sheet",
+    "size_max": "--max-cluster-size",
+    "size_min": "--min-cluster-size",
     "skip_rows": "--skip-rows",
     "text": "--text",
     "weights": "--weight",

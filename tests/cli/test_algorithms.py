@@ -161,6 +161,24 @@ def test_dbscan_writes_each_rows_kind_and_its_distance_from_a_core_row(cluster):
     )
 
 
+def test_k_means_keeps_to_size_limits_and_predict_repeats_them(cluster):
+    summary = cluster(
+        "in.csv -k 3 --min-cluster-size 33 --max-cluster-size 34 -o one.csv --save-model m --report r.html"
+    )
+    assert summary["parameters"] == {"k": 3, "min_cluster_size": 33, "max_cluster_size": 34}
+    labels = written("one.csv")["cluster"]
+    assert [labels.count(number) for number in "012"] == [34, 34, 33]
+    cluster("m in.csv -o two.csv", "predict")
+    assert written("two.csv")["cluster"] == labels
+
+
+def test_size_limits_hold_for_documents(cluster):
+    topics = ["cats purr softly", "cats chase mice", "cats drink milk", "ships sail oceans"]
+    write("texts.csv", {"text": [f"{topics[row % 4]} word{row % 7}" for row in range(40)]})
+    cluster("texts.csv --text text -k 2 --max-cluster-size 20 -o one.csv")
+    assert written("one.csv")["cluster"].count("0") == 20
+
+
 @pytest.mark.parametrize(
     ("options", "kind", "advice"),
     [
@@ -200,6 +218,10 @@ def test_the_command_in_a_report_gives_the_same_clusters(cluster, monkeypatch, o
     ("arguments", "message"),
     [
         ("cluster in.csv --eps 2", "--eps does not apply to --algorithm kmeans. It is for dbscan."),
+        ("cluster in.csv --max-cluster-size 40", "--max-cluster-size needs the number of clusters"),
+        ("cluster in.csv -k 3 --min-cluster-size 40", "--min-cluster-size 40 cannot be met by 101 rows"),
+        ("cluster in.csv -k 3 --max-cluster-size 40 --metric manhattan", "need --metric to be"),
+        ("cluster in.csv --algorithm hdbscan --max-cluster-size 40", "It is for kmeans."),
         ("cluster in.csv --algorithm hdbscan -k 3", "finds the number of clusters itself"),
         ("choose-k in.csv --algorithm dbscan", "finds the number of clusters itself"),
         ("cluster in.csv --algorithm agglomerative -k 3 --height 2", "Pass one of them"),
