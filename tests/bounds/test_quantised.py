@@ -13,7 +13,7 @@ from gpuclust.backend.families.pairs import PAIRS, Finish, Measure, PairFormula,
 from gpuclust.backend.protocol import Normalization
 from tests.backend.quantised_support import all_squares
 from tests.bounds.kmeans_inputs import Course
-from tests.bounds.terms import QUARTERED, RAISED, REMOVED, Term, assert_needed, each_term
+from tests.bounds.terms import QUARTERED, RAISED, REMOVED, Term, U, assert_needed, each_term
 from tests.bounds.test_kmeans import labels
 
 pytestmark = pytest.mark.skipif(not HAS_BYTE_PRODUCTS, reason="needs AVX2")
@@ -80,12 +80,9 @@ def cancelling():
     return np.linspace(100, 100.02, 32)[:, None] * np.ones(D), [np.full(D, 100.0), np.full(D, 100.02)]
 
 
-def near_ties():
-    """Rows close to the middle of two centres that are far from the origin for their distance."""
-    random = np.random.default_rng(0)
-    middle = random.normal(size=D)
-    half = 1e-4 * random.normal(size=D)
-    return middle + 1e-7 * random.normal(size=(32, D)), [middle + half, middle - half]
+def row_rounded_to_float32():
+    """Float32 rounds the row across the middle of two close centres."""
+    return [np.full(D, 1 + 0.9 * U)], [np.full(D, 1 - 2.0**-13 + U), np.full(D, 1 + 2.0**-13)]
 
 
 def vanishing_squares(d=1024):
@@ -168,7 +165,7 @@ TERMS = [
         KMEANS,
         "$norm * (4 * ROUNDOFF)$",
         REMOVED,
-        nearest_centre(*near_ties()),
+        nearest_centre(*row_rounded_to_float32()),
     ),
     Term("recheck's underflow", KMEANS, "ROUNDOFF) + $TINY$", REMOVED, nearest_centre(*vanishing_squares())),
     Term("row", SIEVE, "+ $sieve.tile.errors[lane]$", QUARTERED, in_a_walk("count", *rounded_row())),

@@ -58,7 +58,8 @@ _STRIP_LINES = 64 * PRODUCTS  # centres between two searches for candidates
 _MOST_CANDIDATES = 128
 _CENTRES_PER_CANDIDATE = 8  # a row may list no more than this share
 _CANDIDATE_WORK = 1024  # float32 multiplications that take as long as handling one candidate
-_FIRST_PAUSE = 16  # tiles
+_FIRST_PAUSE = 32  # tiles
+_LONGEST_PAUSE = 1024
 _ROWS_AHEAD = 2  # of the one being rounded, that are on their way to the nearest cache
 _NORM_FLOOR = 2.0**-40  # keeps a centre at the origin from having an infinite relative error
 
@@ -146,6 +147,7 @@ def leading_centres(
 
 @helper
 def new_workspace(centres: Quantised, d: int) -> Workspace:
+    """Room for rows of `d` columns."""
     words = centres.codes.shape[1]
     lanes = np.empty(WIDTH32, np.int32)
     for lane in range(WIDTH32):
@@ -316,16 +318,18 @@ def _nearest_by_reference(
 @helper
 def _choose(
     rows: RowSet, ids: Array, centres: Centres, tight: bool, room: Workspace, places: Array, found: Array
-) -> int:
-    """Pick each row's nearest candidate, and return the work, in multiplications of the float32 screen.
+) -> bool:
+    """Pick each row's nearest candidate, and return whether that was quicker than the float32 screen.
 
-    `found[SECOND_LOWER]` comes in as the bound on the centres that are no candidates.
+    `found[SECOND_LOWER]` comes in as the bound on the centres that are no candidates. Once the work has
+    passed half of the float32 screen's, the remaining rows are left over.
     """
     candidates = room.candidates
     bounds = room.bounds
     centre_errors = centres.quantised.errors[centres.ids[0] :]
     d = rows.values.shape[1]
     growth = sum_error(d)
+    budget = WIDTH32 * len(centres.ids) * d // 2  # in float32 multiplications
     work = 0
     for lane in range(len(ids)):
         count = room.counts[lane]
@@ -338,7 +342,7 @@ def _choose(
             bounds[at, lane] = distance - error
             best = at if distance + error < upper else best
             upper = min(upper, distance + error)
-        if not upper < rest:
+        if work > budget or not upper < rest:
             places[lane] = LEFT_OVER
             work += len(centres.ids) * d
             continue
@@ -369,7 +373,7 @@ def _choose(
         found[BEST_LOWER, lane] = lowest
         found[SECOND_LOWER, lane] = second
         found[MARGIN, lane] = np.inf
-    return work
+    return work <= budget
 
 
 @helper
@@ -396,9 +400,8 @@ def screen_in_bytes(
         return
     _quantise_tile(rows, ids, room)
     _list_candidates(centres, rows.values, upcoming, room, found[SECOND_LOWER])
-    work = _choose(rows, ids, centres, tight, room, places, found)
-    if 2 * work > WIDTH32 * len(centres.ids) * rows.values.shape[1]:
-        pause[0] = pause[1]
-        pause[1] = min(4 * pause[1], 1024)
-    else:
+    if _choose(rows, ids, centres, tight, room, places, found):
         pause[1] = _FIRST_PAUSE
+    else:
+        pause[0] = pause[1]
+        pause[1] = min(4 * pause[1], _LONGEST_PAUSE)
