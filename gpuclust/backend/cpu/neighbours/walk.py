@@ -310,13 +310,13 @@ def nearest(
             if doubts and relative:
                 fill(exact, room.exact_scratch, room.doubted[:doubts], strip)
             for doubt in range(doubts):
-                line = np.int64(room.doubted_lines[doubt])
+                line = room.doubted_lines[doubt]
                 lanes = hits[line]
                 while lanes:
                     lane = lowest_bit(lanes)
                     lanes &= lanes - 1
                     row = top + lane
-                    distance = strip[doubt if relative else line, lane]
+                    distance = strip[doubt if relative else np.int64(line), lane]
                     floor = 0.0
                     if edges:
                         floor = cores[rows[row]]
