@@ -23,7 +23,7 @@ def _scikit_learn_loop(X: np.ndarray) -> int:
 
 
 def sweep(device: str, sample_size: str | None, n: int, d: int, share: float) -> Contest:
-    """The answer is the best k. gpuclust also fits its references. Every contender takes host rows."""
+    """The answer is the best k. gpuclust also fits references and resamples. Every contender takes host rows."""
     X = data.blobs(np, max(int(n * share), 200), d, TRUE_K)
     contenders = {
         OURS: lambda: gpuclust.choose_k(X, KS, random_state=0, sample_size=sample_size, device=device).best_k,
@@ -40,5 +40,7 @@ def _case(device: str, sample_size: str | None, n: int, d: int, target: float | 
 CASES = [
     _case("cpu", "auto", 50_000, 16, 10),
     _case("cpu", None, 50_000, 16),
+    _case("cpu", "auto", 20_000, 384),
+    _case("cpu", "auto", 5_000_000, 8),
     _case("cuda", "auto", 1_000_000, 16),
 ]

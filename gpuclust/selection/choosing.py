@@ -22,7 +22,8 @@ from gpuclust.selection.sweep import Setup, Sweep
 
 _SWEEP_CELLS = 2**20  # within the next two bounds
 _FEWEST_SWEEP_ROWS = 2500
-_MOST_SWEEP_ROWS = 8000
+_MOST_SWEEP_ROWS = 5000
+_TAKEN_WHOLE = 1.6  # up to so many times the sample, which would save little
 _SWEEP_ROWS_PER_CLUSTER = 20
 _SILHOUETTE_ROWS_OF_A_SAMPLE = 3000
 _N_RESAMPLES = 20
@@ -68,7 +69,7 @@ def choose_k(
         number. None takes the estimator's.
     sample_size : "auto", int or None, default="auto"
         The rows whose silhouettes are averaged; each k is fitted to at least so many. None is all. "auto"
-        fits each k to up to 8,000 rows, and fewer if they are wide.
+        fits each k to all rows up to 8,000, and beyond to a sample of 5,000; to fewer if they are wide.
     one_hot : list of lists of int, or None, default=None
         For each one-hot encoded category, the positions of its columns. None looks for them in the values.
     device, n_jobs
@@ -177,7 +178,9 @@ def _sample_sizes(n: int, width: int, request: _Request) -> tuple[int, int]:
     if request.sample_size is None:
         return n, n
     by_width = int(np.clip(_SWEEP_CELLS // width, _FEWEST_SWEEP_ROWS, _MOST_SWEEP_ROWS))
-    sweep_rows = min(n, max(by_width, _SWEEP_ROWS_PER_CLUSTER * max(request.ks or [0])))
+    sweep_rows = max(by_width, _SWEEP_ROWS_PER_CLUSTER * max(request.ks or [0]))
+    if n <= _TAKEN_WHOLE * sweep_rows:
+        sweep_rows = n
     if isinstance(request.sample_size, int):
         return min(n, max(sweep_rows, request.sample_size)), min(n, request.sample_size)
     return sweep_rows, n if sweep_rows == n else min(sweep_rows, _SILHOUETTE_ROWS_OF_A_SAMPLE)

@@ -13,6 +13,7 @@ from gpuclust.distance.sparse_space import SparseSpace, load_either
 from gpuclust.progress import reporter
 from gpuclust.selection import references, search
 from gpuclust.selection.choice import Row, is_lopsided
+from gpuclust.selection.estimators import copy_with
 from gpuclust.selection.fitters import Fitter
 from gpuclust.selection.sampling import Purpose, Sampler, fixed_stream, some_rows
 from gpuclust.selection.scored_rows import ScoredRows
@@ -119,7 +120,10 @@ class Noise:
         # Shuffled columns are treated as the data's own are: fitted on their levels, and scored when spread.
         on_levels = kind == "matched" and not hasattr(setup.estimator, "bic")
         fitted_rows = self._scored.rounded(rows) if on_levels else rows
-        return _Draw(Fitter(setup.estimator, fitted_rows, setup.backend), setup.load_for_many_scores(rows))
+        # Minima of smooth noise score alike, so k-means need not search among them.
+        is_smooth = not (on_levels and self._scored.variables)
+        estimator = copy_with(setup.estimator, refine=False) if is_smooth else setup.estimator
+        return _Draw(Fitter(estimator, fitted_rows, setup.backend), setup.load_for_many_scores(rows))
 
     def _silhouette(self, draw: _Draw, k: int) -> float:
         key = (id(draw), k)

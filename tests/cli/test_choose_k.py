@@ -26,6 +26,7 @@ def test_choose_k_prints_a_line_for_each_k_and_a_verdict(run):
 
 def test_choose_k_as_json(run, device, monkeypatch):
     monkeypatch.setattr("gpuclust.selection.sweep._MOST_DRAWS", 1)
+    monkeypatch.setattr("gpuclust.selection.choosing._N_RESAMPLES", 2)
     found = json.loads(run("choose-k", "four.csv", "-k", "3..5", "--json", "--device", device).stdout)
     assert [found[key] for key in ("best_k", "clear", "device", "columns")] == [4, True, device, ["x", "y"]]
 

@@ -26,6 +26,7 @@ def benchmark(folder, name):
 
 def test_the_table_holds_what_separate_fits_give(device, monkeypatch):
     monkeypatch.setattr("gpuclust.selection.sweep._MOST_DRAWS", 1)
+    monkeypatch.setattr("gpuclust.selection.choosing._N_RESAMPLES", 2)
     X = blobs()
     found = choose_k(X, [6, 1, 3, 4], random_state=5, device=device)
     assert (found.best_k, found.silhouette_k, found.elbow_k, found.rule_of_thumb_k) == (4, 4, 4, 8)
@@ -42,6 +43,7 @@ def test_the_table_holds_what_separate_fits_give(device, monkeypatch):
 
 def test_device_rows_far_from_the_origin(backend, monkeypatch):
     monkeypatch.setattr("gpuclust.selection.sweep._MOST_DRAWS", 1)
+    monkeypatch.setattr("gpuclust.selection.choosing._N_RESAMPLES", 2)
     X = backend.to_device((blobs(3) + np.array([612_000, 5_270_000])).astype(np.float32))
     found = choose_k(X, [2, 3, 4], random_state=0, sample_size=40, device=backend.name)
     assert (found.best_k, found.clear, type(found.best_estimator.labels_)) == (3, True, type(X))

@@ -120,8 +120,8 @@ def test_many_rows_are_swept_on_a_sample_wherever_they_are(tmp_path):
     X[12_345] = 1e6
     np.save(tmp_path / "rows.npy", X)
     found = choose_k(X, [3, 4, 5], random_state=0)
-    assert (found.best_k, found.sweep_rows, found.far_rows) == (4, 8000, [12_345])
-    assert agreement(np.arange(20_000) // 5000, found) > 0.99 and "sample of 8,000 of 20,000" in str(found)
+    assert (found.best_k, found.sweep_rows, found.far_rows) == (4, 5000, [12_345])
+    assert agreement(np.arange(20_000) // 5000, found) > 0.99 and "sample of 5,000 of 20,000" in str(found)
     streamed = choose_k(tmp_path / "rows.npy", [3, 4, 5], gpuclust.KMeans(memory_limit="300kB"), 0)
     assert streamed.to_dict() == found.to_dict()
 
