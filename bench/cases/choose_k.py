@@ -23,7 +23,7 @@ def _scikit_learn_loop(X: np.ndarray) -> int:
 
 
 def sweep(device: str, sample_size: str | None, n: int, d: int, share: float) -> Contest:
-    """The answer is the best k. gpuclust also fits references and resamples. Every contender takes host rows."""
+    """The answer is the best k. gpuclust also judges if it is clear. Every contender takes host rows."""
     X = data.blobs(np, max(int(n * share), 200), d, TRUE_K)
     contenders = {
         OURS: lambda: gpuclust.choose_k(X, KS, random_state=0, sample_size=sample_size, device=device).best_k,

@@ -1,6 +1,7 @@
 """Choosing the number of clusters: sweep a sample, fit all rows once, and judge the result."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from gpuclust.errors import Message, Parameter, ParameterError, Phrase
 from gpuclust.selection import estimators, far_rows, resampling, search
 from gpuclust.selection.choice import KChoice
 from gpuclust.selection.fitters import with_k
+from gpuclust.selection.rescaling import sample_parameters
 from gpuclust.selection.sampling import Purpose, Sampler, fixed_stream, random_stream, some_rows
 from gpuclust.selection.scored_rows import scored_rows
 from gpuclust.selection.sweep import Setup, Sweep
@@ -113,14 +115,16 @@ def _choose(X: Any, estimator: Any, setup: Setup, request: _Request) -> KChoice:
     sweep_rows, silhouette_rows = _sample_sizes(n, sampler.width, request)
     drawn = some_rows(n, sweep_rows, fixed_stream(Purpose.SWEEP))
     # Each place among the rows that are not far moves up by the far rows before it.
-    sample = sampler.take(drawn + np.searchsorted(far - np.arange(len(far)), drawn, side="right"))
+    drawn += np.searchsorted(far - np.arange(len(far)), drawn, side="right")
+    sample = sampler.take(drawn)
+    on_sample = estimators.copy_with(setup.estimator, **sample_parameters(estimator, drawn, sampler.n))
     stream = fixed_stream(Purpose.SPREADING)
     scored = scored_rows(sample, setup.metric, setup.metric_params, request.one_hot, stream)
     stream = fixed_stream(Purpose.SILHOUETTES)
     if request.sample_size != "auto":
         stream = random_stream(setup.seed, Purpose.SILHOUETTES)
     averaged = some_rows(sweep_rows, silhouette_rows, stream) if silhouette_rows < sweep_rows else None
-    sweep = Sweep(setup, sample, scored, n, averaged)
+    sweep = Sweep(replace(setup, estimator=on_sample), sample, scored, n, averaged)
     if request.ks:
         ks = [k for k in request.ks if k < n]
     else:

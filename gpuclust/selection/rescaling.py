@@ -4,6 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from gpuclust.backend.protocol import on_host
 from gpuclust.distance.estimator import MetricMixin
@@ -51,9 +52,27 @@ def size_parameters(estimator: Any, resample: Resample) -> dict[str, Any]:
         changes["size_min"] = max(1, min(int(own["size_min"] * resample.share), m // k))
     if _is_count(own.get("n_neighbors")):
         changes["n_neighbors"] = min(own["n_neighbors"], m - 1)
-    if own.get("connectivity") is not None and not callable(own["connectivity"]):
-        changes["connectivity"] = contracted(abs(own["connectivity"]), resample.indices)
+    return changes | _connectivity(own, resample.indices)
+
+
+def sample_parameters(estimator: Any, indices: np.ndarray, n: int) -> dict[str, Any]:
+    """The constraints on clusters, whatever their number, for a uniform sample of n rows at `indices`."""
+    if len(indices) == n:
+        return {}
+    own = estimator.get_params(deep=False)
+    changes = _connectivity(own, indices)
+    if _is_count(own.get("size_min")):
+        changes["size_min"] = max(1, own["size_min"] * len(indices) // n)
+    if _is_count(own.get("size_max")):
+        changes["size_max"] = math.ceil(own["size_max"] * len(indices) / n)
     return changes
+
+
+def _connectivity(own: dict[str, Any], indices: np.ndarray) -> dict[str, Any]:
+    links = own.get("connectivity")
+    if links is None or callable(links):
+        return {}
+    return {"connectivity": contracted(abs(csr_array(links, dtype=np.float64)), indices)}
 
 
 def _is_count(value: Any) -> bool:

@@ -120,9 +120,12 @@ class Noise:
         # Shuffled columns are treated as the data's own are: fitted on their levels, and scored when spread.
         on_levels = kind == "matched" and not hasattr(setup.estimator, "bic")
         fitted_rows = self._scored.rounded(rows) if on_levels else rows
-        # Minima of smooth noise score alike, so k-means need not search among them.
-        is_smooth = not (on_levels and self._scored.variables)
-        estimator = copy_with(setup.estimator, refine=False) if is_smooth else setup.estimator
+        changes: dict[str, Any] = {"size_min": None, "size_max": None}  # they count the data's own rows
+        if not callable(getattr(setup.estimator, "connectivity", None)):
+            changes["connectivity"] = None
+        if not (on_levels and self._scored.variables):
+            changes["refine"] = False  # minima of smooth noise score alike, so need no search among them
+        estimator = copy_with(setup.estimator, **changes)
         return _Draw(Fitter(estimator, fitted_rows, setup.backend), setup.load_for_many_scores(rows))
 
     def _silhouette(self, draw: _Draw, k: int) -> float:

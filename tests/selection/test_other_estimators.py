@@ -131,3 +131,16 @@ def test_discrete_columns_are_compared_with_independent_ones(metric):
 def test_an_estimator_without_a_number_of_clusters_is_refused(estimator):
     with pytest.raises(ValueError, match="no number of clusters"):
         choose_k(blobs(), estimator=estimator)
+
+
+def test_links_between_rows_follow_them_into_the_sample():
+    X = np.vstack([blobs(3, 40), [[1e5, 1e5]]])
+    estimator = gpuclust.AgglomerativeClustering(connectivity=np.eye(121, k=1))
+    found = choose_k(X, KS, estimator, 0)
+    assert (found.best_k, found.clear, found.sweep_rows) == (3, True, 120)
+
+
+def test_a_mixture_takes_no_component_from_an_unrelated_flag():
+    X = np.column_stack([blobs(3, 60), np.random.default_rng(1).random(180) < 0.05])
+    found = choose_k(X, KS, gpuclust.GaussianMixture(), 0)
+    assert (found.best_k, found.beats_noise, found.unrelated_columns) == (3, True, [2])
