@@ -125,7 +125,7 @@ class Noise:
             changes["connectivity"] = None
         if not (on_levels and self._scored.variables):
             changes["refine"] = False  # minima of smooth noise score alike, so need no search among them
-        estimator = copy_with(setup.estimator, **changes)
+        estimator = copy_with(setup.estimator, **changes, random_state=0)  # as fixed as the rows are
         return _Draw(Fitter(estimator, fitted_rows, setup.backend), setup.load_for_many_scores(rows))
 
     def _silhouette(self, draw: _Draw, k: int) -> float:
