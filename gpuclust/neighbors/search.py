@@ -3,6 +3,7 @@
 from gpuclust.backend.budget import require
 from gpuclust.backend.protocol import Array
 from gpuclust.distance.space import Space
+from gpuclust.neighbors.approximate import approximate_lists, can_approximate
 from gpuclust.neighbors.exact import exact_lists
 from gpuclust.neighbors.lists import Neighbours, put_self_first
 
@@ -28,7 +29,10 @@ def nearest_neighbours(
     """
     what = f"Listing {m:,} neighbours for each of {space.n:,} rows"
     require(space.backend, space.n * m * _BYTES_A_NEIGHBOUR, what, "Use fewer neighbours.")
-    found = exact_lists(space, m, others, verbose)
+    if not exact and can_approximate(space, m, others):
+        found = approximate_lists(space, m, others, seed, verbose)
+    else:
+        found = exact_lists(space, m, others, verbose)
     if others is None:
         put_self_first(space.backend.xp, found)
     return found

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from gpuclust import DBSCAN, HDBSCAN, GaussianMixture, KMeans, KMedoids, linkage
+from gpuclust import DBSCAN, HDBSCAN, GaussianMixture, KMeans, KMedoids, KNeighborsTransformer, linkage
 from gpuclust.backend import devices
 from gpuclust.backend.families.kmeans import KMEANS
 from gpuclust.backend.families.linkage import LINKAGE
@@ -72,6 +72,13 @@ def walks(d):
     return np.minimum(counts.get(), 4), parents.get(), places.get(), levels.get()
 
 
+def approximate():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("gpuclust.neighbors.approximate.FEWEST_ROWS", 1)
+        patch.setattr("gpuclust.neighbors.descent._SAMPLED_QUERIES", 2)
+        return KNeighborsTransformer(2, exact=False, device="cuda").fit(rows(70, 21)).kneighbors()
+
+
 def label_sums():
     backend = devices.select_backend("cuda")
     walker = backend.primitives(PAIRS).walker(
@@ -113,6 +120,7 @@ JOBS = {
     "hdbscan": (hdbscan, 1e-9, "tree_nearest"),
     "walks": (lambda: walks(2), 1e-4, "walk_count walk_unite walk_nearest"),
     "products": (lambda: walks(16), 1e-9, "screen_count screen_unite screen_nearest"),
+    "approximate": (approximate, 1e-9, "quantise offer_cells reverse_lists descend measure"),
     "label_sums": (label_sums, 1e-9, "pair_mutual_sums pair_label_sums"),
     "splinter": (splinter, 1e-6, "splinter_totals splinter_grow"),
     "ward": (lambda: (linkage(rows(100, 2), "ward", device="cuda"),), 1e-9, "means_search"),

@@ -34,6 +34,12 @@ def kmeans(rows, k, device):
     return model.labels_, model.cluster_centers_, model.inertia_
 
 
+def approximate_graph(device):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("gpuclust.neighbors.approximate.FEWEST_ROWS", 1)
+        return [gpuclust.KNeighborsTransformer(exact=False, device=device).fit_transform(WIDE).indices]
+
+
 # For each family: a file, one of its kernels, a slight fault in it, and a job that needs it.
 JOBS = {
     "statistics": (
@@ -59,6 +65,12 @@ JOBS = {
         "review_edges",
         ("costs[row] = best.distance;", "costs[row] = best.distance * 1.000001;"),
         lambda device: [gpuclust.HDBSCAN(device=device).fit(X).linkage_matrix_],
+    ),
+    "approximate": (
+        "approximate/lists",
+        "descend",
+        ("(-2 * targets.target_steps[target])", "(-2.001f * targets.target_steps[target])"),
+        approximate_graph,
     ),
     "medoids": (
         "medoids/swaps",

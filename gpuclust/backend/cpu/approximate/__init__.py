@@ -1,0 +1,1 @@
+"""The primitives of `families.approximate` in Numba."""

@@ -1,0 +1,1 @@
+"""The primitives of `families.approximate` in CUDA: kernels and their launchers."""

@@ -1,0 +1,134 @@
+"""The approximate search among rounded rows: the nearest cells, and then neighbours of neighbours.
+
+The second step is NN-descent (Dong, Charikar and Li, 2011). A sample of the queries is searched exhaustively,
+and decides how many cells are probed and when the descent ends. Both have a cap, so time is linear.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuclust.backend.families.approximate import APPROXIMATE, FRESH, Codes, Hops
+from gpuclust.backend.protocol import Array, Backend, on_host
+from gpuclust.neighbors import cells
+from gpuclust.neighbors.cells import Cells, Centres, draw, grouped, ids_of, links_of, list_length
+
+_SAMPLED_QUERIES = 256
+_FEWEST_PROBES = 4
+_MOST_PROBES = 24
+_SHARE_IN_CELLS = 0.85  # of the true neighbours; the descent finds the rest more cheaply
+_WANTED_RECALL = 0.97
+_LEAST_GAIN = 0.01  # in recall, for another round
+_MOST_ROUNDS = 6
+_DISTANCES_A_NEIGHBOUR = 16  # once the descent has taken so many, it starts no more rounds
+_FEWEST_LISTED = 16  # shorter lists make a graph that is too sparse to descend
+_MOST_LINKS = 32  # each way
+
+STEPS = 2 + _MOST_ROUNDS
+"""The most steps that `Graph` reports."""
+
+
+class Found(NamedTuple):
+    keys: Array  # a list for each query
+    order: Array  # the queries, by their nearest cell
+
+
+class _Sample(NamedTuple):
+    """Some queries, and their nearest targets."""
+
+    rows: Array
+    keys: Array  # (len(rows), m)
+
+    def recall(self, keys: Array) -> float:
+        # Two kernels may round one distance differently, so ids count as well as distances.
+        found = keys[self.rows, : self.keys.shape[1]]
+        is_listed = (ids_of(found)[:, :, None] == ids_of(self.keys)[:, None]).any(axis=2)
+        return float((is_listed | (found >> 32 <= self.keys[:, -1:] >> 32)).mean())
+
+
+class Graph:
+    """The neighbours of the targets among themselves, through which other queries find theirs."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        targets: Codes,
+        d: int,
+        listed: int,
+        random: np.random.Generator,
+        report: Callable[[int], None],
+    ) -> None:
+        """Lists will have at least `listed` keys."""
+        self._backend = backend
+        self._random = random
+        self._listed = max(listed, _FEWEST_LISTED)
+        self._width = min(max(list_length(self._listed // 3), _FEWEST_LISTED), _MOST_LINKS)
+        self._targets = targets
+        self._centres: Centres = cells.train(backend, targets, d, max(cells.CELL_ROWS, 4 * listed), random)
+        sample, probes = self._plan(targets)
+        self._cell_of = probes[:, 0].copy()
+        self._cells = Cells(targets, grouped(backend.xp, self._cell_of, self._centres.n))
+        report(1)
+        self.own = Found(self._search(targets, sample, probes, None, report), self._cells.members.ids)
+
+    def search(self, queries: Codes, report: Callable[[int], None]) -> Found:
+        """The lists of rows that are not the targets."""
+        sample, probes = self._plan(queries)
+        links = self._links(self.own.keys)
+        links &= ~FRESH
+        order = grouped(self._backend.xp, probes[:, 0], self._centres.n).ids
+        return Found(self._search(queries, sample, probes, links, report), order)
+
+    def _plan(self, queries: Codes) -> tuple[_Sample, Array]:
+        """A sample of the queries, and the cells that each query is to probe."""
+        backend = self._backend
+        rows = draw(backend, self._random, queries.n, _SAMPLED_QUERIES)
+        sampled = queries.take(rows)
+        keys = cells.search_all(backend, self._targets, sampled, self._listed)[:, : self._listed]
+        neighbours = self._targets.take(ids_of(keys).ravel())
+        homes = on_host(self._centres.nearest(backend, neighbours, 1)).reshape(len(rows), -1, 1)
+        probes = on_host(self._centres.nearest(backend, sampled, _MOST_PROBES))
+        shares = (homes == probes[:, None]).mean(axis=(0, 1)).cumsum()
+        count = np.clip(np.searchsorted(shares, _SHARE_IN_CELLS) + 1, _FEWEST_PROBES, _MOST_PROBES)
+        return _Sample(rows, keys), self._centres.nearest(backend, queries, int(count))
+
+    def _search(
+        self,
+        queries: Codes,
+        sample: _Sample,
+        probes: Array,
+        links: Array | None,
+        report: Callable[[int], None],
+    ) -> Array:
+        """`links` are those of the finished graph, or None if this search is to make it."""
+        backend = self._backend
+        keys = cells.search_cells(backend, self._cells, queries, probes, self._listed)
+        order = grouped(backend.xp, probes[:, 0], self._centres.n).ids
+        work_left = queries.n * self._listed * _DISTANCES_A_NEIGHBOUR
+        recall = sample.recall(keys)
+        for done in range(2, STEPS):
+            report(done)
+            sources = self._links(keys) if links is None else links_of(keys[:, : self._listed])
+            hops = Hops(
+                sources=sources,
+                links=sources if links is None else links,
+                probes=probes,
+                cell_of=self._cell_of,
+            )
+            keys &= ~FRESH
+            work = backend.primitives(APPROXIMATE).descend(queries, self._targets, order, hops, keys)
+            del sources, hops
+            work_left -= work
+            before, recall = recall, sample.recall(keys)
+            if work_left <= 0 or recall >= _WANTED_RECALL or recall < before + _LEAST_GAIN:
+                break
+        return keys
+
+    def _links(self, keys: Array) -> Array:
+        """From each target to its nearest, and to those that have it among theirs."""
+        width = self._width
+        links = self._backend.xp.empty((len(keys), 2 * width), np.int32)
+        links[:, :width] = keys[:, :width]
+        links[:, width:] = self._backend.primitives(APPROXIMATE).reverse_lists(keys, width)
+        return links
