@@ -91,6 +91,11 @@ class Dataset:
         """Some of the rows, as `source.take` gives them, but perhaps with other weights."""
         return Dataset(ResidentRows(self.backend, rows), self.geometry, self.magnitudes)
 
+    def one_set(self, s: int) -> "Dataset":
+        """Set `s` of resident rows."""
+        rows = Rows(*(None if field is None else field[s : s + 1] for field in self.rows))
+        return Dataset(ResidentRows(self.backend, rows), self.geometry, self.magnitudes[s : s + 1])
+
     def gathered(self) -> "Dataset":
         """All rows, resident."""
         source = self.source

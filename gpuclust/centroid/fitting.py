@@ -1,7 +1,8 @@
-"""A whole k-means fit: starts, restarts, Lloyd's loop and refinement."""
+"""A whole k-means fit: starts or training, restarts, Lloyd's loop and refinement."""
 
 from collections.abc import Callable
 from functools import cache, partial
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from gpuclust.centroid.local_search import is_small, search
 from gpuclust.centroid.refinement import choose, refine
 from gpuclust.centroid.sampling import sample_size, weighted_sample
 from gpuclust.centroid.seeding import greedy_rows, random_rows
+from gpuclust.centroid.training.fitting import has_many_centres, train, training_size
 from gpuclust.data.sources.base import WORKING_BYTES_PER_ROW
 from gpuclust.data.sources.checkpoint import Bookmark
 
@@ -24,7 +26,9 @@ _BYTES_PER_CENTRE_CELL = 96  # sums, screens, and the centres of now, before and
 _LEAST_GAIN = 0.002
 _LEAST_GAIN_ON_A_SAMPLE = 0.02
 _MOST_CENTRES_WITHOUT_BREATHS = 8  # on a small table, where random swaps soon try every centre
-_START, _SAMPLE, _REFINE, _SEARCH = range(4)
+_TRAINING_ROWS_PER_CENTRE = 96
+_ROUGH_CENTRES = 32  # by which the sample for training is spread
+_START, _SAMPLE, _REFINE, _SEARCH, _TRAIN = range(5)
 
 
 class KMeansPlan(NamedTuple):
@@ -48,6 +52,64 @@ class KMeansPlan(NamedTuple):
 
 def fit(data: Dataset, plan: KMeansPlan) -> Solution:
     """The best solution found for each set."""
+    if plan.refine and has_many_centres(data, plan.k):
+        return _fit_many(data, plan)
+    return _seed_and_refine(data, plan)
+
+
+def _fit_many(data: Dataset, plan: KMeansPlan) -> Solution:
+    """Training takes the place of k-means++ and of breathing, wherever float32 can serve."""
+    xp = data.backend.xp
+    require_centres(data, plan.k)
+    if data.source.sets > 1:
+        return _set_by_set(data, plan)
+    size = training_size(data, plan.k, _TRAINING_ROWS_PER_CENTRE)
+    data = data.gathered() if size == data.source.n else data
+    sample = cache(partial(weighted_sample, data, _ROUGH_CENTRES, plan.stream(_SAMPLE), size))
+    best = None
+    restarts = plan.restarts
+    if plan.init != "k-means++" or plan.bookmark.at("start 0").load():
+        best = _seed_and_refine(data, plan._replace(refine=False))
+        restarts = 1
+    start = None if best is None else best.centres[0]
+    for restart in range(restarts):
+        bookmark = plan.bookmark.at(f"trained {restart}")
+        if saved := bookmark.load():
+            centres = data.backend.to_device(saved["centres"])
+        else:
+            stream = plan.stream(_TRAIN, restart)
+            trained = train(sample(), data, plan.k, stream, start=start, verbose=plan.stopping.verbose)
+            if trained is None:
+                return _seed_and_refine(data, plan)
+            centres = _as_centres(data, trained.means)
+        found = lloyd(data, centres, plan.stopping, bookmark=bookmark)
+        best = found if best is None else choose(xp, found.inertia < best.inertia, found, best)
+    assert best is not None
+    return best
+
+
+def _as_centres(data: Dataset, means: Array) -> Array:
+    """(1, k, d) centres from (k, d) means."""
+    if data.geometry.spherical:
+        means = means / data.backend.xp.sqrt((means * means).sum(axis=1, keepdims=True))
+    return means[None]
+
+
+def _set_by_set(data: Dataset, plan: KMeansPlan) -> Solution:
+    starts = [plan.init() for _ in range(plan.restarts)] if callable(plan.init) else []
+    solutions = []
+    for s in range(data.source.sets):
+        own_starts = cycle([start[s : s + 1] for start in starts])
+        own_plan = plan._replace(init=own_starts.__next__) if starts else plan
+        solutions.append(_fit_many(data.one_set(s), own_plan))
+    xp = data.backend.xp
+    fields = zip(*solutions, strict=True)
+    return Solution(
+        *((np if isinstance(parts[0], np.ndarray) else xp).concatenate(parts) for parts in fields)
+    )
+
+
+def _seed_and_refine(data: Dataset, plan: KMeansPlan) -> Solution:
     source = data.source
     xp = data.backend.xp
     sample = cache(partial(weighted_sample, data, plan.k, plan.stream(_SAMPLE)))

@@ -44,18 +44,18 @@ def drawn(data: Dataset, size: int, stream: np.random.Generator, count: int = 1)
     return data.of(data.source.take(weighted_rows(data, uniforms))._replace(weights=None))
 
 
-def weighted_sample(data: Dataset, k: int, stream: np.random.Generator) -> Dataset:
-    """Resident rows whose weighted cost estimates the whole data's, for any k centres.
+def weighted_sample(data: Dataset, k: int, stream: np.random.Generator, size: int | None = None) -> Dataset:
+    """`size` or `sample_size` resident rows, whose weighted cost estimates the whole data's.
 
-    A uniform sample would miss small far groups. So rough centres are seeded on one, and half of the
+    A uniform sample would miss small far groups. So k rough centres are seeded on one, and half of the
     draws are shared equally between their clusters and between rings of doubling distance from them.
     A far group fills a cluster or a ring of its own, however small it is and whatever lies farther out.
     """
     source = data.source
-    size = sample_size(data, k)
+    size = size or sample_size(data, k)
     if size == source.n:
         return data.gathered()
-    pilot = drawn(data, size // 4, stream)
+    pilot = drawn(data, min(size, sample_size(data, k)) // 4, stream)
     groups = _Groups(Assigner.of(data), pilot.source.points(greedy_rows(pilot, k, [stream], trials=2)))
     heaviest = np.ones(source.sets)
     if source.weighted:

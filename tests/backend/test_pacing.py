@@ -50,6 +50,20 @@ def two_nearest():
     return [part.get() for part in found]
 
 
+def training():
+    from gpuclust.centroid.training.moves import move_centres
+    from gpuclust.centroid.training.partition import Partition
+
+    backend = devices.select_backend("cuda")
+    points = backend.to_device(rows(280, 3).astype("f4"))
+    partition = Partition(backend, points, backend.xp.ones(280), False, points[:5].copy())
+    partition.assign(backend.to_device(np.arange(280, dtype=np.int32) % 4))
+    partition.find_neighbours(3, np.random.default_rng(0))
+    partition.visit()
+    move_centres(partition, boldness=1)
+    return partition.labels.get(), partition.clusters.sums.get()
+
+
 def hdbscan():
     model = HDBSCAN(device="cuda").fit(rows(300, 2))
     return model.labels_, model.probabilities_
@@ -117,6 +131,7 @@ JOBS = {
         1e-9,
         "tree_count unite_across",
     ),
+    "training": (training, 1e-9, "two_best move_rows split"),
     "hdbscan": (hdbscan, 1e-9, "tree_nearest"),
     "walks": (lambda: walks(2), 1e-4, "walk_count walk_unite walk_nearest"),
     "products": (lambda: walks(16), 1e-9, "screen_count screen_unite screen_nearest"),

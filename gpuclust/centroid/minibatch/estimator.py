@@ -184,11 +184,10 @@ class MiniBatchKMeans(CentresModel):
         """From a fresh start, steps on random batches until they stop helping."""
         plan = self._plan(data, task.rows, task.seed, starting=True)
         n = data.source.n
-        state = fitting.start(data, plan)
-        convergence = fitting.descend(data, state, plan)
-        if self.verbose and convergence.reason:
-            print(f"Converged ({convergence.reason}) at step {convergence.steps}")
-        passes = math.ceil(convergence.steps * min(plan.batch_size, n) / n)
+        state, steps, cost, reason = fitting.learn(data, plan)
+        if self.verbose and reason:
+            print(f"Converged ({reason}) at step {steps}")
+        passes = math.ceil(steps * min(plan.batch_size, n) / n)
         centres = state.centres(data)
         if self.compute_labels:
             labels, inertia, clusters = _measure(data, centres, not is_dask(task.rows))
@@ -196,13 +195,13 @@ class MiniBatchKMeans(CentresModel):
         else:
             weight = float(data.mass_and_variance[0][0]) if data.source.weighted else n
             labels = None
-            inertia = np.array([convergence.smoothed * weight])
+            inertia = np.array([cost * weight])
         # In the units of `sample_weight`, in case `partial_fit` goes on from here.
         unit = float(rough_mass(data)[0, 0]) / n if data.source.weighted else 1.0
         state.mass = state.mass * (unit * n / state.mass.sum())
         state.trust = state.trust * unit
         fitted = job.Fitted(centres, labels, job.cost(data, inertia), np.array([passes]))
-        return _learnt(task, data, state, convergence.steps, fitted)
+        return _learnt(task, data, state, steps, fitted)
 
     def _step(self, task: Task, data: Dataset, continued: bool) -> _Learnt:
         """One step on all rows, from a fresh start or from where the last call left off."""

@@ -17,10 +17,12 @@ from gpuclust.centroid.minibatch.averages import Averages, Means, batch_means, s
 from gpuclust.centroid.minibatch.batches import Batches, at_most
 from gpuclust.centroid.minibatch.moves import Probe, admit_newcomers, split_strong
 from gpuclust.centroid.seeding import default_trials, greedy_rows, random_rows
+from gpuclust.centroid.training.batches import approximate_means
+from gpuclust.centroid.training.fitting import has_many_centres, train, training_size
 from gpuclust.data.sources.base import WORKING_BYTES_PER_ROW
 from gpuclust.progress import reporter
 
-_START, _SAMPLE, _JUDGE, _STEPS = range(4)
+_START, _SAMPLE, _JUDGE, _STEPS, _TRAIN, _INDEX = range(6)
 _MOST_TRIALS = 4  # of k-means++; moves mend what more would
 _ROWS_PER_CENTRE = 16  # in the first rounds
 _FEWEST_ROUNDS_A_PASS = 8
@@ -29,6 +31,9 @@ _CELLS_IN_A_ROUND = 2**22
 _SMOOTHED_ROUNDS = 8
 _FEWEST_SMOOTHED_STEPS = 32
 _LEAST_IMPROVEMENT = 1e-3  # of the cost, or less as far as smoothing holds the average back
+_TRAINING_ROWS_PER_CENTRE = 32
+_FRESH_ROWS_PER_CENTRE = 256  # that follow training on a sample, before the rules for stopping apply
+_MOST_CENTRES_MET = 8192  # by each row after training; more are searched in two levels
 _FADE = 0.5  # of a centre's mass in each round, so that it tells of the present centres
 
 
@@ -66,6 +71,40 @@ def _round_rows(data: Dataset, k: int) -> tuple[int, int]:
     stored = _stored(data)
     early = max(k * _ROWS_PER_CENTRE, min(k * (data.source.d // stored), data.source.n))
     return early, max(early, _CELLS_IN_A_ROUND // (stored + 16))
+
+
+class Learning(NamedTuple):
+    """How a whole fit ended."""
+
+    state: Averages
+    steps: int
+    cost: float  # an estimate for a unit of weight, in the formula's own terms
+    reason: str | None = None  # for stopping early
+
+
+def learn(data: Dataset, plan: MiniBatchPlan) -> Learning:
+    """A whole fit. Many centres are trained first, and that is all if it could use every row."""
+    n = data.source.n
+    trained = None
+    size = training_size(data, plan.k, _TRAINING_ROWS_PER_CENTRE)
+    if plan.init == "k-means++" and plan.restarts == 1 and plan.ratio and has_many_centres(data, plan.k):
+        require_centres(data, plan.k)
+        rows = at_most(data, size, plan.stream(_SAMPLE))
+        passes = plan.max_iter * n // size
+        trained = train(rows, data, plan.k, plan.stream(_TRAIN), passes, verbose=plan.verbose)
+        del rows
+    if trained is None:
+        state = start(data, plan)
+    else:
+        mass = trained.mass * (size / trained.mass.sum())  # in rows, as those of a batch have no weights
+        state = Averages(means=trained.means, mass=mass, trust=mass)
+        if size == n:
+            steps = trained.passes * n // min(plan.batch_size, n)
+            return Learning(state=state, steps=steps, cost=trained.inertia / trained.mass.sum())
+    convergence = descend(data, state, plan, trained=trained is not None)
+    return Learning(
+        state=state, steps=convergence.steps, cost=convergence.smoothed, reason=convergence.reason
+    )
 
 
 def start(data: Dataset, plan: MiniBatchPlan) -> Averages:
@@ -126,11 +165,12 @@ class Convergence:
                 self.reason = "lack of improvement in inertia"
 
 
-def descend(data: Dataset, state: Averages, plan: MiniBatchPlan) -> Convergence:
+def descend(data: Dataset, state: Averages, plan: MiniBatchPlan, trained: bool) -> Convergence:
     """Take steps until a rule of the plan stops them.
 
     Steps go in rounds, whose rows are all assigned to the same centres. One step barely moves a centre that
     gets few of its rows, or that has had many, so little is lost, and the host waits only between rounds.
+    Centres that were `trained` are not moved again, and only outgrow their sample.
     """
     source = data.source
     size = min(plan.batch_size, data.source.n)
@@ -147,22 +187,34 @@ def descend(data: Dataset, state: Averages, plan: MiniBatchPlan) -> Convergence:
     limit = plan.tol * float(data.mass_and_variance[1][0]) if plan.tol else None
     pause = 0  # the rounds between trials of moves, which grows while they move nothing
     wait = 0
+    fewest = min(_FRESH_ROWS_PER_CENTRE * plan.k, source.n) // size if trained else 0
     while True:
         steps = min(max(shortest, convergence.steps // _GROWTH), longest, most - convergence.steps)
         batch = batches.take(steps)
         centres = state.centres(data)
-        assigner = summing(batch, data.normalization)
-        means = batch_means(batch, assigner, centres)
-        probe = _probe(batch, assigner, centres)
-        convergence.note(probe.distances.reshape(steps, size).mean(axis=1).tolist())
+        if trained and plan.k > _MOST_CENTRES_MET:
+            points, weights, distances = approximate_means(
+                batch, data, centres[0], plan.stream(_INDEX, convergence.steps)
+            )
+            means = Means(points, weights)
+        else:
+            assigner = summing(batch, data.normalization)
+            means = batch_means(batch, assigner, centres)
+            probe = _probe(batch, assigner, centres)
+            distances = probe.distances
+        convergence.note(distances.reshape(steps, size).mean(axis=1).tolist())
         if limit is not None and _shift(state, means) <= limit * steps**2:
             convergence.reason = "small centers change"
         state.mass = state.mass * _FADE
         state.absorb(data, means)
         if report:
             report(convergence.steps)
+        if convergence.steps < fewest:
+            convergence.reason = None
         if convergence.reason or convergence.steps == most:
             return convergence
+        if trained:
+            continue
         if wait:
             wait -= 1
         elif split_strong(state, probe, plan.ratio):

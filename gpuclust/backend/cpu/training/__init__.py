@@ -1,0 +1,1 @@
+"""The primitives for training many centres, on the CPU."""

@@ -1,0 +1,86 @@
+"""The primitives of `families.training` on the CPU."""
+
+import numpy as np
+
+from gpuclust.backend.cpu.cpu import Cpu
+from gpuclust.backend.cpu.tiles import read_only
+from gpuclust.backend.cpu.training import clusters as by_cluster
+from gpuclust.backend.cpu.training import search
+from gpuclust.backend.families.training import Clusters, Grouping
+from gpuclust.backend.protocol import Array
+from gpuclust.host.threads import parallel_for
+
+
+def _search_cycles(points: Array, grouping: Grouping, lists: Array) -> float:
+    return len(grouping.rows) * (lists.shape[1] + 8) * (points.shape[1] / 24 + 2)
+
+
+class Primitives:
+    """See `TrainingPrimitives`."""
+
+    def __init__(self, cpu: Cpu) -> None:
+        self._threads = cpu.threads
+
+    def distances(self, points: Array, grouping: Grouping, centres: Array, lists: Array) -> Array:
+        m = len(grouping.rows)
+        out = np.empty((m, lists.shape[1]), np.float32)
+        cycles = _search_cycles(points, grouping, lists)
+        parallel_for(
+            self._threads, m, cycles, search.distances, read_only(points), *grouping, centres, lists, out
+        )
+        return out
+
+    def two_best(
+        self,
+        points: Array,
+        weights: Array,
+        grouping: Grouping,
+        centres: Array,
+        lists: Array,
+        mass: Array | None,
+    ) -> tuple[Array, Array]:
+        m = len(grouping.rows)
+        labels = np.empty((2, m), np.int32)
+        scores = np.empty((2, m), np.float32)
+        parallel_for(
+            self._threads,
+            m,
+            _search_cycles(points, grouping, lists),
+            search.two_best,
+            read_only(points),
+            weights,
+            *grouping,
+            centres,
+            lists,
+            np.empty(0) if mass is None else mass,
+            labels,
+            scores.view(np.int32),
+        )
+        return labels, scores
+
+    def move_rows(
+        self, points: Array, rows: Array, weights: Array, starts: Array, spherical: bool, clusters: Clusters
+    ) -> None:
+        cycles = len(rows) * (points.shape[1] + 20)
+        arguments = read_only(points), rows, weights, starts, spherical, *clusters
+        parallel_for(self._threads, len(clusters.mass), cycles, by_cluster.move_rows, *arguments)
+
+    def split(
+        self, points: Array, weights: Array, rows: Array, starts: Array, parents: Array, clusters: Clusters
+    ) -> tuple[Array, Array]:
+        gains = np.zeros(len(parents))
+        sides = np.zeros(len(rows), np.int32)
+        cycles = int(clusters.sizes[parents].sum()) * (2 * points.shape[1] + 100)
+        arguments = (
+            read_only(points),
+            weights,
+            rows,
+            starts,
+            parents,
+            clusters.mass,
+            clusters.sums,
+            gains,
+            sides,
+        )
+        parallel_for(self._threads, len(parents), cycles, by_cluster.split, *arguments)
+        return gains, sides

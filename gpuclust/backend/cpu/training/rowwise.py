@@ -1,0 +1,148 @@
+"""Float32 sums along rows as they lie in memory, which spares few centres the cost of packing a tile.
+
+Every sum runs in 16 lanes, which are folded by halves. So it has the same bits for any width of register.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+
+from gpuclust.backend.cpu.lanes import TILE_BYTES, emit_address, emit_call, emit_shuffle, intrinsic
+
+SIDE = 4  # rows, and centres, in a block of distances
+_LANES = SIDE * SIDE
+_ROWS_AT_ONCE = SIDE if TILE_BYTES == 256 else 1  # as the registers allow
+_VECTOR = ir.VectorType(ir.FloatType(), _LANES)
+_I32 = ir.IntType(32)
+_ZEROS = ir.Constant(_VECTOR, None)
+
+
+def _emit_sums(
+    builder: Any,
+    d: Any,
+    lines: list[Any],
+    terms: Callable[[list[Any]], list[Any]],
+    count: int,
+    coming: list[Any],
+) -> list[Any]:
+    """`count` sums of products over d columns, whose factors `terms` makes from a piece of each line.
+
+    The `coming` lines are fetched on the way, as a burst of requests would stall.
+    """
+    sums = [cgutils.alloca_once_value(builder, _ZEROS) for _ in range(count)]
+
+    def add(pieces: list[Any]) -> None:
+        for total, (a, b) in zip(sums, terms(pieces), strict=True):
+            builder.store(emit_call(builder, "fmuladd", a, b, builder.load(total)), total)
+
+    whole = builder.udiv(d, d.type(_LANES))
+    with cgutils.for_range(builder, whole) as loop:
+        add([builder.load(builder.gep(line, [loop.index]), align=4) for line in lines])
+        for line in coming:
+            signature = ir.FunctionType(ir.VoidType(), [ir.IntType(8).as_pointer(), _I32, _I32, _I32])
+            fetch = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+            address = builder.gep(line, [loop.index])
+            builder.call(fetch, [builder.bitcast(address, fetch.args[0].type), _I32(0), _I32(2), _I32(1)])
+    left = builder.trunc(builder.urem(d, d.type(_LANES)), _I32)
+    with builder.if_then(builder.icmp_unsigned("!=", left, _I32(0))):
+        places = ir.Constant(ir.VectorType(_I32, _LANES), list(range(_LANES)))
+        limit = builder.insert_element(places, left, _I32(0))
+        mask = builder.icmp_unsigned("<", places, emit_shuffle(builder, limit, limit, [0] * _LANES))
+        signature = ir.FunctionType(_VECTOR, [lines[0].type, _I32, mask.type, _VECTOR])
+        load = cgutils.get_or_insert_function(builder.module, signature, f"llvm.masked.load.v{_LANES}f32.p0")
+        add([builder.call(load, [builder.gep(line, [whole]), _I32(4), mask, _ZEROS]) for line in lines])
+    return [builder.load(total) for total in sums]
+
+
+def _emit_folded(builder: Any, sums: list[Any]) -> Any:
+    """A vector whose lane i is the total of `sums[i]`. There is one sum, or one for each lane."""
+    width = _LANES
+    while width > 1:
+        half = width // 2
+        low = [start + i for start in range(0, 2 * _LANES, width) for i in range(half)]
+        high = [lane + half for lane in low]
+        pairs = zip(sums[::2], sums[1::2] or sums, strict=True)
+        sums = [
+            builder.fadd(emit_shuffle(builder, a, b, low), emit_shuffle(builder, a, b, high))
+            for a, b in pairs
+        ]
+        width = half
+    return sums[0]
+
+
+@intrinsic
+def store_distances(
+    typer: Any,
+    points: Any,
+    rows: Any,
+    centres: Any,
+    listed: Any,
+    d: Any,
+    out: Any,
+    offset: Any,
+    stride: Any,
+    coming: Any,
+) -> Any:
+    """out[offset + i * stride + j] = |points[rows[i]] - centres[listed[j]]|², for tuples of SIDE numbers.
+
+    The two `coming` points are fetched meanwhile.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def lines(array: int, numbers: int) -> list[Any]:
+            starts = [builder.mul(number, args[4]) for number in cgutils.unpack_tuple(builder, args[numbers])]
+            return [
+                emit_address(context, builder, signature.args[array], args[array], at, _VECTOR)
+                for at in starts
+            ]
+
+        def squares(pieces: list[Any]) -> list[Any]:
+            gaps = [builder.fsub(row, centre) for row in pieces[SIDE:] for centre in pieces[:SIDE]]
+            return [(gap, gap) for gap in gaps]
+
+        row_lines = lines(0, 1)
+        centre_lines = lines(2, 3)
+        sums = []
+        for top in range(0, SIDE, _ROWS_AT_ONCE):
+            together = centre_lines + row_lines[top : top + _ROWS_AT_ONCE]
+            sums += _emit_sums(
+                builder, args[4], together, squares, _ROWS_AT_ONCE * SIDE, [] if top else lines(0, 8)
+            )
+        block = _emit_folded(builder, sums)
+        for i in range(SIDE):
+            part = emit_shuffle(builder, block, block, list(range(i * SIDE, (i + 1) * SIDE)))
+            at = builder.add(args[6], builder.mul(args[7], args[7].type(i)))
+            builder.store(part, emit_address(context, builder, out, args[5], at, part.type), align=4)
+
+    numbers = types.UniTuple(types.intp, SIDE)
+    pair = types.UniTuple(types.intp, 2)
+    return types.none(points, numbers, centres, numbers, types.intp, out, types.intp, types.intp, pair), emit
+
+
+def _centred_product(squared: bool) -> Any:
+    @intrinsic
+    def product(typer: Any, points: Any, row: Any, d: Any, mean: Any, axis: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            def terms(pieces: list[Any]) -> list[Any]:
+                gap = builder.fsub(pieces[0], pieces[1])
+                return [(gap, gap if squared else pieces[2])]
+
+            zero = args[2].type(0)
+            lines = [
+                emit_address(context, builder, points, args[0], builder.mul(args[1], args[2]), _VECTOR),
+                emit_address(context, builder, mean, args[3], zero, _VECTOR),
+                emit_address(context, builder, axis, args[4], zero, _VECTOR),
+            ]
+            total = _emit_folded(builder, _emit_sums(builder, args[2], lines, terms, 1, []))
+            return builder.extract_element(total, _I32(0))
+
+        return types.float32(points, types.intp, types.intp, mean, axis), emit
+
+    return product
+
+
+# Of (points, row, d, mean, axis): (points[row] - mean) . axis, and |points[row] - mean|².
+projection = _centred_product(squared=False)
+squared_gap = _centred_product(squared=True)

@@ -1,0 +1,113 @@
+"""Rows against the centres on their groups' lists."""
+
+import numpy as np
+
+from gpuclust.backend.cpu.training.rowwise import SIDE, store_distances
+from gpuclust.backend.families.training import LAST_ROW
+from gpuclust.backend.protocol import Array
+from gpuclust.host.jit import inlined, kernel
+
+_NO_KEY = 2**63 - 1
+
+
+@inlined
+def _block(
+    points: Array, rows: Array, groups: Array, at: int, stop: int, centres: Array, lists: Array, out: Array
+) -> int:
+    """Fill `out` for up to SIDE rows of one group, from place `at` on. Returns how many they are."""
+    d = points.shape[1]
+    group = groups[at]
+    count = 1
+    while count < SIDE and at + count < stop and groups[at + count] == group:
+        count += 1
+    last = at + count - 1
+    block = (
+        np.intp(rows[at]),
+        np.intp(rows[min(at + 1, last)]),
+        np.intp(rows[min(at + 2, last)]),
+        np.intp(rows[last]),
+    )
+    end = lists.shape[1] - 1
+    pace = 2 if end < 3 * SIDE else 1
+    for j in range(0, end + 1, SIDE):
+        # The next rows, which the hardware cannot foresee: one at a time, or two if the list is short.
+        ahead = last + 1 + (j // SIDE * pace) % SIDE
+        coming = (np.intp(rows[min(ahead, stop - 1)]), np.intp(rows[min(ahead + pace - 1, stop - 1)]))
+        listed = (
+            np.intp(lists[group, j]),
+            np.intp(lists[group, min(j + 1, end)]),
+            np.intp(lists[group, min(j + 2, end)]),
+            np.intp(lists[group, min(j + 3, end)]),
+        )
+        store_distances(points, block, centres, listed, d, out, j, out.shape[1], coming)
+    return count
+
+
+@kernel
+def distances(
+    first: int, last: int, points: Array, rows: Array, groups: Array, centres: Array, lists: Array, out: Array
+) -> None:
+    length = lists.shape[1]
+    found = np.empty((SIDE, length + SIDE), np.float32)
+    at = first
+    while at < last:
+        count = _block(points, rows, groups, at, last, centres, lists, found)
+        for i in range(count):
+            for j in range(length):
+                out[at + i, j] = found[i, j]
+        at += count
+
+
+@kernel
+def two_best(
+    first: int,
+    last: int,
+    points: Array,
+    weights: Array,
+    rows: Array,
+    groups: Array,
+    centres: Array,
+    lists: Array,
+    mass: Array,
+    labels: Array,
+    score_bits: Array,
+) -> None:
+    """`mass` is empty where absent. Scores are not negative, so their bits sort as they do."""
+    length = lists.shape[1]
+    found = np.empty((SIDE, length + SIDE), np.float32)
+    bits = found.view(np.int32)
+    factors = np.empty(length, np.float32)
+    barriers = np.empty(length, np.float32)
+    factors_group = -1
+    factors_weight = 0.0
+    at = first
+    while at < last:
+        group = groups[at]
+        count = _block(points, rows, groups, at, last, centres, lists, found)
+        for i in range(count):
+            if mass.size:
+                weight = weights[rows[at + i]]
+                if group != factors_group or weight != factors_weight:
+                    factors_group = group
+                    factors_weight = weight
+                    for j in range(1, length):
+                        other = mass[np.uint32(lists[group, j])]
+                        factors[j] = other / (other + weight)
+                        barriers[j] = 0 if other > 0 else np.inf
+                    own = mass[lists[group, 0]]
+                    factors[0] = own / (own - weight) if own > weight * LAST_ROW else 0
+                    barriers[0] = 0
+                for j in range(length):
+                    found[i, j] = found[i, j] * factors[j] + barriers[j]
+            best = _NO_KEY
+            for j in range(length):
+                best = min(best, np.int64(bits[i, j]) << 32 | j)
+            second = _NO_KEY
+            for j in range(length):
+                key = np.int64(bits[i, j]) << 32 | j
+                second = min(second, _NO_KEY if key == best else key)
+            labels[0, at + i] = lists[group, best & 0xFFFFFFFF]
+            labels[1, at + i] = lists[group, second & 0xFFFFFFFF]
+            score_bits[0, at + i] = best >> 32
+            score_bits[1, at + i] = second >> 32
+        at += count
