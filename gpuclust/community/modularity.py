@@ -14,7 +14,7 @@ from gpuclust.host.threads import parallel_for
 _CYCLES_AN_EDGE = 4  # on the low side, as small networks are quicker on one thread
 _BATCHES_A_PASS = 64  # so that few nodes have a neighbour that moves in their own batch
 _LEAST_BATCH = 2048
-_MOST_PASSES = 6  # of local moving on one network; the next iteration does the rest for less
+_MOST_PASSES = 4  # of local moving on one network; the next iteration does the rest for less
 _RUN = 16  # nodes of a large network are visited in runs, as their edges lie together in memory
 _MOST_ITERATIONS = 10
 _LEAST_GAIN = 2e-3  # of modularity, for another iteration
