@@ -34,6 +34,7 @@ class Agreement(NamedTuple):
 
     resolutions: np.ndarray
     members: np.ndarray  # on which nodes belong together: the adjusted Rand index
+    overlaps: np.ndarray  # the mean over nodes of the Dice overlap between a node's two communities
     borders: np.ndarray  # on which edges are cut: Cohen's kappa
     entropies: np.ndarray  # of the communities' sizes, in nats
 
@@ -192,12 +193,14 @@ def _compare(one: np.ndarray, other: np.ndarray, edges: np.ndarray, weights: np.
     other = other[known]
     n = len(one)
     if n < 2:
-        return 0.0, 0.0, 0.0
+        return 0.0, 0.0, 0.0, 0.0
     sizes = [np.bincount(one), np.bincount(other)]
-    cells = np.unique(one.astype(np.int64) * len(sizes[1]) + other, return_counts=True)[1]
+    keys, cells = np.unique(one.astype(np.int64) * len(sizes[1]) + other, return_counts=True)
+    of_one, of_other = np.divmod(keys, len(sizes[1]))
+    overlap = float((2 * cells * cells / (sizes[0][of_one] + sizes[1][of_other])).sum()) / n
     in_one, in_other, in_both = (float(each @ (each - 1)) / (n * (n - 1)) for each in (*sizes, cells))
     entropies = [entropy_of(each) for each in sizes]
-    return _beyond_chance(in_one, in_other, in_both), borders, sum(entropies) / 2
+    return _beyond_chance(in_one, in_other, in_both), overlap, borders, sum(entropies) / 2
 
 
 def entropy_of(sizes: np.ndarray) -> float:

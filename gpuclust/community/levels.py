@@ -33,9 +33,9 @@ def find_levels(network: Network, n_neighbors: int, random: np.random.Generator,
     found = agreement_of_halves(network, random, threads)
     effective_n = n * min(1, _USUAL_NEIGHBOURS / n_neighbors)  # longer lists make nodes more alike
     spurious = _SPURIOUS_NODES * np.exp(found.entropies) / effective_n
-    scores = (
-        (found.members - spurious) * _detail(found.entropies) * _shows_structure(found, spurious, effective_n)
-    )
+    # One large, stable community has most pairs, and would hide that the other nodes are cut at random.
+    agreement = np.minimum(found.members, found.overlaps) - spurious
+    scores = agreement * _detail(found.entropies) * _shows_structure(found, spurious, effective_n)
     if scores.max() <= 0:
         return components
     # The components are certain. On a tie they give way, as one stray edge joins two of them.

@@ -44,6 +44,13 @@ def test_auto_finds_few_groups_and_many(n, d, k, spread):
     assert adjusted_rand_score(groups, model.labels_) > 0.95
 
 
+def test_a_large_group_is_not_cut_up_beside_small_ones():
+    random = np.random.default_rng(0)
+    groups = np.repeat(range(4), [3000, 900, 200, 60])
+    X = random.normal(0, 0.7, (4, 64))[groups] + random.normal(size=(len(groups), 64))
+    assert adjusted_rand_score(groups, fitted(X).labels_) > 0.95
+
+
 def test_auto_finds_the_digits():
     X, digits = load_digits(return_X_y=True)
     assert adjusted_mutual_info_score(digits, fitted(X).labels_) > 0.88
