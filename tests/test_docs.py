@@ -118,8 +118,7 @@ def test_relative_links_resolve():
 
 
 def test_the_api_reference_has_every_public_name_as_it_is_today():
-    for package in ("duckdb", "matplotlib"):
-        pytest.importorskip(package)
+    pytest.importorskip("matplotlib")
     script = runpy.run_path(str(ROOT / "docs" / "make_api.py"))
     assert set(gpuclust.__all__) <= set(" ".join(script["TOPICS"].values()).split())
     assert (ROOT / "docs" / "api.md").read_text(encoding="utf-8") == script["page"]()

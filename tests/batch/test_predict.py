@@ -46,7 +46,7 @@ def test_chunks_get_the_labels_of_the_whole(dask_client, name):
 @every_model
 def test_frames_and_parquet_files_are_matched_by_name(name, tmp_path):
     frame = pytest.importorskip("pandas").DataFrame(X, columns=list("abc"))
-    pytest.importorskip("pyarrow"), pytest.importorskip("duckdb")
+    pytest.importorskip("pyarrow")
     model = fitted(name, frame[:100])
     expected = model.predict(frame)
     model.set_params(memory_limit="30kB")
