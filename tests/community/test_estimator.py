@@ -51,6 +51,13 @@ def test_a_large_group_is_not_cut_up_beside_small_ones():
     assert adjusted_rand_score(groups, fitted(X).labels_) > 0.95
 
 
+def test_the_approximate_search_gives_the_groups_whatever_the_threads():
+    X, groups = blobs(12_000, 64, 30)
+    one, two = (fitted(X.astype(np.float32), metric="cosine", exact=False, n_jobs=each) for each in (1, 2))
+    assert_array_equal(one.probabilities_, two.probabilities_)
+    assert adjusted_rand_score(groups, one.labels_) > 0.99
+
+
 def test_auto_finds_the_digits():
     X, digits = load_digits(return_X_y=True)
     assert adjusted_mutual_info_score(digits, fitted(X).labels_) > 0.88
