@@ -51,6 +51,7 @@ tests:
       site_packages:
         - gpuclust/py.typed
         - gpuclust/report/page.html
+        - gpuclust/report/levels.html
         - gpuclust/backend/cuda/kernels/*.cu
         - gpuclust/backend/cuda/kernels/*.cuh
   - python:

@@ -85,6 +85,20 @@ Covariance = Annotated[
     str | None,
     Option(metavar="C", help=f"{users_of('covariance')}: full (the default), tied, diag or spherical."),
 ]
+Neighbors = Annotated[
+    int | None,
+    Option(min=1, metavar="N", help=f"{users_of('neighbors')}: how many others each row is joined to; 15."),
+]
+Resolution = Annotated[
+    str | None,
+    Option(
+        metavar="R|auto",
+        help=f"{users_of('resolution')}: a higher one gives more clusters. By default, the most stable.",
+    ),
+]
+DescribeBy = Annotated[
+    str | None, Option(metavar="COL", help="Leave this text column out, and give each cluster its top terms.")
+]
 Scale = Annotated[
     str | None,
     Option(
@@ -166,6 +180,7 @@ def selection(given: Mapping[str, Any]) -> Selection:
         ordinal=ordinal,
         weights=weights,
         log=split(given["log"]),
+        describe_by=given.get("describe_by"),
         compare=given.get("compare"),
         text=given["text"],
     )

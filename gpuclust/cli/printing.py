@@ -13,6 +13,7 @@ from gpuclust.workflow.algorithms import ALGORITHMS
 _MOST_NAMES = 30
 _MOST_CLUSTERS = 24
 _MOST_TYPICAL = 12
+_MOST_TERMS = 8
 _LONGEST_CELL = 20
 _LONGEST_NAME = 40
 _LONGEST_DOCUMENT = 80
@@ -37,16 +38,22 @@ def show_summary(summary: Mapping[str, Any]) -> None:
     _show_parameters(summary)
     if "choice" in summary:
         _show_verdict(summary["choice"])
+    if "levels" in summary:
+        _show_levels(summary)
     _show_rest(summary)
     _show_columns(summary)
     if "text" in summary:
         _show_topics(summary["profile"]["clusters"])
+    elif summary["n_clusters"] and "embedding" in summary:
+        _show_embedded(summary["profile"])
     elif summary["n_clusters"]:
         _show_clusters(summary["profile"])
     if summary.get("anomalies"):
         rows = (f"{found['row'] + 1} ({found['score']:.3g})" for found in summary["anomalies"])
         print()
         say(f"Most anomalous data rows, with their scores: {', '.join(rows)}.")
+        for found in (each for each in summary["anomalies"] if "name" in each):
+            say(f"  {found['row'] + 1}: {_excerpt(found['name'])}")
     if "compare" in summary:
         _show_comparison(summary["compare"])
 
@@ -82,6 +89,16 @@ def _show_parameters(summary: Mapping[str, Any]) -> None:
     ]
     if shown:
         say(f"With {', '.join(shown)}.")
+
+
+def _show_levels(summary: Mapping[str, Any]) -> None:
+    if summary["has_structure"] is False:
+        say("The rows have no structure at any resolution.")
+    elif summary["has_structure"]:
+        say(f"The most stable resolution is {summary['resolution']:g}.")
+    if len(summary["levels"]) > 1:
+        levels = ", ".join(f"{each['n_clusters']:,} at {each['resolution']:g}" for each in summary["levels"])
+        say(f"Clusters at each stable --resolution: {levels}.")
 
 
 def _show_rest(summary: Mapping[str, Any]) -> None:
@@ -170,18 +187,26 @@ def _show_descriptions(clusters: list[dict[str, Any]], head: str) -> None:
     _show_table([["cluster", "rows", "share", head], *rows], ">>><")
 
 
-def _show_topics(every: list[dict[str, Any]]) -> None:
+def _show_embedded(profile: dict[str, Any]) -> None:
+    clusters = profile["clusters"]
+    head = f"top terms in {_short(profile['described_by'], _LONGEST_NAME)}" if profile["described_by"] else ""
+    if profile["named_by"]:
+        _show_topics(clusters, head, f"most typical {_short(profile['named_by'], _LONGEST_NAME)}")
+        return
+    _show_descriptions(clusters[:_MOST_CLUSTERS], head)
+    if len(clusters) > _MOST_CLUSTERS:
+        say("--json gives every cluster.")
+
+
+def _show_topics(
+    every: list[dict[str, Any]], head: str = "top terms", of_rows: str = "most typical document"
+) -> None:
     clusters = every[:_MOST_CLUSTERS]
-    _show_descriptions(clusters, "top terms")
+    _show_descriptions(clusters, head)
     rows = [
-        [
-            str(c["label"]),
-            str(c["typical_rows"][0] + 1),
-            _short(" ".join(c["typical_names"][0].split()), _LONGEST_DOCUMENT),
-        ]
-        for c in clusters
+        [str(c["label"]), str(c["typical_rows"][0] + 1), _excerpt(c["typical_names"][0])] for c in clusters
     ]
-    _show_table([["cluster", "row", "most typical document"], *rows], ">><")
+    _show_table([["cluster", "row", of_rows], *rows], ">><")
     if len(every) > len(clusters):
         say("--json gives every cluster.")
 
@@ -192,6 +217,9 @@ def _show_clusters(profile: dict[str, Any]) -> None:
     clusters = profile["clusters"][:_MOST_CLUSTERS]
     named_by = profile["named_by"]
     _show_descriptions(clusters, "what sets it apart")
+    if profile["described_by"]:
+        rows = [[str(c["label"]), ", ".join(c["top_terms"][:_MOST_TERMS])] for c in clusters]
+        _show_table([["cluster", f"top terms in {profile['described_by']}"], *rows], "><")
     names = telling_columns(profile, _MOST_CLUSTERS, _MOST_TYPICAL)
     heads = ["typical values", *names, "most typical row", *([f"its {named_by}"] if named_by else [])]
     blocks = [
@@ -248,6 +276,10 @@ def _show_table(rows: list[list[str]], sides: str) -> None:
         gaps = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
         cells = zip(row, gaps, sides, strict=True)
         print("  ".join(cell + gap if side == "<" else gap + cell for cell, gap, side in cells).rstrip())
+
+
+def _excerpt(text: str) -> str:
+    return _short(" ".join(text.split()), _LONGEST_DOCUMENT)
 
 
 def _short(text: str, most: int) -> str:

@@ -39,6 +39,23 @@ class TextSummary(TypedDict):
     n_without_terms: int
 
 
+class EmbeddingSummary(TypedDict):
+    width: int
+
+
+class LevelCluster(TypedDict):
+    size: int
+    overlaps: list[int]  # the run's own clusters that hold most of its rows, the one with most first
+    top_terms: NotRequired[list[str]]
+
+
+class LevelSummary(TypedDict):
+    resolution: float
+    n_clusters: int
+    chosen: bool
+    clusters: list[LevelCluster]  # the largest first
+
+
 class StreamSummary(TypedDict):
     sample_rows: int
     from_sample: list[str]
@@ -47,6 +64,7 @@ class StreamSummary(TypedDict):
 class AnomalousRow(TypedDict):
     row: int
     score: float
+    name: NotRequired[str]  # its cell in the profile's column `named_by`
 
 
 Imputation = TypedDict("Imputation", {"count": int, "with": str})
@@ -92,6 +110,10 @@ class ClusterSummary(FitSummary, PredictionSummary):
     clear: NotRequired[bool]
     choice: NotRequired[dict[str, Any]]
     compare: NotRequired[Comparison]
+    embedding: NotRequired[EmbeddingSummary]
+    resolution: NotRequired[float]
+    has_structure: NotRequired[bool | None]
+    levels: NotRequired[list[LevelSummary]]
 
 
 def text_summary(steps: Preparation, n_unlabelled: int, n_empty: int) -> TextSummary:
@@ -187,10 +209,20 @@ def as_places(profile: Profile, features: Features) -> Profile:
     return replace(profile, clusters=clusters)
 
 
-def with_file_rows(profile: Profile, prepared: PreparedFile, features: Features) -> dict[str, Any]:
+def name_anomalies(found: ClusterSummary, prepared: PreparedFile) -> None:
+    """Give each anomaly its cell in the column that names the typical rows, if one does."""
+    if (name := found["profile"]["named_by"]) and (anomalies := found.get("anomalies")):
+        cells = prepared.file.written(name, [anomaly["row"] for anomaly in anomalies])
+        for anomaly, cell in zip(anomalies, cells, strict=True):
+            anomaly["name"] = cell
+
+
+def with_file_rows(
+    profile: Profile, prepared: PreparedFile, features: Features, named_by: str | None = None
+) -> dict[str, Any]:
     """The profile of `features` as plain values, with typical rows by their places and names in the file."""
     plain = profile.to_dict()
-    name = _naming_column(prepared)
+    name = named_by or _naming_column(prepared)
     plain["named_by"] = name
     for cluster in plain["clusters"]:
         cluster["typical_rows"] = features.places[cluster["typical_rows"]].tolist()

@@ -22,15 +22,11 @@ class Topic(ClusterProfile):
 def topics(rows: csr_matrix, terms: list[str], labels: np.ndarray) -> Profile:
     """The profile of clusters that are numbered by size."""
     n = len(labels)
-    totals = _sums(rows)
+    by_cluster = top_terms(rows, terms, labels, int(labels.max()) + 1)
     found = list[ClusterProfile]()
-    for label, (members, sums, cosines) in enumerate(_clusters(rows, labels)):
+    for label, (members, _, cosines) in enumerate(_clusters(rows, labels)):
         size = len(members)
-        inside = sums / size
-        outside = (totals - sums) / max(n - size, 1)
-        telling = np.flatnonzero((sums > 0) & (inside > _LEAST_LIFT * outside))
-        telling = telling if len(telling) else np.flatnonzero(sums)
-        top = [terms[at] for at in telling[np.argsort((outside - inside)[telling], kind="stable")[:_TERMS]]]
+        top = by_cluster[label]
         # Copies of a document have one cosine, so only the first is listed.
         typical = members[np.unique(-cosines, return_index=True)[1][:_TYPICAL_ROWS]].tolist()
         found.append(
@@ -38,7 +34,7 @@ def topics(rows: csr_matrix, terms: list[str], labels: np.ndarray) -> Profile:
                 label=label,
                 size=size,
                 share=size / n,
-                description=", ".join(top[:_TERMS_DESCRIBED]),
+                description=described_by(top),
                 typical={},
                 traits=[],
                 typical_rows=typical,
@@ -46,6 +42,26 @@ def topics(rows: csr_matrix, terms: list[str], labels: np.ndarray) -> Profile:
             )
         )
     return Profile(clusters=found, overall={}, explained={}, n_noise=0, sampled=False)
+
+
+def top_terms(rows: csr_matrix, terms: list[str], labels: np.ndarray, n_clusters: int) -> list[list[str]]:
+    """For each label from 0, the terms whose mean weight most exceeds that in all other rows."""
+    totals = _sums(rows)
+    ends = np.cumsum(np.bincount(labels + 1, minlength=n_clusters + 1))
+    found = []
+    for members in np.split(np.argsort(labels, kind="stable"), ends[:-1])[1:]:
+        sums = _sums(rows[members])
+        inside = sums / max(len(members), 1)
+        outside = (totals - sums) / max(len(labels) - len(members), 1)
+        telling = np.flatnonzero((sums > 0) & (inside > _LEAST_LIFT * outside))
+        telling = telling if len(telling) else np.flatnonzero(sums)
+        order = np.argsort((outside - inside)[telling], kind="stable")
+        found.append([terms[at] for at in telling[order[:_TERMS]]])
+    return found
+
+
+def described_by(terms: list[str]) -> str:
+    return ", ".join(terms[:_TERMS_DESCRIBED])
 
 
 def remoteness(rows: csr_matrix, labels: np.ndarray) -> np.ndarray:

@@ -28,5 +28,6 @@ class Selection(NamedTuple):
     ordinal: Mapping[str, Sequence[str]] | None = None  # levels, lowest first
     weights: Mapping[str, float] | None = None
     log: Collection[str] = ()
+    describe_by: str | None = None  # a column of text that gives top terms, and has no part in the clusters
     compare: str | None = None
     text: str | None = None  # a column of documents, which is then the only one used

@@ -29,7 +29,9 @@ def scatter(
     return draw_view(project(taken(X, rows), metric, names), labels, rows, ax)
 
 
-def draw_view(view: View, all_labels: np.ndarray, rows: np.ndarray, ax: Any = None) -> Any:
+def draw_view(
+    view: View, all_labels: np.ndarray, rows: np.ndarray, ax: Any = None, most_numbered: int = len(PALETTE)
+) -> Any:
     """Draw `view`, which holds these `rows` of the data, coloured by their entries in `all_labels`."""
     from matplotlib.colors import to_rgba_array
 
@@ -53,11 +55,13 @@ def draw_view(view: View, all_labels: np.ndarray, rows: np.ndarray, ax: Any = No
     ax.grid(False)
     if not view.y_name:  # the points are only spread out
         ax.set_yticks([])
+    if not view.x_name:  # nor has this direction a meaning
+        ax.set_axis_off()
     if view.aspect:
         ax.set_aspect(view.aspect, adjustable="datalim")
     if len(found) > 1:
         largest = [label for label in found[np.argsort(-sizes, kind="stable")].tolist() if label >= 0]
-        _number_clusters(ax, view, labels, largest[: len(PALETTE)])
+        _number_clusters(ax, view, labels, largest[:most_numbered])
     return ax
 
 

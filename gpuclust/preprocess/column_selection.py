@@ -26,6 +26,7 @@ _IDENTIFIER_NAME = re.compile(
 )
 _FEWEST_ROWS = 20  # below this, distinct or consecutive values say little
 MOST_USEFUL_LEVELS = 100
+DESCRIBING = "describes the clusters"
 
 
 def choose_columns(
@@ -41,6 +42,7 @@ def choose_columns(
     left_out |= dict.fromkeys(
         matching(file.names, [selection.compare] if selection.compare else []), "compared"
     )
+    left_out |= _describing(file, selection)
     # The columns that an earlier run added come after its cluster column.
     labelled = file.names[-3:][:1] == ["cluster"] and file.names[-1] == "anomaly_score"
     has_embedding = any(name not in left_out for name in embeddings)
@@ -67,7 +69,7 @@ def choose_columns(
     if len(left_out) == len(file.names):
         reasons = ", ".join(f"{name!r} ({reason})" for name, reason in left_out.items())
         advice = "Name some with --columns."
-        if worded := _worded(sample, left_out):
+        if worded := wordiest(sample, left_out):
             advice += f" To group documents by their words, pass --text {quote(worded)}."
         raise ValueError(f"No column is left to cluster: {reasons}. {advice}")
     return [name for name in chosen or file.names if name not in left_out], left_out
@@ -82,10 +84,21 @@ def choose_text(file: ChunkedFile, selection: Selection) -> tuple[str, dict[str,
         option = "--ignore" if name in ignored else "--compare"
         raise ValueError(f"--text and {option} both name column {name!r}. Give {option} another.")
     reasons = dict.fromkeys(ignored, "ignored") | dict.fromkeys(compared, "compared")
+    reasons |= _describing(file, selection)
     return name, {other: reasons.get(other, "beside --text") for other in file.names if other != name}
 
 
-def _worded(sample: Chunk, left_out: dict[str, str]) -> str | None:
+def _describing(file: ChunkedFile, selection: Selection) -> dict[str, str]:
+    """The column that --describe-by names, if it names one, with its reason."""
+    if selection.describe_by is None:
+        return {}
+    (name,) = matching(file.names, [selection.describe_by])
+    if file.is_embedding(name) or file.is_nested(name) or file.readers[name].kind != Kind.NOMINAL:
+        raise ValueError(f"--describe-by takes a column of text, and column {name!r} holds none.")
+    return {name: DESCRIBING}
+
+
+def wordiest(sample: Chunk, left_out: dict[str, str]) -> str | None:
     """Of the columns left out for having too many texts, the one with the most words in each, if several."""
 
     def words(name: str) -> float:

@@ -39,13 +39,18 @@ def top_anomalies(space: Space, result: Result, scores: np.ndarray) -> list[Anom
     found = result.summary["profile"]
     table = result.features.table
     labels = result.labels[top].tolist()
+    places = result.features.places[top].tolist()
+    if "embedding" in result.summary:  # no single coordinate says why
+        return [
+            Anomaly(row=place + 1, name=name, cluster=label, score=float(scores[row]), unusual=[])
+            for row, place, name, label in zip(top, places, _names(result, places), labels, strict=True)
+        ]
     typical = {cluster["label"]: cluster["typical"] for cluster in found["clusters"]}
     sample = stratified(result.labels, _COMPARED_ROWS)
     clusters = _nearest_clusters(space, result.labels, top, sample)
     usual = [typical.get(cluster, found["overall"]) for cluster in clusters]
     peers = [sample[result.labels[sample] == cluster] for cluster in clusters]
     oddness = np.array([_oddness(column, top, peers, sample) for column in result.features.logged.typed])
-    places = result.features.places[top].tolist()
     anomalies = []
     for at, (row, name) in enumerate(zip(top.tolist(), _names(result, places), strict=True)):
         first, *others = np.argsort(-oddness[:, at], kind="stable")[:_VALUES]

@@ -1,7 +1,6 @@
 """From a result to the page."""
 
 from functools import partial
-from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,10 +15,10 @@ from gpuclust.host.notices import muted
 from gpuclust.outputs import atomic_write
 from gpuclust.plot.canvas import PALETTE, colour, shown
 from gpuclust.plot.points import draw_view
-from gpuclust.plot.projection import View
+from gpuclust.plot.projection import View, stratified
 from gpuclust.plot.traits import grid, written
 from gpuclust.preprocess import lsa
-from gpuclust.report import documents, measures
+from gpuclust.report import documents, measures, neighbourhoods
 from gpuclust.report.anomalies import top_anomalies
 from gpuclust.report.pictures import draw_tree, picture, view_of
 from gpuclust.workflow.run import Result
@@ -32,12 +31,17 @@ _MOST = {
     "traits": 20,
     "columns": 200,
     "levels": 20,
+    "of_a_level": 20,
     "notes": 30,
     "excerpt": 140,
 }
 # Of the page's width, in inches.
 _WHOLE = (10, 4.8)
+_TALL = (10, 7)
 _HALF = (5.6, 4.6)
+_LOW = (5.6, 3.9)
+_NUMBERED_IN_A_LAYOUT = 60  # where clusters lie apart
+_POINTS_OF_A_LEVEL = 3000
 
 
 class Plot(NamedTuple):
@@ -63,7 +67,9 @@ def _write_page(path: Path, result: Result, command: str, device: str) -> None:
         with muted("", Warning):  # the fit has already warned of these rows
             given = getattr(result.model, "metric_params", None) or {}
             space = load(result.features.rows, result.metric, device=device, **given)
-        view = view_of(result)
+        view = (
+            neighbourhoods.neighbour_view(result, device) if neighbourhoods.suits(result) else view_of(result)
+        )
         widths = measures.silhouettes(space, result.labels)
         shapes = _shapes(space, result)
         scores, meaning = measures.strangeness(space, result)
@@ -82,6 +88,8 @@ def _write_page(path: Path, result: Result, command: str, device: str) -> None:
         place=partial(_place, result) if result.metric == "geo" else None,
         typical=grid(found, _MOST["compared"], _MOST["traits"]),
         positions=_positions(result, *view),
+        level_images=_level_images(result, *view[:2]),
+        by_rows="text" in summary or "embedding" in summary,
         evidence=[each for each in (_choice(result), *shapes, _silhouettes(widths, result)) if each],
         anomalies=anomalies,
         score_meaning=meaning,
@@ -93,7 +101,11 @@ def _write_page(path: Path, result: Result, command: str, device: str) -> None:
 
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.PackageLoader("gpuclust", "report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     environment.filters |= {
         "shown": shown,
@@ -103,7 +115,7 @@ def _template() -> jinja2.Template:
         "share": _share,
         "written": written,
     }
-    return environment.from_string(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
+    return environment.get_template("page.html")
 
 
 def _share(part: float) -> str:
@@ -126,13 +138,26 @@ def _commonest_levels(compared: Comparison | None) -> list[int]:
 def _positions(result: Result, view: View, rows: np.ndarray, caption: str) -> Plot:
     if (result.labels < 0).any():
         caption += " Noise is grey."
-    if result.summary["n_clusters"] > len(PALETTE):
-        caption += f" The {len(PALETTE)} largest clusters are numbered, and smaller ones reuse their colours."
+    numbered = len(PALETTE) if view.x_name else _NUMBERED_IN_A_LAYOUT
+    if result.summary["n_clusters"] > numbered:
+        caption += f" The {numbered} largest clusters are numbered, and smaller ones reuse their colours."
+    elif result.summary["n_clusters"] > len(PALETTE):
+        caption += f" Colours repeat after {len(PALETTE)} clusters."
     if len(rows) < len(result.labels):
         caption += f" A sample of {len(rows):,} rows is drawn."
     on_map = result.metric == "geo"
-    image = picture(partial(draw_view, view, result.labels, rows), *_WHOLE)
+    draw = partial(draw_view, view, result.labels, rows, most_numbered=numbered)
+    image = picture(draw, *(_WHOLE if view.x_name else _TALL))
     return Plot("Map" if on_map else "The rows in two dimensions", image, caption)
+
+
+def _level_images(result: Result, view: View, rows: np.ndarray) -> list[str]:
+    """Some of the view's points in the colours of each level, if there are several."""
+    if len(result.levels) < 2:
+        return []
+    some = stratified(result.labels[rows], _POINTS_OF_A_LEVEL)
+    view = view._replace(points=view.points[some])
+    return [picture(partial(draw_view, view, level.labels, rows[some]), *_LOW) for level in result.levels]
 
 
 def _choice(result: Result) -> Plot | None:

@@ -29,6 +29,7 @@ class Algorithm:
     # The settings under which it does not stream after all, each with its values and what to pass instead.
     streams_except: tuple[tuple[str, tuple[str, ...], str], ...] = ()
     quick: bool = False  # whether a fit in memory is too short for a line of progress
+    has_levels: bool = False  # whether its estimator has `levels_` by resolution, and `has_structure_`
     # An algorithm with `kinds` labels noise, and scores each row. These name noise, the rest, and score 0.
     kinds: tuple[str, str, str] | None = None
     is_mixture: bool = False  # whether it gives a probability and a density for each row
@@ -115,6 +116,13 @@ ALGORITHMS = {
         methods=("diana", "bisecting"),
         for_other_metrics="--method diana",
         dominant_share=0.9,
+    ),
+    "leiden": Algorithm(
+        title="Leiden",
+        estimator="Leiden",
+        options={"neighbors": "n_neighbors", "resolution": "resolution", **_OF_ANY_METRIC},
+        defaults=lambda n_rows, metric: {"neighbors": 15, "resolution": "auto"},
+        has_levels=True,
     ),
 }
 DEFAULT_ALGORITHM = next(iter(ALGORITHMS))

@@ -29,6 +29,7 @@ from gpuclust.timing import phase
 from gpuclust.workflow import fitting, summarising
 from gpuclust.workflow.algorithms import Algorithm
 from gpuclust.workflow.labelling import Labelling
+from gpuclust.workflow.levels import Level, levels_of
 from gpuclust.workflow.memory import MemoryBudget
 from gpuclust.workflow.notes import Notes
 from gpuclust.workflow.pipeline import Pipeline
@@ -65,6 +66,7 @@ class Result:
     metric: Any  # a name, or a Gower; "geo" takes latitude and longitude in degrees
     choice: KChoice | None  # if k was chosen
     suggestion: "EpsSuggestion | None"  # if eps was
+    levels: list[Level]  # if the algorithm has some
     file: ChunkedFile
     # The rows to show: all, or the sample with the medoids and with rare, strange and extreme rows.
     features: Features
@@ -109,11 +111,13 @@ def cluster(
         described = ["the profiles", "the warnings", "a report's plots and rows"]
         sampled = summarising.from_sample(prepared, decisions, decided + described)
         notes.add_sampled(prepared, sampled)
+        levels = levels_of(decisions, fit, shown, added["cluster"])
         summary = summarising.cluster_summary(
             prepared,
             decisions,
             fit,
             labelling,
+            levels=levels,
             shown=shown,
             clusters=added["cluster"],
             notes=notes.texts,
@@ -127,6 +131,7 @@ def cluster(
         metric=shown.gower or decisions.settings.metric,
         choice=decisions.choice,
         suggestion=decisions.suggestion,
+        levels=levels,
         file=file,
         features=shown,
         labels=added["cluster"],

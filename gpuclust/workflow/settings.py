@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,6 +41,8 @@ class RunSettings(NamedTuple):
     height: str | None = None
     method: str | None = None
     covariance: str | None = None
+    neighbors: int | None = None
+    resolution: float | str | None = None  # a number or "auto", once checked
     power: float | None = None
     lat: str | None = None
     lon: str | None = None
@@ -119,12 +122,23 @@ def checked(settings: RunSettings) -> RunSettings:
     ):
         if getattr(settings, name) is not None:
             parameters.one_of(flag(name), getattr(settings, name), choices)
-    settings = settings._replace(metric=_metric(settings))
+    settings = settings._replace(metric=_metric(settings), resolution=_resolution(settings.resolution))
     if settings.power is not None and settings.metric != "minkowski":
         raise ValueError("--power is for --metric minkowski.")
     distance(settings, "eps")
     distance(settings, "height")
     return settings
+
+
+def _resolution(given: float | str | None) -> float | str | None:
+    if given is None:
+        return None
+    if str(given).lower() == "auto":
+        return "auto"
+    with suppress(ValueError):
+        if 0 <= float(given) < math.inf:
+            return float(given)
+    raise ValueError(f"--resolution must be auto or a number of at least 0, such as 0.5, not {given!r}.")
 
 
 def _metric(settings: RunSettings) -> str | None:

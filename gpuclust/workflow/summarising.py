@@ -6,14 +6,14 @@ import numpy as np
 
 from gpuclust.describe import diagnostics, summary
 from gpuclust.describe.diagnostics import Diagnostic, diagnostic
-from gpuclust.describe.profiles import profile_of_sample
 from gpuclust.describe.summary import ClusterSummary, FitSummary
-from gpuclust.describe.topics import topics
 from gpuclust.preprocess.features import Features
 from gpuclust.preprocess.preparing import PreparedFile
 from gpuclust.workflow.algorithms import OPTIONAL
+from gpuclust.workflow.describing import describe
 from gpuclust.workflow.fitting import Decisions, FileFit
 from gpuclust.workflow.labelling import Labelling
+from gpuclust.workflow.levels import Level, about_structure, level_summary
 from gpuclust.workflow.settings import RunSettings
 
 _MOST_NOISE = 0.5  # a share of the rows
@@ -75,6 +75,7 @@ def cluster_summary(
     fit: FileFit,
     labelling: Labelling,
     *,
+    levels: list[Level],
     shown: Features,
     clusters: np.ndarray,
     notes: list[str],
@@ -83,19 +84,19 @@ def cluster_summary(
     """The profiles are made from the `shown` rows, whose `clusters` are given."""
     settings = decisions.settings
     n_noise = prepared.n_labelled - sum(fit.sizes)
-    if vocabulary := prepared.preparation.vocabulary:
-        profile = topics(shown.rows, vocabulary.terms, clusters)
-    else:
-        profile = profile_of_sample(shown.table, clusters, {-1: n_noise, **dict(enumerate(fit.sizes))})
+    described = describe(prepared, shown, clusters, fit.sizes, settings.metric)
+    profile = described.profile
     chains_rows = settings.row.kinds or settings.linkage == "single"
     later_warnings = [
         *(diagnostic("fit", [], text) for text in fit.fit_warnings),
+        *about_structure(fit),
         *_about_sizes(settings, fit.sizes, prepared.n_labelled),
         *diagnostics.about_clusters(shown, profile, clusters),
         *(diagnostics.about_gaps(shown) if chains_rows else ()),
     ]
     if settings.metric == "geo":
         profile = summary.as_places(profile, shown)
+    named_by = described.column if described.n_coordinates else None
     found: ClusterSummary = {
         **fit_summary(
             prepared,
@@ -108,7 +109,8 @@ def cluster_summary(
         "n_clusters": len(fit.sizes),
         "sizes": fit.sizes,
         "n_noise": n_noise,
-        "profile": summary.with_file_rows(profile, prepared, shown),
+        "profile": summary.with_file_rows(profile, prepared, shown, named_by)
+        | {"described_by": described.column},
     }
     if settings.row.score_meaning:
         found["anomalies"] = labelling.anomalies()
@@ -119,6 +121,13 @@ def cluster_summary(
         found["choice"] = decisions.choice.to_dict()
     if comparison := labelling.comparison():
         found["compare"] = comparison
+    if described.n_coordinates:
+        found["embedding"] = {"width": described.n_coordinates}
+        summary.name_anomalies(found, prepared)
+    if levels:
+        found["resolution"] = float(fit.model.resolution_)
+        found["has_structure"] = fit.model.has_structure_
+        found["levels"] = [level_summary(level, clusters, described.terms) for level in levels]
     return found
 
 

@@ -7,35 +7,28 @@ import numpy as np
 from gpuclust.backend.budget import NoRoomError
 from gpuclust.errors import CellError, Components, Mention, Message, Parameter, Phrase, worded
 from gpuclust.io.cell_errors import FileCellError
+from gpuclust.workflow.algorithms import ALGORITHMS
+from gpuclust.workflow.settings import flag
 
-FLAGS = {
+FLAGS = {  # by keyword
+    **{
+        keyword: flag(name) for row in ALGORITHMS.values() for name, keyword in row.options.items() if keyword
+    },
     "categorical": "--categorical",
     "checkpoint": "--checkpoint",
-    "cluster_selection_method": "--method",
-    "covariance_type": "--covariance",
     "decimal": "--decimal",
     "device": "--device",
-    "distance_threshold": "--height",
     "encoding": "--encoding",
-    "eps": "--eps",
     "header": "--header",
     "keep_totals": "--keep-totals",
     "ks": "-k",
-    "linkage": "--linkage",
     "memory_limit": "--memory-limit",
-    "method": "--method",
     "metric": "--metric",
-    "min_cluster_size": "--min-cluster-size",
-    "min_samples": "--min-samples",
-    "n_clusters": "-k",
-    "n_components": "-k",
     "na": "--na",
     "p": "--power",
     "random_state": "--seed",
     "scale": "--scale",
     "sheet": "--sheet",
-    "size_max": "--max-cluster-size",
-    "size_min": "--min-cluster-size",
     "skip_rows": "--skip-rows",
     "text": "--text",
     "weights": "--weight",
@@ -80,13 +73,13 @@ def for_command_line(problem: BaseException | str, numbers: np.ndarray | None = 
 def _option(parameter: Parameter) -> str:
     if parameter.name not in FLAGS:
         return str(parameter)
-    flag = FLAGS[parameter.name]
+    option = FLAGS[parameter.name]
     value = parameter.value
     if value is ... or value is True:
-        return flag
+        return option
     if value is False:
-        return flag.replace("--", "--no-")
-    return f"{flag} {quote(','.join(map(str, value))) if isinstance(value, list) else value}"
+        return option.replace("--", "--no-")
+    return f"{option} {quote(','.join(map(str, value))) if isinstance(value, list) else value}"
 
 
 def _clusters(components: Components, numbers: np.ndarray) -> str:
