@@ -122,7 +122,7 @@ class KMeans(CentresModel):
         if self._has_size_limits():
             size_limits.check_task(task, sample_weight, self.checkpoint)
         outcome = task.run(self._find_centres, sample_weight)
-        vars(self).pop("prices_", None)
+        self.__dict__.pop("prices_", None)
         self._publish(task, outcome)
         if outcome.prices is not None:
             self.prices_ = outcome.prices
