@@ -24,7 +24,7 @@ from gpuclust.progress import reporter
 
 _WARM_ITERATIONS = 30
 _GENTLE_ITERATIONS = 6  # in which the flow's work doubles, so that centres can follow the prices
-_HEAT_PER_ROW = 0.07  # of a cluster. A heat of 1 is Hartigan's rule.
+_HEAT_PER_ROW = 0.14  # of a cluster. A heat of 1 is Hartigan's rule.
 _LEAST_HEAT = 2
 _MOST_HEAT = 20
 _OVERSHOOT = 0.7  # of a centre's step to its mean, while there is heat
