@@ -112,7 +112,8 @@ def as_array(X: Any, name: str = "X") -> Array:
         return np.asarray(X)
     if scipy.sparse.issparse(X) or type(X).__module__.startswith("cupyx.scipy.sparse"):
         raise TypeError(
-            "Sparse input is not supported here, but only in KMeans, MiniBatchKMeans, pairwise_distances and "
+            "Sparse input is not supported here, but only in KMeans, MiniBatchKMeans, "
+            "KNeighborsTransformer, pairwise_distances and "
             f"the silhouette. Reduce {name} with scikit-learn's TruncatedSVD, or pass {name}.toarray()."
         )
     if isinstance(X, str | os.PathLike):

@@ -1,9 +1,10 @@
 """Approximate lists of neighbours with true distances, for metrics that are Euclidean on their rows.
 
 The search runs on rows that are rounded to 8 bits. Rows that the rounding does not serve, because they are
-huge or their neighbours are closer than its error, take the exact search.
+huge or their neighbours are closer than its error, are searched again.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,8 +23,9 @@ from gpuclust.neighbors import descent
 from gpuclust.neighbors.cells import draw, ids_of
 from gpuclust.neighbors.exact import exact_lists
 from gpuclust.neighbors.lists import Neighbours, with_copies
-from gpuclust.neighbors.rows import UnscaledSpace, with_values, without_direction
-from gpuclust.progress import reporter, silent
+from gpuclust.neighbors.repair import search_clumps, search_exactly
+from gpuclust.neighbors.rows import UnscaledSpace, with_values
+from gpuclust.progress import Reporter, reporter, silent
 
 FEWEST_ROWS = 4096  # on each side; the exact search of fewer is as quick
 _MOST_NEIGHBOURS = 256
@@ -35,13 +37,17 @@ _BYTES_A_ROW = 800  # beside the codes and the lists
 _BYTES_A_NEIGHBOUR = 32
 
 
-class _Side(NamedTuple):
-    rows: ScaledRows
-    codes: Codes
+class _Candidates(NamedTuple):
+    """What the search among rounded rows gives."""
+
+    ids: Array  # (n, more than m) int32, and -1 where it found no more
+    order: Array  # the queries, with near ones together
+    sides: list[ScaledRows]  # the queries and the targets
+    errors: Array  # how far rounding moved each query
+    firsts: Array | None  # for each target the first that equals it, if only those were searched
 
 
-def can_approximate(space: Space, m: int, others: Array | None) -> bool:
-    """Whether the metric and the shapes suit `approximate_lists`."""
+def _suits(space: Space, m: int, others: Array | None) -> bool:
     sizes = (space.n, space.n if others is None else len(others))
     return (
         space.metric.measure.formula == PairFormula.SQUARES
@@ -52,52 +58,71 @@ def can_approximate(space: Space, m: int, others: Array | None) -> bool:
 
 
 def approximate_lists(space: Space, m: int, others: Array | None, seed: int, verbose: bool) -> Neighbours:
-    """As `exact_lists`, but a few neighbours may be missed."""
+    """As `exact_lists`, but a few neighbours may be missed where the metric and the shapes suit that."""
+    if not _suits(space, m, others):
+        return exact_lists(space, m, others, verbose)
+    _require_room(space, m, others)
+    xp = space.backend.xp
+    fitted = space if others is None else with_values(space, others)
+    report = reporter(verbose, "approximate neighbours, step", descent.STEPS) or silent
+    candidates = _candidates(space, fitted, m, np.random.default_rng(seed), report)
+    if candidates is None:
+        return exact_lists(space, m, others, verbose)
+
+    primitives = space.backend.primitives(APPROXIMATE)
+    found = Neighbours(*primitives.measure(*candidates.sides, candidates.order, candidates.ids, m))
+    if candidates.firsts is not None:
+        found = with_copies(xp, found, candidates.firsts)
+    last = xp.sqrt(found.distances[:, -1])
+    too_close = xp.flatnonzero((last > 0) & (last < _ERRORS_APART * candidates.errors) & (last < np.inf))
+    del candidates
+    _finish(space, found.distances)
+    if others is None and len(too_close):
+        search = partial(approximate_lists, m=m, others=None, seed=seed, verbose=False)
+        too_close = search_clumps(space, found, too_close, search)
+    search_exactly(space, fitted, found, xp.concatenate([too_close, xp.flatnonzero(last == np.inf)]))
+    return found
+
+
+def _candidates(
+    space: Space, fitted: Space, m: int, random: np.random.Generator, report: Reporter
+) -> _Candidates | None:
+    """A few more than m `fitted` rows for each row of the space, or None if too few of them differ."""
     backend = space.backend
     xp = backend.xp
-    d = space.values.shape[1]
-    _require_room(space, m, others)
-    fitted = space if others is None else with_values(space, others)
-    random = np.random.default_rng(seed)
-    rows = _scaled(fitted)
-    origin, scale = _frame(fitted, rows, random)
     primitives = backend.primitives(APPROXIMATE)
-    targets = _Side(rows, primitives.quantise(rows, origin, scale))
-    queries = targets
-    if others is not None:
-        rows = _scaled(space)
-        queries = _Side(rows, primitives.quantise(rows, origin, scale))
+    target_rows = _scaled(fitted)
+    origin, scale = _frame(fitted, target_rows, random)
+    targets = primitives.quantise(target_rows, origin, scale)
+    query_rows = target_rows if space is fitted else _scaled(space)
+    queries = targets if space is fitted else primitives.quantise(query_rows, origin, scale)
 
-    firsts = _first_copies(fitted, targets.codes)
-    is_searched = targets.codes.errors < np.inf
+    firsts = _first_copies(fitted, targets)
+    is_searched = targets.errors < np.inf
     if firsts is not None:
         is_searched &= firsts == xp.arange(fitted.n)
     searched = xp.flatnonzero(is_searched).astype(np.int32)
     listed = m + 2 + m // 8  # rounding may have put a few of the m nearest just behind
     if len(searched) < 2 * max(listed, _HARMLESS_COPIES):
-        return exact_lists(space, m, others, verbose)
-    report = reporter(verbose, "approximate neighbours, step", descent.STEPS) or silent
-    distinct = targets.codes if len(searched) == fitted.n else targets.codes.take(searched)
-    graph = descent.Graph(backend, distinct, d, listed, random, report)
-    keys, order = graph.own if others is None else graph.search(queries.codes, report)
-    ids = ids_of(keys[:, :listed])
-    errors = queries.codes.errors
-    sides = _of_one_dtype(queries.rows, targets.rows)
-    del graph, keys, distinct, queries, targets
+        return None
+    is_subset = len(searched) < fitted.n
+    distinct = targets.take(searched) if is_subset else targets
+    graph = descent.Graph(backend, distinct, space.values.shape[1], listed, random, report)
+    keys, order = graph.own if space is fitted else graph.search(queries, report)
 
-    if len(searched) < fitted.n:
+    ids = ids_of(keys[:, :listed])
+    if is_subset:
         ids = xp.where(ids < 0, ids, searched[ids])
-        if others is None:
+        if space is fitted:
             ids, order = _for_every_row(space, ids, searched, order, firsts)
-    ids[errors == np.inf] = -1
-    found = Neighbours(*primitives.measure(*sides, order, ids, m))
-    if firsts is not None:
-        found = with_copies(xp, found, firsts)
-    last = xp.sqrt(found.distances[:, -1]) * scale
-    is_served = (last < np.inf) & ((last >= _ERRORS_APART * errors) | (last == 0))
-    _finish(space, found.distances)
-    _search_again(space, fitted, found, xp.flatnonzero(~is_served))
-    return found
+    ids[queries.errors == np.inf] = -1
+    return _Candidates(
+        ids=ids,
+        order=order,
+        sides=_of_one_dtype(query_rows, target_rows),
+        errors=queries.errors.astype(np.float64) / scale,
+        firsts=firsts,
+    )
 
 
 def _require_room(space: Space, m: int, others: Array | None) -> None:
@@ -171,17 +196,3 @@ def _finish(space: Space, squares: Array) -> None:
     elif finish == Finish.HALF:
         squares /= 2
         xp.minimum(squares, 2.0, out=squares)
-
-
-def _search_again(space: Space, fitted: Space, found: Neighbours, rows: Array) -> None:
-    """Give these rows their exact lists."""
-    if not len(rows):
-        return
-    m = found.ids.shape[1]
-    is_blank = without_direction(space)[rows]
-    found.ids[rows[is_blank]] = space.backend.xp.arange(m, dtype=np.int32)  # all rows are equally far
-    found.distances[rows[is_blank]] = 1.0
-    rows = rows[~is_blank]
-    if len(rows):
-        asking = with_values(space, space.values[rows])
-        found.ids[rows], found.distances[rows] = exact_lists(asking, m, fitted.values)

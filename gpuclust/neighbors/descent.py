@@ -4,7 +4,6 @@ The second step is NN-descent (Dong, Charikar and Li, 2011). A sample of the que
 and decides how many cells are probed and when the descent ends. Both have a cap, so time is linear.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +12,12 @@ from gpuclust.backend.families.approximate import APPROXIMATE, FRESH, Codes, Hop
 from gpuclust.backend.protocol import Array, Backend, on_host
 from gpuclust.neighbors import cells
 from gpuclust.neighbors.cells import Cells, Centres, draw, grouped, ids_of, links_of, list_length
+from gpuclust.progress import Reporter
 
 _SAMPLED_QUERIES = 256
 _FEWEST_PROBES = 4
 _MOST_PROBES = 24
-_SHARE_IN_CELLS = 0.85  # of the true neighbours; the descent finds the rest more cheaply
+_SHARE_IN_CELLS = 0.88  # of the true neighbours; the descent finds the rest more cheaply
 _WANTED_RECALL = 0.97
 _LEAST_GAIN = 0.01  # in recall, for another round
 _MOST_ROUNDS = 6
@@ -57,7 +57,7 @@ class Graph:
         d: int,
         listed: int,
         random: np.random.Generator,
-        report: Callable[[int], None],
+        report: Reporter,
     ) -> None:
         """Lists will have at least `listed` keys."""
         self._backend = backend
@@ -72,7 +72,7 @@ class Graph:
         report(1)
         self.own = Found(self._search(targets, sample, probes, None, report), self._cells.members.ids)
 
-    def search(self, queries: Codes, report: Callable[[int], None]) -> Found:
+    def search(self, queries: Codes, report: Reporter) -> Found:
         """The lists of rows that are not the targets."""
         sample, probes = self._plan(queries)
         links = self._links(self.own.keys)
@@ -99,7 +99,7 @@ class Graph:
         sample: _Sample,
         probes: Array,
         links: Array | None,
-        report: Callable[[int], None],
+        report: Reporter,
     ) -> Array:
         """`links` are those of the finished graph, or None if this search is to make it."""
         backend = self._backend

@@ -8,13 +8,10 @@ from gpuclust.backend.protocol import Array
 
 
 class Neighbours(NamedTuple):
-    """Each row's nearest rows, nearest first. Among equal distances the lowest id comes first."""
+    """Each row's nearest rows, nearest first. Among equal distances, lower ids come first."""
 
     ids: Array  # (n, m) int32
     distances: Array  # (n, m) float64
-
-    def first(self, m: int) -> "Neighbours":
-        return Neighbours(self.ids[:, :m].copy(), self.distances[:, :m].copy())
 
 
 def merged(xp: Any, low: Neighbours, high: Neighbours, m: int) -> Neighbours:

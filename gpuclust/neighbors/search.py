@@ -3,7 +3,7 @@
 from gpuclust.backend.budget import require
 from gpuclust.backend.protocol import Array
 from gpuclust.distance.space import Space
-from gpuclust.neighbors.approximate import approximate_lists, can_approximate
+from gpuclust.neighbors.approximate import approximate_lists
 from gpuclust.neighbors.exact import exact_lists
 from gpuclust.neighbors.lists import Neighbours, put_self_first
 
@@ -24,15 +24,15 @@ def nearest_neighbours(
     Without `others` they are the space's own rows, and each list starts with its row. `others` are the
     `values` that a space of the same kind has kept. There must be at least m rows to choose from.
 
-    Unless `exact`, a few neighbours may be missed where that saves time, and the distances stay true. None
-    leaves the choice to the shape. A space from `rows.load_rows` spares cosine its copy of the rows.
+    With `exact` False or None, a few neighbours may be missed where the metric and the shapes let that save
+    time. The distances stay true. A space from `rows.load_rows` spares cosine its copy of the rows.
     """
     what = f"Listing {m:,} neighbours for each of {space.n:,} rows"
     require(space.backend, space.n * m * _BYTES_A_NEIGHBOUR, what, "Use fewer neighbours.")
-    if not exact and can_approximate(space, m, others):
-        found = approximate_lists(space, m, others, seed, verbose)
-    else:
+    if exact:
         found = exact_lists(space, m, others, verbose)
+    else:
+        found = approximate_lists(space, m, others, seed, verbose)
     if others is None:
         put_self_first(space.backend.xp, found)
     return found

@@ -13,27 +13,32 @@ from gpuclust import parameters
 from gpuclust.backend.devices import select_backend
 from gpuclust.backend.fallback import method_falls_back
 from gpuclust.backend.protocol import on_host
-from gpuclust.data.arrays import deliver
+from gpuclust.data.arrays import column_names, deliver
+from gpuclust.data.sparse_input import input_gpu, is_sparse
 from gpuclust.data.state import attribute
-from gpuclust.distance.estimator import MetricMixin, MetricState
-from gpuclust.distance.metrics import resolve
-from gpuclust.distance.space import Space
+from gpuclust.distance.estimator import MetricState
+from gpuclust.distance.metrics import RECIPES, resolve
+from gpuclust.distance.space import Space, check_columns
+from gpuclust.distance.sparse_space import load_any
 from gpuclust.errors import ParameterError
+from gpuclust.graph.estimator import GraphMixin
+from gpuclust.graph.sparse_graph import read_graph
 from gpuclust.neighbors.lists import Neighbours
 from gpuclust.neighbors.rows import load_new_rows, load_rows, space_of
 from gpuclust.neighbors.search import nearest_neighbours
+from gpuclust.neighbors.sparse import host_csr, lists_of_graph, lists_of_sparse_rows
 
 _MODES = ("distance", "connectivity")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class NeighboursState(MetricState):
-    rows: np.ndarray = attribute("_rows")  # as `load_rows` holds them
+    rows: Any = attribute("_rows")  # as `load_rows` holds them, or in CSR if they were sparse
     n_rows: int = attribute("n_samples_fit_")
     seed: int | None = attribute("_seed", keeps_none=True)  # None if searches are exact
 
 
-class KNeighborsTransformer(MetricMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class KNeighborsTransformer(GraphMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """The sparse graph of each row's nearest neighbours, for estimators that take "precomputed" distances.
 
     Parameters
@@ -44,10 +49,11 @@ class KNeighborsTransformer(MetricMixin, ClassNamePrefixFeaturesOutMixin, Transf
     mode : "distance" or "connectivity"
         Whether the graph holds distances, with explicit zeros, or ones.
     metric, metric_params, p
-        Any metric, its parameters, and the power of "minkowski".
+        Any metric, its parameters, and the power of "minkowski". X may be sparse under "euclidean",
+        "sqeuclidean" and "cosine", and a sparse graph under "precomputed".
     exact : bool
         False may miss a few neighbours of wide Euclidean or cosine rows, in close to linear time. The
-        distances stay true. Other metrics, narrow rows and small inputs take the exact search regardless.
+        distances stay true. Other metrics, and narrow, sparse or few rows, take the exact search.
     algorithm, leaf_size
         Accepted for scikit-learn's sake. The search is chosen by the data.
     random_state : None, int, RandomState or Generator, default=0
@@ -107,7 +113,9 @@ class KNeighborsTransformer(MetricMixin, ClassNamePrefixFeaturesOutMixin, Transf
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """Fit, and return the graph of the fitted rows. Each row is the first of its own neighbours."""
         space = self._fit(X)
-        return self._graph(self._search(space, self._listed(), own=True), self.mode)
+        m = self._checked_length(self._listed())
+        found = self._own_lists(m) if space is None else self._search(space, m, own=True)
+        return self._graph(found, self.mode)
 
     def transform(self, X: Any) -> Any:
         """The (n_rows, n_samples_fit_) CSR graph from each row to its nearest fitted rows, nearest first."""
@@ -120,8 +128,9 @@ class KNeighborsTransformer(MetricMixin, ClassNamePrefixFeaturesOutMixin, Transf
 
         Without X they are those of the fitted rows, none of which is then its own neighbour.
         """
-        found, gpu = self._neighbours(X, n_neighbors)
-        ids = deliver(found.ids, gpu)
+        found = self._neighbours(X, n_neighbors)
+        gpu = input_gpu(X)
+        ids = deliver(on_host(found.ids).astype(np.int64), gpu)
         return (deliver(found.distances, gpu), ids) if return_distance else ids
 
     @method_falls_back
@@ -130,7 +139,7 @@ class KNeighborsTransformer(MetricMixin, ClassNamePrefixFeaturesOutMixin, Transf
     ) -> Any:
         """What `kneighbors` finds, as a CSR graph of ones or of distances."""
         parameters.one_of("mode", mode, _MODES)
-        return self._graph(self._neighbours(X, n_neighbors)[0], mode)
+        return self._graph(self._neighbours(X, n_neighbors), mode)
 
     @property
     def effective_metric_(self) -> str:
@@ -156,41 +165,34 @@ class KNeighborsTransformer(MetricMixin, ClassNamePrefixFeaturesOutMixin, Transf
         mode = parameters.one_of("mode", self.mode, _MODES)
         return parameters.whole("n_neighbors", self.n_neighbors) + (mode == "distance")
 
-    def _fit(self, X: Any) -> Space:
+    def _fit(self, X: Any) -> Space | None:
+        """Keep the rows, and return their space unless they are sparse."""
         self._listed()
         exact = parameters.one_of("exact", self.exact, (True, False))
         parameters.one_of("algorithm", self.algorithm, ("auto", "brute", "kd_tree", "ball_tree"))
         parameters.whole("leaf_size", self.leaf_size)
         seed = None if exact else parameters.seed_from(self.random_state)
-        space = load_rows(X, *self._metric_and_parameters(), self.device, self.n_jobs)
-        with space.backend.active():
-            self._rows = on_host(space.values).copy() if space.metric.precomputed else space.keep()
+        space = None
+        if is_sparse(X):
+            self._keep_sparse(X)
+        else:
+            space = load_rows(X, *self._metric_and_parameters(), self.device, self.n_jobs)
+            with space.backend.active():
+                self._rows = on_host(space.values).copy() if space.metric.precomputed else space.keep()
+            self._remember(space)
         self._seed = seed
-        self.n_samples_fit_ = space.n
-        self._remember(space)
+        self.n_samples_fit_ = self._rows.shape[0]
         return space
 
-    def _neighbours(self, X: Any, n_neighbors: int | None) -> tuple[Neighbours, int | None]:
-        """The lists with int64 ids, as scikit-learn has them, and the GPU that held X."""
-        check_is_fitted(self, "device_")
-        m = parameters.whole("n_neighbors", self.n_neighbors if n_neighbors is None else n_neighbors)
-        own = X is None
-        if own:
-            space = self._fitted_space()
+    def _keep_sparse(self, X: Any) -> None:
+        if (graph := self._load_graph(X)) is not None:
+            self._remember_graph(graph)
         else:
-            space = load_new_rows(X, self._metric, self.device, self.n_jobs, type(self).__name__)
-        ids, distances = self._search(space, m + own, own)
-        skipped = int(own)
-        with space.backend.active():
-            return Neighbours(ids[:, skipped:].astype(np.int64), distances[:, skipped:].copy()), space.gpu
+            (space,) = load_any({"X": X}, *self._metric_and_parameters(), self.device, self.n_jobs)
+            self._remember(space)
+        self._rows = host_csr(X)
 
-    def _fitted_space(self) -> Space:
-        backend = select_backend(self.device, self.n_jobs)
-        with backend.active():
-            values = backend.to_device(self._rows)
-        return space_of(Space(backend, self._metric, values, values, values.dtype, None), self._metric)
-
-    def _search(self, space: Space, m: int, own: bool) -> Neighbours:
+    def _checked_length(self, m: int) -> int:
         if m > self.n_samples_fit_:
             raise ParameterError(
                 "n_neighbors",
@@ -199,12 +201,54 @@ class KNeighborsTransformer(MetricMixin, ClassNamePrefixFeaturesOutMixin, Transf
                 m=m,
                 n=self.n_samples_fit_,
             )
+        return m
+
+    def _neighbours(self, X: Any, n_neighbors: int | None) -> Neighbours:
+        """The lists of X, or else of the fitted rows without themselves."""
+        check_is_fitted(self, "device_")
+        m = parameters.whole("n_neighbors", self.n_neighbors if n_neighbors is None else n_neighbors)
+        if X is not None:
+            return self._new_lists(X, self._checked_length(m))
+        ids, distances = map(on_host, self._own_lists(self._checked_length(m + 1)))
+        return Neighbours(ids[:, 1:].copy(), distances[:, 1:].copy())
+
+    def _own_lists(self, m: int) -> Neighbours:
+        if is_sparse(self._rows) and self._metric.precomputed:
+            return lists_of_graph(read_graph(self._rows), m, own=True)
+        if is_sparse(self._rows):
+            return self._search_sparse({"X": self._rows}, m)
+        backend = select_backend(self.device, self.n_jobs)
+        with backend.active():
+            rows = backend.to_device(self._rows)
+        space = Space(
+            backend=backend, metric=self._metric, values=rows, cells=rows, dtype=rows.dtype, gpu=None
+        )
+        return self._search(space_of(space, self._metric), m, own=True)
+
+    def _new_lists(self, X: Any, m: int) -> Neighbours:
+        user = type(self).__name__
+        if (graph := self._load_new_graph(X)) is not None:
+            return lists_of_graph(graph, m, own=False)
+        if RECIPES[self._metric.name].takes_sparse and (is_sparse(X) or is_sparse(self._rows)):
+            rows = host_csr(X)
+            check_columns("X", rows.shape[1], column_names(X), self._metric, user)
+            return self._search_sparse({"X": rows, "the fitted rows": host_csr(self._rows)}, m)
+        return self._search(load_new_rows(X, self._metric, self.device, self.n_jobs, user), m, own=False)
+
+    def _search(self, space: Space, m: int, own: bool) -> Neighbours:
+        others = None
+        if not own:
+            others = np.empty((0, 0)) if self._metric.precomputed else self._rows
         with space.backend.active():
-            others = None if own else self._rows
-            exact = self._seed is None
             return nearest_neighbours(
-                space, m, others, exact=exact, seed=self._seed or 0, verbose=bool(self.verbose)
+                space, m, others, exact=self._seed is None, seed=self._seed or 0, verbose=bool(self.verbose)
             )
+
+    def _search_sparse(self, inputs: dict[str, Any], m: int) -> Neighbours:
+        """From the first input to the second, or to itself."""
+        space, *others = load_any(inputs, self._metric.name, {}, self.device, self.n_jobs)
+        with space.backend.active():
+            return lists_of_sparse_rows(space, m, others[0] if others else None)
 
     def _graph(self, found: Neighbours, mode: str) -> Any:
         n, m = found.ids.shape
@@ -213,3 +257,8 @@ class KNeighborsTransformer(MetricMixin, ClassNamePrefixFeaturesOutMixin, Transf
         kind = scipy.sparse.csr_array if wants_array else scipy.sparse.csr_matrix
         starts = np.arange(0, n * m + 1, m)
         return kind((values, on_host(found.ids).ravel(), starts), shape=(n, self.n_samples_fit_))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse |= self.metric in [name for name in RECIPES if RECIPES[name].takes_sparse]
+        return tags

@@ -7,7 +7,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from gpuclust import KNeighborsTransformer
-from gpuclust.neighbors import approximate, cells, descent
+from gpuclust.neighbors import approximate, cells, descent, repair
 from gpuclust.neighbors.rows import load_rows
 from gpuclust.neighbors.search import nearest_neighbours
 
@@ -30,6 +30,7 @@ def searched_again(monkeypatch):
         return exact_lists(space, *arguments)
 
     monkeypatch.setattr(approximate, "exact_lists", counted)
+    monkeypatch.setattr(repair, "exact_lists", counted)
     monkeypatch.setattr(approximate, "FEWEST_ROWS", 1)
     monkeypatch.setattr(cells, "CELL_ROWS", 1)  # leaves four rows for each neighbour
     return counts
@@ -128,18 +129,37 @@ def test_a_few_distinct_rows_are_searched_exactly(searched_again):
 
 
 @pytest.mark.large
+@pytest.mark.parametrize(("metric", "factor"), [("euclidean", 1e60), ("cosine", 1e-150)])
+def test_a_row_that_cannot_be_rounded_takes_the_exact_search(device, searched_again, metric, factor):
+    X = latent(400, dtype="f8")
+    X[7] *= factor
+    distances = lists(X, 11, None, metric, device=device)[1]
+    assert searched_again == [1]
+    expected = KNeighborsTransformer(10, metric=metric, device=device).fit_transform(X)
+    np.testing.assert_array_equal(distances[7], expected[7].data)
+
+
+@pytest.mark.large
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_rows_that_rounding_does_not_serve_take_the_exact_search(device, searched_again, metric):
-    X = latent(1200, dtype="f8")
-    X[:200] = X[0] + 1e-3 * latent(200, seed=1)
-    X[200] *= 1e60
-    X[201] *= 1e-150
-    _, distances = lists(X, 11, None, metric, device=device)
-    assert 200 <= sum(searched_again) < 600
-    expected = KNeighborsTransformer(10, metric=metric, device=device).fit_transform(X).data.reshape(-1, 11)
-    unserved = [*range(200), 200 if metric == "euclidean" else 201]
-    np.testing.assert_array_equal(distances[unserved], expected[unserved])
-    assert (distances <= expected[:, -1:] * (1 + 1e-9)).mean() >= 0.97
+def test_clumps_of_near_copies_are_searched_at_their_own_scale(device, searched_again, metric):
+    X = latent(1800, dtype="f8")
+    X[:600:2] = X[0] + 1e-3 * latent(300, seed=1)
+    X[1:1200:2] = X[1] + 1e-4 * latent(600, seed=2)
+    assert recall(lists(X, 11, None, metric, device=device), X, None, metric) >= 0.97
+    assert sum(searched_again) < 100
+    assert recall(lists(X, 11, X[:90], metric, device=device), X, X[:90], metric) == 1
+
+
+def test_small_clumps_are_searched_together(device, monkeypatch):
+    monkeypatch.setattr(approximate, "FEWEST_ROWS", 70)
+    monkeypatch.setattr(descent, "_SAMPLED_QUERIES", 2)
+    X = np.repeat(latent(10, 21, dtype="f8"), 7, axis=0) + 1e-6 * latent(70, 21)
+    assert recall(lists(X, 5, device=device), X) == 1
+
+
+def test_a_curve_that_is_finer_than_the_rounding_is_searched_exactly(searched_again):
+    X = np.linspace(0, 1, 3000)[:, None] ** 1.1 * latent(1)
+    assert recall(lists(X), X) >= 0.99
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1e-25, 0), (1e25, 0), (1, 1e9)])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse
 import sklearn.neighbors
 from sklearn.manifold import TSNE
 from sklearn.pipeline import make_pipeline
@@ -10,7 +11,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import gpuclust
 from gpuclust import DBSCAN, KNeighborsTransformer, pairwise_distances
 from gpuclust.distance.metrics import RECIPES
-from gpuclust.neighbors import exact
+from gpuclust.neighbors import exact, sparse
 
 
 def rows(n, d, seed=0):
@@ -67,6 +68,36 @@ def test_precomputed_distances_give_the_same_lists(device):
     given = KNeighborsTransformer(metric="precomputed", device=device).fit(pairwise_distances(X))
     np.testing.assert_array_equal(given.kneighbors()[1], plain.kneighbors()[1])
     np.testing.assert_array_equal(given.kneighbors(pairwise_distances(new, X))[1], plain.kneighbors(new)[1])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_sparse_rows_give_the_lists_of_dense_ones(device, metric, monkeypatch):
+    monkeypatch.setattr(sparse, "_DISTANCES_AT_ONCE", 500)
+    X, new = (np.maximum(rows(n, 30, n) - 0.5, 0) for n in (40, 6))
+    X[3] = 0
+    dense = KNeighborsTransformer(3, metric=metric, device=device)
+    thin = KNeighborsTransformer(3, metric=metric, device=device)
+    expected = dense.fit_transform(X)
+    found = thin.fit_transform(scipy.sparse.csc_array(X))
+    np.testing.assert_array_equal(found.indices, expected.indices)
+    np.testing.assert_allclose(found.data, expected.data)
+    for model, given in ((thin, new), (dense, scipy.sparse.csr_array(new))):
+        np.testing.assert_allclose(model.kneighbors(given), dense.kneighbors(new))
+
+
+def test_a_sparse_graph_of_distances_is_cut_to_fewer_neighbours(tmp_path):
+    X = np.repeat(rows(15, 3), 2, axis=0)
+    wide = KNeighborsTransformer(8).fit(X)
+    model = KNeighborsTransformer(3, metric="precomputed")
+    expected = KNeighborsTransformer(3).fit_transform(X)
+    for graph in (wide.transform(X), wide.kneighbors_graph(mode="distance")):
+        np.testing.assert_array_equal(model.fit_transform(graph).indices, expected.indices)
+    gpuclust.save(model, tmp_path / "model")
+    model = gpuclust.load(tmp_path / "model")
+    np.testing.assert_array_equal(model.kneighbors(), wide.kneighbors(n_neighbors=3))
+    np.testing.assert_array_equal(model.kneighbors(wide.transform(X + 0.1)), wide.kneighbors(X + 0.1, 3))
+    with pytest.raises(ValueError, match="stores 8 neighbours, and 9 are needed"):
+        model.kneighbors(n_neighbors=9)
 
 
 def test_a_row_comes_before_its_copies_and_zeros_are_stored(device):
