@@ -88,7 +88,10 @@ def largest(share: float) -> Contest:
 
 
 def on_the_gpu(share: float) -> Contest:
-    """Rows of a 24-dimensional mixture, embedded in 128 columns. e-means needs faiss and PyTorch."""
+    """Rows of a 24-dimensional mixture, embedded in 128 columns. Like e-means, ours trains on all.
+
+    The peer needs faiss and PyTorch.
+    """
     import cupy
 
     n, k = _scaled(10_000_000, 16_384, share)
@@ -103,7 +106,8 @@ def on_the_gpu(share: float) -> Contest:
 
     peer = e_means if find_spec("faiss") and find_spec("torch") else "not installed"
     return Contest(
-        {OURS: partial(_minibatch, X, k, "cuda"), _E_MEANS: peer}, inertia_on(X, most_rows=200_000)
+        {OURS: partial(_minibatch, X, k, "cuda", init_size=n), _E_MEANS: peer},
+        inertia_on(X, most_rows=200_000),
     )
 
 

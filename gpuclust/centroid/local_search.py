@@ -213,7 +213,7 @@ def _sweep(table: _Table, partition: _Partition) -> tuple[float, float]:
             price = distances[c, i] * mass[c] / (mass[c] + weight)
             if c != old and price < cheapest:
                 cheapest = price
-                new = c
+                new = np.int64(c)
         # Earlier moves of this sweep have shifted the means.
         to_old = 0.0
         to_new = 0.0
@@ -230,9 +230,9 @@ def _sweep(table: _Table, partition: _Partition) -> tuple[float, float]:
         for j in range(d):
             sums[old, j] -= rows[i, j] * weight
             sums[new, j] += rows[i, j] * weight
-        for c in (old, new):
-            _place(centres, sums, mass, table.spherical, c)
-            moved[c] = True
+        for changed in (old, new):
+            _place(centres, sums, mass, table.spherical, int(changed))
+            moved[changed] = True
     return inertia, fall
 
 

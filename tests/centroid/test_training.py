@@ -1,6 +1,7 @@
 """Many centres: the training that `KMeans` and `MiniBatchKMeans` share."""
 
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -41,6 +42,12 @@ def test_every_group_gets_a_centre(estimator, metric, seed):
     assert_exact(model, X)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_no_two_of_a_thousand_groups_share_a_centre(seed):
+    rows = blobs(16_000, 32, 1000, seed, spread=2, dtype=np.float32)
+    assert_same_groups(fit(MiniBatchKMeans, rows, 1000, random_state=seed).labels_, np.arange(16_000) % 1000)
+
+
 @both
 @pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["plain", "weighted"])
 def test_inertia_is_well_below_that_of_lloyds_loop(estimator, weights):
@@ -63,6 +70,8 @@ def test_threads_and_streaming_change_no_bit(monkeypatch, estimator, sampled):
         monkeypatch.setattr(fitting, "_MOST_ROWS", 8)
         monkeypatch.setattr(fitting, "_MOST_ROWS_IF_FEW", 8)
         monkeypatch.setattr("gpuclust.centroid.minibatch.fitting._MOST_CENTRES_MET", 0)
+    if estimator is MiniBatchKMeans:
+        estimator = partial(estimator, init_size=K)
     expected = fit(estimator, NOISE, weights=WEIGHTS, n_jobs=1)
     monkeypatch.setattr("gpuclust.host.threads._WORTH_A_THREAD", 1000)
     assert_same_bits(fit(estimator, NOISE, weights=WEIGHTS, n_jobs=2), expected)
@@ -84,7 +93,15 @@ def test_fresh_batches_improve_on_the_sample(monkeypatch, most_met):
     monkeypatch.setattr("gpuclust.centroid.minibatch.fitting._MOST_CENTRES_MET", most_met)
     rows = blobs(12_800, 64, K)
     # Means of the sample alone would be off by an eighth of the variance.
-    assert fit(MiniBatchKMeans, rows).inertia_ < 1.02 * rows.size
+    assert fit(MiniBatchKMeans, rows, init_size=K).inertia_ < 1.02 * rows.size
+
+
+def test_init_size_can_ask_for_training_on_all_rows(monkeypatch):
+    expected = fit(MiniBatchKMeans, NOISE)
+    monkeypatch.setattr(fitting, "_MOST_ROWS", 8)
+    monkeypatch.setattr(fitting, "_MOST_ROWS_IF_FEW", 8)
+    assert fit(MiniBatchKMeans, NOISE, init_size=K).inertia_ > expected.inertia_
+    assert_same_bits(fit(MiniBatchKMeans, NOISE, init_size=len(NOISE)), expected)
 
 
 def test_a_small_far_group_is_kept_from_a_sample():

@@ -84,6 +84,7 @@ class MiniBatchKMeans(CentresModel):
         Stop after so many steps in a row that do not lower the smoothed inertia.
     init_size : int or None, default=None
         The rows to start from. None is three times the larger of `batch_size` and `n_clusters`.
+        Hundreds of centres or more are trained on at least 32 rows each, and gain from more.
     n_init : "auto" or int, default="auto"
         Starts to compare; only the best is run. "auto" is 3 for random and callable starts, and otherwise 1.
     reassignment_ratio : float, default=0.01

@@ -86,7 +86,7 @@ def learn(data: Dataset, plan: MiniBatchPlan) -> Learning:
     """A whole fit. Many centres are trained first, and that is all if it could use every row."""
     n = data.source.n
     trained = None
-    size = training_size(data, plan.k, _TRAINING_ROWS_PER_CENTRE)
+    size = max(training_size(data, plan.k, _TRAINING_ROWS_PER_CENTRE), min(plan.init_size, n))
     if plan.init == "k-means++" and plan.restarts == 1 and plan.ratio and has_many_centres(data, plan.k):
         require_centres(data, plan.k)
         rows = at_most(data, size, plan.stream(_SAMPLE))

@@ -138,7 +138,7 @@ def _grow(partition: Partition, count: int, stream: np.random.Generator) -> None
             return
         partition.find_neighbours(_NEIGHBOURS_IN_HASTE, stream)
         partition.visit()
-        if not move_centres(partition, boldness=0).count:
+        if not move_centres(partition, boldness=0).made:
             return
 
 
@@ -162,7 +162,7 @@ def _improve(
         mending = moves.mending
         passes += 1
         report(passes)
-        if not row_moves and not moves.count:  # as among groups that are far apart
+        if not row_moves and not moves.made:  # as among groups that are far apart
             return passes
     for last in range(min(_LAST_PASSES, most - passes)):
         _converge(partition, schedule, last == 0, stream)

@@ -12,11 +12,12 @@ from gpuclust.centroid.training.partition import Partition
 _TRIED_PER_EMPTY = 2  # the clusters that are cut on trial when only empty centres move
 _SHARE_RETRIED = 5  # one cluster in so many is cut on trial again, though no move has changed it
 _MENDING_GAIN = 0.75  # of a typical cluster's error
+_STALE = 1.15  # a cluster whose error has grown so many times is tried again
 _PARTNERS = 8  # the nearest neighbours among which a cluster's cheapest merger is sought
 
 
 class Moves(NamedTuple):
-    count: int = 0
+    made: int = 0
     mending: bool = False  # whether one parted groups that had shared a centre
 
 
@@ -33,6 +34,7 @@ def move_centres(partition: Partition, boldness: float) -> Moves:
     if not boldness and not len(empty):
         return Moves()
     errors = partition.errors()
+    partition.split_gains[errors > _STALE * partition.tried_errors] = np.inf
     unknown = partition.split_gains == np.inf
     if boldness:
         promising = np.argsort(-partition.split_gains, kind="stable")[: unknown.sum() + k // _SHARE_RETRIED]
@@ -52,6 +54,7 @@ def move_centres(partition: Partition, boldness: float) -> Moves:
     )
     gains = on_host(gains)
     partition.split_gains[tried] = gains if boldness else np.inf
+    partition.tried_errors[tried] = errors[tried]
     ranking = np.argsort(-gains, kind="stable")[: np.count_nonzero(gains)]
     parents = tried[ranking]
     movers = empty[: len(parents)]
@@ -71,7 +74,7 @@ def move_centres(partition: Partition, boldness: float) -> Moves:
     if len(parting):
         partition.move(members.rows[parting], targets[parting])
     mending = len(movers) > 0 and gains[ranking[0]] > _MENDING_GAIN * np.median(errors)
-    return Moves(count=len(movers), mending=bool(mending))
+    return Moves(made=len(movers), mending=bool(mending))
 
 
 def _prices(partition: Partition, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -35,7 +35,9 @@ class Partition:
         self.costs = xp.zeros(n, np.float32)
         self.next_costs = xp.zeros(n, np.float32)
         self.neighbours = xp.zeros((len(centres), 0), np.int32)
-        self.split_gains = np.full(len(centres), np.inf)  # on the host, as last tried; infinite if unknown
+        # On the host, as of each cluster's last trial cut. A gain is infinite if it is not known.
+        self.split_gains = np.full(len(centres), np.inf)
+        self.tried_errors = np.zeros(len(centres))
 
     def live(self) -> Array:
         """The clusters that have rows."""

@@ -28,7 +28,8 @@ class Points(NamedTuple):
     def of(cls, rows: Dataset, whole: Dataset) -> Self:
         """`rows` are `whole`, or were drawn from it. Most float32 rows are used where they are."""
         xp = rows.backend.xp
-        values, weights, factors = (None if field is None else field[0] for field in rows.rows)
+        values = rows.rows.values[0]
+        weights, factors = (None if field is None else field[0] for field in rows.rows[1:])
         n, d = values.shape
         heaviest = 1.0 if weights is None else float(weights.max())
         weights = xp.ones(n) if weights is None else weights / heaviest

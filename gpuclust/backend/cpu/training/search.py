@@ -99,13 +99,13 @@ def two_best(
                     barriers[0] = 0
                 for j in range(length):
                     found[i, j] = found[i, j] * factors[j] + barriers[j]
-            best = _NO_KEY
+            best = np.int64(_NO_KEY)
             for j in range(length):
                 best = min(best, np.int64(bits[i, j]) << 32 | j)
-            second = _NO_KEY
+            second = np.int64(_NO_KEY)
             for j in range(length):
                 key = np.int64(bits[i, j]) << 32 | j
-                second = min(second, _NO_KEY if key == best else key)
+                second = min(second, np.int64(_NO_KEY) if key == best else key)
             labels[0, at + i] = lists[group, best & 0xFFFFFFFF]
             labels[1, at + i] = lists[group, second & 0xFFFFFFFF]
             score_bits[0, at + i] = best >> 32
