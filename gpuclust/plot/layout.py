@@ -4,9 +4,9 @@ import numpy as np
 
 from gpuclust.host.jit import kernel
 
-_EPOCHS = 150
+_EPOCHS = 300
 _PUSHES = 4  # by random rows, for each pull by a neighbour
-_REPULSION = 2.0
+_REPULSION = 6.0
 _START_SPREAD = 3.0
 _LONGEST_STEP = 4.0
 _SOFTENING = 0.001  # of a squared distance, so that equal points do not push without limit
