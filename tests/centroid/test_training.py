@@ -11,7 +11,10 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust import KMeans, MiniBatchKMeans, kmeans_batch
 from gpuclust.backend.devices import select_backend
+from gpuclust.backend.protocol import on_host
+from gpuclust.centroid import job
 from gpuclust.centroid.training import fitting, index
+from gpuclust.centroid.training.batches import approximate_means
 from tests.batch.support import Counted, assert_same_centres
 from tests.centroid.support import assert_exact, assert_same_bits, assert_same_groups, blobs
 
@@ -175,6 +178,16 @@ def test_two_levels_find_most_nearest_centres_among_few():
     found = index.nearest(backend, cells, centres, points[1000:].copy(), np.ones(1000))
     assert len(cells.cells) + cells.lists.shape[1] < 200
     assert (found == sklearn.metrics.pairwise_distances_argmin(points[1000:], centres)).mean() > 0.85
+
+
+def test_means_in_two_levels_are_exact_for_clear_groups(backend):
+    rows = blobs(160, 3, 80, spread=1e-3)
+    data = job.load(backend, rows, None, job.geometry_of("euclidean"))
+    centres = backend.to_device(rows[:80].copy())
+    means, weights, distances = approximate_means(data, data, centres, np.random.default_rng(0))
+    assert_allclose(on_host(means), (rows[:80] + rows[80:]) / 2, atol=1e-5)
+    assert weights.tolist() == [2] * 80
+    assert_allclose(distances, np.square(rows - np.tile(rows[:80], (2, 1))).sum(axis=1), atol=1e-7)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
