@@ -12,6 +12,8 @@ _TRAINING_ROWS = 24  # for each cell
 _ITERATIONS = 3
 _MOST_FLAT_CENTRES = 2048  # more are put in cells themselves, which keeps the cost of a row level
 _CENTRE_PROBES = 6
+_FEWEST_IN_A_STRETCH = 2**14  # targets, so that filling a list is little of the work
+_MOST_STRETCHES = 128
 
 
 class Cells(NamedTuple):
@@ -80,9 +82,21 @@ def search_cells(backend: Backend, cells: Cells, queries: Codes, probes: Array, 
 
 
 def search_all(backend: Backend, targets: Codes, queries: Codes, count: int) -> Array:
-    """Lists of at least `count` keys, from all targets."""
-    probes = backend.xp.zeros((queries.n, 1), np.int32)
-    return search_cells(backend, _one_cell(backend, targets), queries, probes, count)
+    """Lists of at least `count` keys, from all targets.
+
+    Work is shared out by queries, and a few would leave most of a GPU idle. So they are repeated for each of
+    several stretches of the targets, and their lists are merged.
+    """
+    xp = backend.xp
+    stretches = min(targets.n // max(_FEWEST_IN_A_STRETCH, queries.n), _MOST_STRETCHES)
+    if stretches < 2:
+        probes = xp.zeros((queries.n, 1), np.int32)
+        return search_cells(backend, _in_stretches(backend, targets, 1), queries, probes, count)
+    places = xp.arange(queries.n * stretches, dtype=np.int32)
+    repeated = queries.take(places // stretches)
+    cells = _in_stretches(backend, targets, stretches)
+    keys = search_cells(backend, cells, repeated, (places % stretches)[:, None], count)
+    return xp.sort(keys.reshape(queries.n, -1), axis=1)[:, : keys.shape[1]].copy()
 
 
 def draw(backend: Backend, random: np.random.Generator, n: int, count: int) -> Array:
@@ -108,12 +122,13 @@ def train(backend: Backend, rows: Codes, d: int, cell_rows: int, random: np.rand
 
 def _arranged(backend: Backend, centres: Codes, d: int, random: np.random.Generator) -> Centres:
     if centres.n <= _MOST_FLAT_CENTRES:
-        return Centres(cells=_one_cell(backend, centres), above=None)
+        return Centres(cells=_in_stretches(backend, centres, 1), above=None)
     above = train(backend, centres, d, CELL_ROWS, random)
     members = grouped(backend.xp, above.nearest(backend, centres, 1)[:, 0], above.n)
     return Centres(cells=Cells(centres, members), above=above)
 
 
-def _one_cell(backend: Backend, targets: Codes) -> Cells:
-    bounds = backend.to_device(np.array([0, targets.n], np.int32))
+def _in_stretches(backend: Backend, targets: Codes, count: int) -> Cells:
+    """The targets in their own order, in `count` cells of about one size."""
+    bounds = backend.to_device((np.arange(count + 1) * targets.n // count).astype(np.int32))
     return Cells(targets, Groups(ids=backend.xp.arange(targets.n, dtype=np.int32), bounds=bounds))

@@ -7,6 +7,8 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from gpuclust import KNeighborsTransformer
+from gpuclust.backend.families.approximate import APPROXIMATE, ScaledRows
+from gpuclust.backend.protocol import on_host
 from gpuclust.neighbors import approximate, cells, descent, repair
 from gpuclust.neighbors.rows import load_rows
 from gpuclust.neighbors.search import nearest_neighbours
@@ -175,6 +177,25 @@ def test_other_metrics_and_narrow_rows_are_exact(searched_again, monkeypatch, me
     X = latent(300, d)
     expected = KNeighborsTransformer(10, metric=metric).fit_transform(X)
     np.testing.assert_array_equal(lists(X, metric=metric)[0].ravel(), expected.indices)
+
+
+def test_few_queries_get_the_same_lists_from_stretches_of_the_targets(backend, monkeypatch):
+    primitives = backend.primitives(APPROXIMATE)
+    rows = ScaledRows(backend.to_device(latent(103)), None)
+    targets = primitives.quantise(rows, backend.xp.zeros(40), 1.0)
+    queries = targets.take(slice(7))
+    whole = on_host(cells.search_all(backend, targets, queries, 22))
+    offer_cells = type(primitives).offer_cells
+    askers = []
+
+    def counted(self, queries, *arguments):
+        askers.append(queries.n)
+        offer_cells(self, queries, *arguments)
+
+    monkeypatch.setattr(type(primitives), "offer_cells", counted)
+    monkeypatch.setattr(cells, "_FEWEST_IN_A_STRETCH", 20)  # fewer than a list holds
+    np.testing.assert_array_equal(on_host(cells.search_all(backend, targets, queries, 22)), whole)
+    assert askers == [5 * 7]
 
 
 def test_cosine_makes_no_copy_of_the_rows():
