@@ -10,6 +10,7 @@ from gpuclust import DBSCAN, HDBSCAN, GaussianMixture, KMeans, KMedoids, KNeighb
 from gpuclust.backend import devices
 from gpuclust.backend.families.kmeans import KMEANS
 from gpuclust.backend.families.linkage import LINKAGE
+from gpuclust.backend.families.medoids import MEDOIDS, Panel, Search
 from gpuclust.backend.families.neighbours import LEAF, NEIGHBOURS, Screen, Tree
 from gpuclust.backend.families.pairs import PAIRS, Measure, PairFormula
 from gpuclust.backend.protocol import Formula, Normalization, Rows
@@ -241,6 +242,18 @@ def test_a_tree_that_prunes_nothing_is_searched_in_short_launches(cupy, monkeypa
     assert sum(int(named["last"] - named["first"]) for _, _, named in card.launches) == leaves
     for _, grid, named in card.launches:
         assert seconds(grid, 4 * int(named["bookmarks"]["steps"][0]) * LEAF * LEAF * 16) < 0.6
+
+
+def test_swaps_are_priced_for_the_lanes_that_wait_while_a_row_is_ranked(cupy, monkeypatch):
+    card = Recorder(cupy, monkeypatch)
+    n = 200_000
+    k = 512
+    search = Search(**dict.fromkeys(Search._fields, card.array((1, k))))
+    search = search._replace(table=card.array((1, n, k)), patience=1, batch=k, cap=1.0)
+    card.backend.primitives(MEDOIDS).scan(search, Panel(card.array((n, k), "f4"), 0), 0, k, True)
+    tries = [int(named["tries"]) for kernel, _, named in card.launches if kernel == "make_swaps"]
+    warps_that_rank = n / 32 * (1 - (1 - 2 / k) ** 32)
+    assert sum(tries) == k and seconds(1, max(tries) * warps_that_rank * 32 * k) < 0.6
 
 
 def test_a_kernel_that_cannot_run_in_pieces_is_refused():

@@ -63,7 +63,8 @@ class Primitives:
         row_seconds = _WARP_CANDIDATES * (3 * pace.float64 + 8 * pace.byte) / k + pace.float32
         most_blocks = pace.per_launch(WARPS * n / spans * row_seconds)
         # A try reads a sector of the panel and of the table for each row, and ranks about 2 n / k rows again.
-        tries = pace.steps(b, n * (6 * pace.float64 + 128 * pace.byte))
+        # One such row keeps its whole warp for k terms, so that costs up to 64 terms for every row.
+        tries = pace.steps(b, n * ((6 + min(k, 2 * 32)) * pace.float64 + 128 * pace.byte))
         for left in range(begin, end, search.batch):
             count = min(search.batch, end - left)
             arguments |= {"begin": left, "count": count}
