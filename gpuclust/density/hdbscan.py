@@ -290,17 +290,18 @@ class HDBSCAN(GraphMixin, ClusterMixin, BaseEstimator):
         graph = self._load_new_graph(X)
         labels = on_host(self.labels_)
         if graph is not None:
-            _require_memberships(select_backend("cpu"), graph.n, labels)
+            host = select_backend("cpu")
+            _require_memberships(host, graph.n, labels)
             distances = membership.distances_from_graph(graph, labels)
             distances /= self._alpha
-            return membership.memberships(np, distances, self._place_graph(graph))
+            return membership.memberships(host, distances, self._place_graph(graph))
         space = self._load_new(X)
         placing = self._place_rows(space)
         with space.backend.active():
             _require_memberships(space.backend, space.n, labels)
             distances = membership.distances_from_rows(space, self._rows, labels, self.core_distances_)
             distances /= self._alpha
-            return deliver(membership.memberships(space.backend.xp, distances, placing), space.gpu)
+            return deliver(membership.memberships(space.backend, distances, placing), space.gpu)
 
     @tiled(np.float64, cell_bytes=CELL_BYTES)
     def outlier_scores(self, X: Any) -> Array:

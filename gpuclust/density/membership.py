@@ -1,10 +1,10 @@
 """Soft membership of HDBSCAN's clusters, from a row's distance to each and its outlier score."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.protocol import Array
+from gpuclust.backend.protocol import Array, Backend
 from gpuclust.density.fitting import NOISE
 from gpuclust.density.summaries import members_of
 from gpuclust.distance.space import Space
@@ -50,24 +50,26 @@ def distances_from_graph(graph: Graph, labels: np.ndarray) -> np.ndarray:
     return distances
 
 
-def memberships(xp: Any, distances: Array, placing: Placing) -> Array:
+def memberships(backend: Backend, distances: Array, placing: Placing) -> Array:
     """Turn (n, n_clusters) `distances` into memberships, in place. A row's sum to 1 less its outlier score.
 
     A member is as far from its own cluster as its height, and a little farther, at least, from any other.
     """
     if not distances.shape[1]:
         return distances
+    xp = backend.xp
+    to_device = backend.to_device
     is_member = placing.labels != NOISE
     members = np.flatnonzero(is_member)
     xp.maximum(
-        distances, xp.asarray(np.where(is_member, placing.heights * _LEAD, 0.0))[:, None], out=distances
+        distances, to_device(np.where(is_member, placing.heights * _LEAD, 0.0))[:, None], out=distances
     )
-    distances[xp.asarray(members), xp.asarray(placing.labels[members])] = xp.asarray(placing.heights[members])
+    distances[to_device(members), to_device(placing.labels[members])] = to_device(placing.heights[members])
     # Distances of 0 and of infinity compare as the ends of float64's range do.
     xp.clip(distances, 1e-150, 1e150, out=distances)
     shares = xp.divide(distances.min(axis=1, keepdims=True), distances, out=distances)
     with np.errstate(under="ignore"):
         shares **= _SHARPNESS
         strengths = np.maximum(1 - placing.outlier_scores, _LEAST_STRENGTH * is_member)
-        shares *= (xp.asarray(strengths) / shares.sum(axis=1))[:, None]
+        shares *= (to_device(strengths) / shares.sum(axis=1))[:, None]
     return shares
