@@ -29,9 +29,9 @@ def far_parts(backend: Backend, values: Array, total_size: float) -> list[np.nda
     parts = np.zeros(len(values), np.int64)
     squared_diameter = 0.0
     narrowest_gap = extent
-    for column in np.argsort(-ranges).tolist():
-        cells = values[:, column].astype(np.float64)
-        rising = on_host(xp.sort(cells))
+    for column in np.argsort(-ranges, kind="stable").tolist():
+        cells = values[:, column].copy()
+        rising = on_host(xp.sort(cells)).astype(np.float64)  # CuPy's cast takes subnormal values for zero
         gaps = np.diff(rising)
         cuts = np.flatnonzero(gaps > extent * _LEAST_GAP)
         lows = rising[np.append(0, cuts + 1)]
