@@ -65,5 +65,7 @@ def with_terms(profile: Profile, terms: list[list[str]], as_description: bool) -
     for cluster in profile.clusters:
         own = terms[cluster.label]
         description = described_by(own) if as_description and own else cluster.description
-        clusters.append(Topic(**vars(cluster) | {"description": description, "top_terms": own}))
+        fields = {name: value for name, value in vars(cluster).items() if name != "top_terms"}
+        topic = Topic(**fields, top_terms=own)
+        clusters.append(replace(topic, description=description))
     return replace(profile, clusters=list(clusters))

@@ -37,6 +37,7 @@ class Vocabulary(NamedTuple):
 
     terms: list[str]
     idf: np.ndarray
+    axes: np.ndarray | None = None  # (terms, dimensions), if the algorithm takes the rows along these
 
     def rows(self, texts: Sequence[str]) -> csr_matrix:
         """A row of length 1 for each text, or of zeros if it has none of the terms."""

@@ -166,7 +166,8 @@ class Features:
     def rows(self) -> Table | np.ndarray | csr_matrix:
         """The estimator's input: the typed table if the metric reads categories, or else a matrix."""
         if self.sparse_rows is not None:
-            return self.sparse_rows
+            axes = self.preparation.vocabulary.axes if self.preparation.vocabulary else None
+            return self.sparse_rows if axes is None else self.sparse_rows @ axes
         if self.preparation.gower or (self.preparation.raw and any(c.levels for c in self.table.typed)):
             return self.logged
         if self.preparation.encoder:

@@ -1,6 +1,7 @@
-"""A sample of the documents in a few dense dimensions, for the work that sparse rows do not suit."""
+"""Documents in a few dense dimensions, for the work that sparse rows do not suit."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy.sparse import csr_matrix
 from sklearn.utils.extmath import randomized_svd
 
 import gpuclust
+from gpuclust.preprocess.preparing import PreparedFile
 from gpuclust.selection.choice import KChoice
 
 DIMENSIONS = 100
@@ -24,6 +26,19 @@ def reduced(rows: csr_matrix) -> np.ndarray:
     rows = rows[:, np.unique(rows.indices)].astype(np.float64)
     _, lengths, axes = randomized_svd(rows, min(DIMENSIONS, *rows.shape), random_state=0)
     return rows @ axes.T * lengths
+
+
+def with_axes(prepared: PreparedFile) -> PreparedFile:
+    """Documents whose rows, and those of any later file, are dense: their weights along the main directions.
+
+    Neighbours are told by the fine directions too, so unlike in `reduced` none is weighted.
+    """
+    steps = prepared.preparation
+    rows = prepared.sample.sparse_rows
+    assert steps.vocabulary is not None and rows is not None
+    _, _, axes = randomized_svd(rows, min(DIMENSIONS, *rows.shape), random_state=0)
+    steps = replace(steps, vocabulary=steps.vocabulary._replace(axes=np.ascontiguousarray(axes.T)))
+    return replace(prepared, preparation=steps, sample=replace(prepared.sample, preparation=steps))
 
 
 class _SketchedChoice(KChoice):

@@ -19,7 +19,7 @@ def reduced_view(
 ) -> tuple[tuple[View, np.ndarray, str], measures.Silhouettes | None]:
     """What `view_of` and `silhouettes` give, from the dense form of a sample."""
     sample = stratified(result.labels, lsa.SAMPLED)
-    points = lsa.reduced(csr_matrix(result.features.rows)[sample])
+    points = lsa.reduced(csr_matrix(result.features.sparse_rows)[sample])
     widths = measures.silhouettes(load(points, "cosine", device=device), result.labels[sample])
     widths = widths and widths._replace(sampled=len(widths.values) < len(result.labels))
     meaning = "The two directions in which the documents vary most. Clusters that overlap here may be apart."
@@ -27,7 +27,7 @@ def reduced_view(
 
 
 def strangest(result: Result) -> list[Anomaly]:
-    scores = remoteness(result.features.rows, result.labels).round(6)  # the rows are float32
+    scores = remoteness(result.features.sparse_rows, result.labels).round(6)  # the rows are float32
     top = highest(scores)
     places = result.features.places[top].tolist()
     texts = result.file.written(result.summary["profile"]["named_by"], places) if places else []

@@ -25,7 +25,8 @@ def suits(result: Result) -> bool:
     table = result.features.table
     is_wanted = "embedding" in result.summary or result.algorithm.has_levels
     has_rows = result.metric not in ("precomputed", "kl")
-    return is_wanted and has_rows and len(table.typed) > 2 and len(table) >= _FEWEST_ROWS
+    is_wide = len(table.typed) > 2 or "text" in result.summary
+    return is_wanted and has_rows and is_wide and len(table) >= _FEWEST_ROWS
 
 
 def neighbour_view(result: Result, device: str) -> tuple[View, np.ndarray, str]:

@@ -60,6 +60,8 @@ def _write_page(path: Path, result: Result, command: str, device: str) -> None:
     found = result.summary["profile"]
     if "text" in summary:
         view, widths = documents.reduced_view(result, device)
+        if neighbourhoods.suits(result):
+            view = neighbourhoods.neighbour_view(result, device)
         shapes = list[Plot]()
         anomalies = documents.strangest(result)
         meaning = documents.SCORE_MEANING

@@ -9,7 +9,7 @@ from typing import Any
 
 MEANS_METRICS = ("euclidean", "mahalanobis")
 METHODS_OF_MEANS = ("ward", "centroid", "median", "bisecting")  # which take only those metrics
-_OF_ANY_METRIC = dict.fromkeys(("power", "lat", "lon"))
+OF_ANY_METRIC = dict.fromkeys(("power", "lat", "lon"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +24,7 @@ class Algorithm:
     takes_asymmetric: bool = False
     for_other_metrics: str = "--algorithm kmedoids"  # what to pass instead
     takes_documents: bool = False
+    takes_sparse: bool = False  # if not, documents are reduced to a few dense dimensions
     resumable: bool = False
     streams: bool = False
     # The settings under which it does not stream after all, each with its values and what to pass instead.
@@ -44,6 +45,7 @@ ALGORITHMS = {
         options={"k": "n_clusters", "min_cluster_size": "size_min", "max_cluster_size": "size_max"},
         metrics=("euclidean", "cosine", "manhattan"),
         takes_documents=True,
+        takes_sparse=True,
         resumable=True,
         streams=True,
         streams_except=(("metric", ("manhattan",), "--algorithm kmedoids"),),
@@ -52,7 +54,7 @@ ALGORITHMS = {
     "kmedoids": Algorithm(
         title="k-medoids",
         estimator="KMedoids",
-        options={"k": "n_clusters", "method": "method", **_OF_ANY_METRIC},
+        options={"k": "n_clusters", "method": "method", **OF_ANY_METRIC},
         methods=("auto", "pam", "fasterpam", "alternate", "clara"),
         takes_asymmetric=True,
         streams=True,
@@ -64,7 +66,7 @@ ALGORITHMS = {
     "dbscan": Algorithm(
         title="DBSCAN",
         estimator="DBSCAN",
-        options={"eps": "eps", "min_samples": "min_samples", **_OF_ANY_METRIC},
+        options={"eps": "eps", "min_samples": "min_samples", **OF_ANY_METRIC},
         defaults=lambda n_rows, metric: {"min_samples": 5},
         kinds=("noise", "border", "core"),
         score_meaning="the distance to the nearest core row, in units of eps. Noise is above 1",
@@ -77,7 +79,7 @@ ALGORITHMS = {
             "min_cluster_size": "min_cluster_size",
             "min_samples": "min_samples",
             "method": "cluster_selection_method",
-            **_OF_ANY_METRIC,
+            **OF_ANY_METRIC,
         },
         defaults=lambda n_rows, metric: {
             "min_cluster_size": max(5, n_rows // 100),
@@ -104,7 +106,7 @@ ALGORITHMS = {
     "agglomerative": Algorithm(
         title="agglomerative clustering",
         estimator="AgglomerativeClustering",
-        options={"k": "n_clusters", "height": "distance_threshold", "linkage": "linkage", **_OF_ANY_METRIC},
+        options={"k": "n_clusters", "height": "distance_threshold", "linkage": "linkage", **OF_ANY_METRIC},
         defaults=lambda n_rows, metric: {"linkage": "ward" if metric in MEANS_METRICS else "average"},
         for_other_metrics="--linkage average",
         dominant_share=0.9,
@@ -112,7 +114,7 @@ ALGORITHMS = {
     "divisive": Algorithm(
         title="divisive clustering",
         estimator="DivisiveClustering",
-        options={"k": "n_clusters", "height": "distance_threshold", "method": "method", **_OF_ANY_METRIC},
+        options={"k": "n_clusters", "height": "distance_threshold", "method": "method", **OF_ANY_METRIC},
         methods=("diana", "bisecting"),
         for_other_metrics="--method diana",
         dominant_share=0.9,
@@ -120,8 +122,9 @@ ALGORITHMS = {
     "leiden": Algorithm(
         title="Leiden",
         estimator="Leiden",
-        options={"neighbors": "n_neighbors", "resolution": "resolution", **_OF_ANY_METRIC},
+        options={"neighbors": "n_neighbors", "resolution": "resolution", **OF_ANY_METRIC},
         defaults=lambda n_rows, metric: {"neighbors": 15, "resolution": "auto"},
+        takes_documents=True,
         has_levels=True,
     ),
 }

@@ -17,7 +17,7 @@ class Description:
     profile: Profile
     n_coordinates: int  # 0 unless the rows are embeddings
     column: str | None  # of the text that describes the clusters without having shaped them
-    terms: Terms | None  # of that column
+    terms: Terms | None  # of that column, or else of the documents
 
 
 def describe(
@@ -27,13 +27,14 @@ def describe(
     by_label = {-1: prepared.n_labelled - sum(sizes), **dict(enumerate(sizes))}
     vocabulary = prepared.preparation.vocabulary
     coordinates = coordinate_names(prepared)
+    terms = None
     if vocabulary:
-        profile = topics(shown.rows, vocabulary.terms, clusters)
+        profile = topics(shown.sparse_rows, vocabulary.terms, clusters)
+        terms = Terms(rows=np.arange(len(clusters)), weights=shown.sparse_rows, terms=vocabulary.terms)
     elif coordinates:
         profile = embedding_profile(shown, coordinates, clusters, by_label, by_angle=metric == "cosine")
     else:
         profile = profile_of_sample(shown.table, clusters, by_label)
-    terms = None
     if column := describing_column(prepared, has_embedding=bool(coordinates)):
         terms = read_terms(prepared.file, column, shown.places, clusters)
         profile = with_terms(

@@ -22,6 +22,7 @@ from gpuclust.io.options import ReadOptions, Selection
 from gpuclust.io.reading import read_file
 from gpuclust.io.writing import write_labelled
 from gpuclust.outputs import atomic_write
+from gpuclust.preprocess import lsa
 from gpuclust.preprocess.features import Features
 from gpuclust.preprocess.preparing import PreparedFile, check_places, prepare
 from gpuclust.selection.choice import KChoice
@@ -205,6 +206,8 @@ def _prepared(file: ChunkedFile, request: RunRequest) -> PreparedFile:
     settings = request.settings
     selection, form = columns_for(settings, request.selection)
     prepared = prepare(file, selection, form, settings.seed)
+    if prepared.preparation.vocabulary and not settings.row.takes_sparse:
+        return lsa.with_axes(prepared)
     if not settings.lat:
         return prepared
     check_places(prepared)

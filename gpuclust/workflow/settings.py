@@ -18,6 +18,7 @@ from gpuclust.workflow.algorithms import (
     DEFAULT_ALGORITHM,
     MEANS_METRICS,
     METHODS_OF_MEANS,
+    OF_ANY_METRIC,
     OPTIONAL,
     Algorithm,
     names_where,
@@ -202,10 +203,11 @@ def check_text(settings: RunSettings, selection: Selection) -> None:
     """Refuse what does not go with --text. This comes before `checked`, whose remedies are for tables."""
     if selection.text is None:
         return
-    fixed = "which is k-means by cosine on the TF-IDF weights of one column's words"
+    users = names_where(lambda row: row.takes_documents)
+    fixed = f"which is {' or '.join(users)} by cosine on the TF-IDF weights of one column's words"
+    taken = {name for user in users for name in ALGORITHMS[user].options}.difference(OF_ANY_METRIC)
     idle = {
-        f"--algorithm {settings.algorithm}": settings.algorithm
-        not in names_where(lambda row: row.takes_documents),
+        f"--algorithm {settings.algorithm}": settings.algorithm not in users,
         f"--metric {settings.metric}": settings.metric not in (None, "cosine"),
         "--scale": selection.scale not in (None, "none"),
         "--columns": selection.columns,
@@ -215,7 +217,7 @@ def check_text(settings: RunSettings, selection: Selection) -> None:
         **{
             flag(name): getattr(settings, name) is not None
             for name in (*OPTIONAL, "scheduler")
-            if name not in ("k", *_SIZE_LIMITS)
+            if name not in taken
         },
     }
     if option := _first_given(idle):

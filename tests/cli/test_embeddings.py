@@ -172,6 +172,25 @@ def test_each_level_is_what_its_resolution_gives_and_predict_agrees(run, cluster
     assert f"3 at {broad['resolution']:g}, " in run("cluster", "in.npy", "--algorithm", "leiden").stdout
 
 
+def test_leiden_groups_documents_by_their_words_and_predicts_them(cluster):
+    rng = np.random.default_rng(0)
+    truth = np.repeat(range(3), (90, 70, 50))
+    texts = [" ".join(f"{WORDS[topic][0]}{at}" for at in rng.choice(12, 6)) for topic in truth]
+    pq.write_table(pa.table({"text": [*texts, None]}), "in.parquet")
+    summary = cluster("in.parquet --text text --algorithm leiden --neighbors 20 -o one.npy --save-model m")
+    assert np.load("one.npy").tolist() == [*truth, -1]
+    (level,) = (level for level in summary["levels"] if level["chosen"])
+    for described in (summary["profile"], level):
+        assert [each["top_terms"][0].rstrip("0123456789") for each in described["clusters"]] == [
+            words[0] for words in WORDS
+        ]
+    pq.write_table(
+        pa.table({"text": ["parcel3 parcel7 today", "unheard of", "refund1 refund2"]}), "new.parquet"
+    )
+    cluster("m new.parquet -o two.npy", "predict")
+    assert np.load("two.npy").tolist() == [2, -1, 0]
+
+
 def test_rows_without_structure_are_reported_as_such(run, cluster):
     np.save("in.npy", np.random.default_rng(0).normal(size=(400, 32)))
     summary = cluster("in.npy --algorithm leiden")

@@ -44,6 +44,14 @@ def test_anomalies_are_texts_and_no_coordinate_is_named(report, algorithm):
     assert "near its nearest neighbours" in page and "Levels" not in headings(page)
 
 
+def test_documents_under_leiden_are_laid_out_by_their_neighbours(report):
+    rng = np.random.default_rng(0)
+    texts = [" ".join(f"topic{row % 3}word{at}" for at in rng.choice(12, 6)) for row in range(150)]
+    page, result = report(pd.DataFrame({"body": texts}), "--text", "body", "--algorithm", "leiden")
+    assert result.summary["sizes"] == [50, 50, 50]
+    assert "near its nearest neighbours" in page and table(page, "anomalies")[0][1] in texts
+
+
 def test_an_ordinary_table_keeps_its_typical_values(report):
     page, result = report(groups(), "--algorithm", "leiden", "--resolution", 0.1)
     assert result.summary["sizes"] == [70, 50, 29]
