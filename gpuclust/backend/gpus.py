@@ -21,7 +21,7 @@ _CUPY_PACKAGES = ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x")
 _SECONDS_BETWEEN_SAMPLES = 0.02
 
 
-class Gpu(NamedTuple):
+class PhysicalGpu(NamedTuple):
     """One physical GPU, as NVML describes it."""
 
     name: str
@@ -35,7 +35,7 @@ class Driver(NamedTuple):
 
     version: str = "unknown"
     cuda_major: int | None = None
-    gpus: Sequence[Gpu] = ()  # those that answer
+    gpus: Sequence[PhysicalGpu] = ()  # those that answer
     faults: Sequence[str] = ()  # a sentence for each thing that is wrong with the driver or a GPU
 
 
@@ -83,7 +83,7 @@ def _fault(subject: str, error: Any) -> str:
     return f"{subject} does not answer ({one_line(error)})."
 
 
-def _describe(handle: object) -> Gpu:
+def _describe(handle: object) -> PhysicalGpu:
     try:
         memory = pynvml.nvmlDeviceGetMemoryInfo(handle).total
     except pynvml.NVMLError:
@@ -92,7 +92,7 @@ def _describe(handle: object) -> Gpu:
         name = pynvml.nvmlDeviceGetName(handle)
     except UnicodeDecodeError:  # driver 555 under WSL 2
         name = "NVIDIA GPU"
-    return Gpu(
+    return PhysicalGpu(
         name=name,
         bus_id=pynvml.nvmlDeviceGetPciInfo(handle).busId,
         capability=pynvml.nvmlDeviceGetCudaComputeCapability(handle),

@@ -12,7 +12,7 @@ from gpuclust.centroid.dataset import Dataset
 from gpuclust.centroid.model import CentresModel, CentresState
 from gpuclust.centroid.size_limits import fitting as size_limits
 from gpuclust.centroid.size_limits.assignment import PricedAssigner
-from gpuclust.centroid.task import Outcome, Task
+from gpuclust.centroid.task import PublishedFit, Task
 from gpuclust.data.sources.checkpoint import Checkpoint
 from gpuclust.data.state import attribute
 
@@ -136,7 +136,7 @@ class KMeans(CentresModel):
             return super()._assigner(data)
         return PricedAssigner.of(data, self.prices_, len(self.cluster_centers_))
 
-    def _find_centres(self, task: Task, data: Dataset) -> Outcome:
+    def _find_centres(self, task: Task, data: Dataset) -> PublishedFit:
         plan = job.plan_for(
             data,
             task.rows,

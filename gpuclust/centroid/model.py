@@ -15,7 +15,7 @@ from gpuclust.backend.protocol import Array, Backend, Formula, on_host
 from gpuclust.centroid import job
 from gpuclust.centroid.assignment import Assigner
 from gpuclust.centroid.dataset import Dataset, Geometry, blank_rows, prepare
-from gpuclust.centroid.task import Outcome, Task
+from gpuclust.centroid.task import PublishedFit, Task
 from gpuclust.data.arrays import as_floats, deliver
 from gpuclust.data.estimator import HostPickleMixin, match_features
 from gpuclust.data.inputs import Input, on_rows, open_input
@@ -46,7 +46,7 @@ class CentresModel(
     random_state: Any
     _record = CentresState
 
-    def _publish(self, task: Task, outcome: Outcome, continued: bool = False) -> None:
+    def _publish(self, task: Task, outcome: PublishedFit, continued: bool = False) -> None:
         """Set the fitted attributes. A `continued` fit keeps the columns of the one before."""
         if not continued:
             match_features(self, task.given, reset=True)

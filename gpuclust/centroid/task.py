@@ -18,7 +18,7 @@ from gpuclust.data.sources.recognition import is_dask
 from gpuclust.data.sources.scans import ArrayScan
 
 
-class Outcome(NamedTuple):
+class PublishedFit(NamedTuple):
     """A fit as it is published: `centres` and `labels` are where the input was."""
 
     exact_centres: np.ndarray  # (k, d) float64
@@ -61,7 +61,7 @@ class Task(NamedTuple):
         extra_bytes = job.sorting_bytes(self.geometry, self.rows.shape[1])
         return on_rows(self.given, sample_weight, self.placement, on_source, extra_bytes)
 
-    def outcome(self, data: Dataset, fitted: job.Fitted) -> Outcome:
+    def outcome(self, data: Dataset, fitted: job.Fitted) -> PublishedFit:
         """Bring a fit from the device. Rows that were streamed take one more pass to label."""
         gpu = self.given.gpu
         labels = None
@@ -70,7 +70,7 @@ class Task(NamedTuple):
         elif self.labelled and not is_dask(self.rows):
             labels = deliver(data.source.collect(Assigner.of(data).published, fitted.centres), gpu)
         exact_centres = on_host(fitted.centres[0])
-        return Outcome(
+        return PublishedFit(
             exact_centres=exact_centres,
             centres=deliver(job.rounded(exact_centres, data.source.dtype), gpu),
             labels=labels,

@@ -17,17 +17,19 @@ _LEAST_STEP = np.log(1.7)  # of entropy, between two levels
 _LEAST_OTHER_ENTROPY = 0.3  # a level with less is one community and some crumbs
 
 
-class Levels(NamedTuple):
+class StableLevels(NamedTuple):
     best: float  # a resolution; 0 gives the connected components
     stability: float  # of the best: the halves' adjusted Rand index
     resolutions: list[float]  # of all levels, rising. There are none without structure.
 
 
-def find_levels(network: Network, n_neighbors: int, random: np.random.Generator, threads: int) -> Levels:
+def find_levels(
+    network: Network, n_neighbors: int, random: np.random.Generator, threads: int
+) -> StableLevels:
     """The levels of a graph in which each node has listed `n_neighbors` others."""
     n = len(network.strengths)
     parted = entropy_of(np.bincount(kernels.connected_parts(network, np.zeros(n, np.int32))))
-    components = Levels(best=0.0, stability=float(parted > 0), resolutions=[0.0] if parted else [])
+    components = StableLevels(best=0.0, stability=float(parted > 0), resolutions=[0.0] if parted else [])
     if not network.strengths.any():
         return components
     found = agreement_of_halves(network, random, threads)
@@ -53,7 +55,7 @@ def find_levels(network: Network, n_neighbors: int, random: np.random.Generator,
         is_new = all(abs(entropy - taken) >= _LEAST_STEP for taken in entropies.values())
         if is_new and entropy >= _LEAST_OTHER_ENTROPY:
             entropies[resolution] = entropy
-    return Levels(best=best, stability=stability, resolutions=sorted(entropies))
+    return StableLevels(best=best, stability=stability, resolutions=sorted(entropies))
 
 
 def _detail(entropies: np.ndarray | float) -> np.ndarray:

@@ -78,7 +78,7 @@ class SparseSpace:
         )
 
 
-class LabelSums:
+class SparseDistanceSums:
     """Sums of distances to each cluster, where host `order` lists the rows of each of `sizes` in turn."""
 
     def __init__(self, space: SparseSpace, order: np.ndarray, sizes: np.ndarray) -> None:

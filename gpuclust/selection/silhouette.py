@@ -12,7 +12,7 @@ from gpuclust.backend.families.pairs import MUTUAL_TILE_ROWS
 from gpuclust.backend.protocol import Array, on_host
 from gpuclust.data.arrays import deliver
 from gpuclust.distance.space import Space
-from gpuclust.distance.sparse_space import LabelSums, SparseSpace, load_either
+from gpuclust.distance.sparse_space import SparseDistanceSums, SparseSpace, load_either
 from gpuclust.selection.labels import NOISE, check_count, scored_codes
 from gpuclust.warning import warn
 
@@ -97,7 +97,7 @@ def widths(space: Space | SparseSpace, codes: np.ndarray, rows: np.ndarray | Non
         counts = backend.to_device(sizes)
         step = max(_CELLS // k, 1024)
         if isinstance(space, SparseSpace):
-            sums_of: _Sums = LabelSums(space, order, sizes)
+            sums_of: _Sums = SparseDistanceSums(space, order, sizes)
         elif rows is None and _mutual_pays(space, n, k):
             sums_of = _mutual_sums(space, sizes)
             step = n

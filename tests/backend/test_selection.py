@@ -8,7 +8,7 @@ from gpuclust import DeviceError
 from gpuclust.backend import cupy_import, devices, gpus
 from gpuclust.host.notices import DeviceWarning
 
-H100 = gpus.Gpu("H100", "0:1", (9, 0), 80 * 2**30)
+H100 = gpus.PhysicalGpu("H100", "0:1", (9, 0), 80 * 2**30)
 
 
 @pytest.fixture

@@ -78,7 +78,7 @@ def test_rows_and_clusters_cross_tiles(backend):
     expected = distances(X, X[asked], "euclidean").T
     left, right = sparse_space.load_any({"X": X[asked], "Y": X}, "euclidean", {}, backend.name, None)
     assert_allclose(left.matrix(right, np.dtype(float)).tolist(), expected, 1e-9)
-    sums = sparse_space.LabelSums(right, np.arange(8300), sizes)(asked)
+    sums = sparse_space.SparseDistanceSums(right, np.arange(8300), sizes)(asked)
     assert_allclose(sums.tolist(), np.add.reduceat(expected, np.cumsum(sizes) - sizes, axis=1), 1e-9)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpuclust.backend.checks.variant import Variant
-from gpuclust.backend.families.training import TRAINING, Clusters, Grouping
+from gpuclust.backend.families.training import TRAINING, ClusterTotals, GroupedRows
 from gpuclust.backend.protocol import Backend, on_host
 
 _D = 37
@@ -35,7 +35,7 @@ def check_search(backend: Backend, variant: Variant) -> None:
 
     to_device = backend.to_device
     primitives = backend.primitives(TRAINING)
-    given = Grouping(to_device(rows), to_device(groups)), to_device(centres), to_device(lists)
+    given = GroupedRows(to_device(rows), to_device(groups)), to_device(centres), to_device(lists)
     assert_allclose(on_host(primitives.distances(to_device(points), *given)), distances, rtol=1e-6)
     for sizes, expected in ((None, distances), (to_device(mass), distances * factors)):
         labels, scores = primitives.two_best(to_device(points), to_device(weights), *given, sizes)
@@ -59,7 +59,7 @@ def check_clusters(backend: Backend, variant: Variant) -> None:
     xp = backend.xp
     to_device = backend.to_device
     primitives = backend.primitives(TRAINING)
-    clusters = Clusters(
+    clusters = ClusterTotals(
         sizes=xp.zeros(4, np.int32),
         mass=xp.zeros(4),
         sums=xp.zeros((4, 131)),

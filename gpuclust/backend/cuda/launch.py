@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuclust.backend.cuda import source
 from gpuclust.backend.cuda.pacing import pieces, waited_for
-from gpuclust.backend.cuda.source import Instance, Parameter
+from gpuclust.backend.cuda.source import Instance, KernelParameter
 from gpuclust.backend.protocol import Array, Rows
 from gpuclust.host.forks import no_fork
 from gpuclust.host.notices import announce_compiling
@@ -110,7 +110,7 @@ class Module:
 
         return launch
 
-    def _pack(self, kernel: str, parameter: Parameter, arguments: Mapping[str, Any]) -> Any:
+    def _pack(self, kernel: str, parameter: KernelParameter, arguments: Mapping[str, Any]) -> Any:
         """The checked value that CuPy is to pass for one parameter."""
         if parameter.fields:
             record = []
@@ -154,7 +154,7 @@ def _scalar_fault(value: Any, dtype: np.dtype) -> str | None:
 
 
 @cache
-def _struct_dtype(fields: tuple[Parameter, ...]) -> np.dtype:
+def _struct_dtype(fields: tuple[KernelParameter, ...]) -> np.dtype:
     """The NumPy record with the layout of a C struct."""
     return np.dtype(
         [(field.name, np.uint64 if field.pointer else _DTYPES[field.type]) for field in fields], align=True

@@ -10,13 +10,13 @@ from typing import NamedTuple
 _KERNELS = resources.files("gpuclust.backend.cuda")
 
 
-class Parameter(NamedTuple):
+class KernelParameter(NamedTuple):
     """A kernel parameter or a field of a struct. `fields` is empty unless it is a struct."""
 
     name: str
     type: str
     pointer: bool
-    fields: tuple["Parameter", ...] = ()
+    fields: tuple["KernelParameter", ...] = ()
 
 
 class Instance(NamedTuple):
@@ -82,19 +82,21 @@ def text(name: str) -> str:
     return paste(f"{name}.cu")
 
 
-def signatures(source: str, options: Mapping[str, object]) -> dict[str, tuple[Parameter, ...]]:
+def signatures(source: str, options: Mapping[str, object]) -> dict[str, tuple[KernelParameter, ...]]:
     """The parameters of each KERNEL in `source`, with macros such as REAL resolved."""
     code = re.sub(r"//.*", "", source)
     macros = dict(re.findall(r"^#define (\w+) (\w+) *$", code, re.MULTILINE)) | dict(options)
 
-    def parse(declaration: str) -> Parameter:
+    def parse(declaration: str) -> KernelParameter:
         match = re.fullmatch(r"(?:const )?(\w+)(\*?) (\w+)", " ".join(declaration.split()))
         if not match:
             raise TypeError(f"cannot read the kernel parameter {declaration!r}")
         c_type, star, name = match.groups()
         struct = re.search(rf"^struct {c_type} {{([^{{}}]*)}};", code, re.MULTILINE)
         fields = tuple(map(parse, struct[1].split(";")[:-1])) if struct else ()
-        return Parameter(name=name, type=str(macros.get(c_type, c_type)), pointer=bool(star), fields=fields)
+        return KernelParameter(
+            name=name, type=str(macros.get(c_type, c_type)), pointer=bool(star), fields=fields
+        )
 
     found = re.findall(r"^KERNEL\(.*?\)\s+(\w+)\(([^)]*)\)", code, re.MULTILINE)
     return {name: tuple(map(parse, parameters.split(","))) for name, parameters in found}

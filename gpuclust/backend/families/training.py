@@ -16,14 +16,14 @@ LAST_ROW = 1 + 1e-6
 """A row is alone in its cluster if that has at most so many times its weight."""
 
 
-class Grouping(NamedTuple):
+class GroupedRows(NamedTuple):
     """Some rows, in the order of their groups."""
 
     rows: Array  # (m,) int32
     groups: Array  # (m,) int32, never falling
 
 
-class Clusters(NamedTuple):
+class ClusterTotals(NamedTuple):
     """What is kept of k clusters as rows come and go."""
 
     sizes: Array  # (k,) int32, the number of rows
@@ -35,14 +35,14 @@ class Clusters(NamedTuple):
 class TrainingPrimitives(Protocol):
     """A row of group g meets the centres that `lists[g]` names. `lists` is (groups, length) int32."""
 
-    def distances(self, points: Array, grouping: Grouping, centres: Array, lists: Array) -> Array:
+    def distances(self, points: Array, grouping: GroupedRows, centres: Array, lists: Array) -> Array:
         """(m, length) float32 squared distances."""
 
     def two_best(
         self,
         points: Array,
         weights: Array,
-        grouping: Grouping,
+        grouping: GroupedRows,
         centres: Array,
         lists: Array,
         mass: Array | None,
@@ -57,7 +57,13 @@ class TrainingPrimitives(Protocol):
         """
 
     def move_rows(
-        self, points: Array, rows: Array, weights: Array, starts: Array, spherical: bool, clusters: Clusters
+        self,
+        points: Array,
+        rows: Array,
+        weights: Array,
+        starts: Array,
+        spherical: bool,
+        clusters: ClusterTotals,
     ) -> None:
         """Add `rows[starts[c] : starts[c + 1]]` to each cluster c in order, and put its centre at its mean.
 
@@ -65,7 +71,13 @@ class TrainingPrimitives(Protocol):
         """
 
     def split(
-        self, points: Array, weights: Array, rows: Array, starts: Array, parents: Array, clusters: Clusters
+        self,
+        points: Array,
+        weights: Array,
+        rows: Array,
+        starts: Array,
+        parents: Array,
+        clusters: ClusterTotals,
     ) -> tuple[Array, Array]:
         """Cut each of the (q,) int32 `parents`, whose members are `rows[starts[c] : starts[c + 1]]`, in two.
 

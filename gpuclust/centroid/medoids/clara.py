@@ -8,7 +8,7 @@ from gpuclust.backend.protocol import Array, on_host
 from gpuclust.centroid.medoids.candidates import Candidates, Outcome
 from gpuclust.centroid.medoids.starts import starts_for
 from gpuclust.centroid.medoids.swaps import fasterpam
-from gpuclust.centroid.medoids.update import Clusters
+from gpuclust.centroid.medoids.update import MedoidClusters
 from gpuclust.progress import reporter
 
 _FEWEST_ROWS = 3000
@@ -88,7 +88,7 @@ def _polished(
     k = len(best.medoids)
     priorities = candidates.backend.to_device(candidates.host_weights / (1 - stream.random(candidates.n)))
     order = candidates.backend.xp.argsort(-priorities).astype(np.int32)
-    clusters = Clusters(candidates, best.medoids, best.labels, order)
+    clusters = MedoidClusters(candidates, best.medoids, best.labels, order)
     finalists, counts = clusters.finalists(max(1, size // (_SAMPLED_ROWS_PER_FINALIST * k)), priorities)
     best = _better(candidates, best, clusters.best_of(finalists, counts))
     others = stream.permutation(np.setdiff1d(on_host(finalists), best.medoids))

@@ -166,7 +166,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         _warn_if_poor(fitted, settings.plan)
         return self
 
-    def _publish(self, fitted: job.Fitted) -> None:
+    def _publish(self, fitted: job.FittedMedoids) -> None:
         self._metric = fitted.metric
         self._values = fitted.values
         self._medoids = fitted.places
@@ -266,7 +266,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         return tags
 
 
-def _warn_if_poor(fitted: job.Fitted, plan: MedoidsPlan) -> None:
+def _warn_if_poor(fitted: job.FittedMedoids, plan: MedoidsPlan) -> None:
     if fitted.clusters < plan.k:
         message = Message(
             "Number of distinct clusters ({clusters}) found smaller than {n_clusters} ({k}). X has "

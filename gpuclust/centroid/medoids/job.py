@@ -36,7 +36,7 @@ class MedoidsJob(NamedTuple):
     plain: bool  # whether the metric has no use for the columns' names
 
 
-class Fitted(NamedTuple):
+class FittedMedoids(NamedTuple):
     """A finished fit, for the estimator to publish."""
 
     metric: Metric
@@ -52,7 +52,7 @@ class Fitted(NamedTuple):
     device: str
 
 
-def fit_in_memory(settings: MedoidsJob, X: Any, sample_weight: Any) -> Fitted:
+def fit_in_memory(settings: MedoidsJob, X: Any, sample_weight: Any) -> FittedMedoids:
     """Fit rows that the device holds whole."""
     plan = settings.plan
     init = settings.init
@@ -73,7 +73,7 @@ def fit_in_memory(settings: MedoidsJob, X: Any, sample_weight: Any) -> Fitted:
         if space.metric.measure.finish == Finish.HALF:
             # As in `predict`, a row with no direction ties for all medoids, even if it is one of them.
             labels[space.backend.xp.isnan(space.values[:, 0])] = 0
-        return Fitted(
+        return FittedMedoids(
             metric=space.metric,
             values=space.keep(medoids),
             places=places,
@@ -93,7 +93,7 @@ def may_sample(settings: MedoidsJob) -> bool:
     return settings.plan.method in ("auto", "clara") and settings.metric != "precomputed"
 
 
-def fit_streamed(settings: MedoidsJob, given: Input, source: RowSource) -> Fitted:
+def fit_streamed(settings: MedoidsJob, given: Input, source: RowSource) -> FittedMedoids:
     """Fit samples that stand for the rows, and then label all rows."""
     plan = settings.plan
     size = sample_size((source.n, source.d), plan, settings.cell_bytes) if may_sample(settings) else source.n
@@ -110,7 +110,7 @@ def fit_streamed(settings: MedoidsJob, given: Input, source: RowSource) -> Fitte
     named = named_rows(settings.init, plan.k, source.n)
     placement = settings.placement._replace(device=source.backend.name)
 
-    def fit(rows: np.ndarray, weights: Array | None) -> Fitted:
+    def fit(rows: np.ndarray, weights: Array | None) -> FittedMedoids:
         values: Any = on_host(source.take(source.backend.to_device(rows[None])).values[0])
         if given.columns and not settings.plain:
             values = Table(tuple(map(Column, given.columns, repeat(Kind.NUMERIC), values.T)))
@@ -119,7 +119,7 @@ def fit_streamed(settings: MedoidsJob, given: Input, source: RowSource) -> Fitte
             fitted = fit_in_memory(settings._replace(init=init, placement=placement), values, weights)
         return fitted._replace(indices=rows[fitted.indices])
 
-    def nearest_of(fitted: Fitted) -> Nearest:
+    def nearest_of(fitted: FittedMedoids) -> Nearest:
         return Nearest(fitted.metric, fitted.values)
 
     fitted = fit_samples(source, size, plan, named, fit, nearest_of)

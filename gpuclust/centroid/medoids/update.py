@@ -24,7 +24,7 @@ def _firsts(lengths: np.ndarray) -> np.ndarray:
     return np.cumsum(lengths) - lengths
 
 
-class Clusters:
+class MedoidClusters:
     """Rows grouped by label, keeping `order` within each. A medoid is always in its own cluster.
 
     Contenders for medoid are places grouped in the same way, with host `counts` of how many each cluster has.
@@ -121,7 +121,7 @@ def alternate(candidates: Candidates, medoids: np.ndarray, max_iter: int, verbos
     done = 0
     converged = False
     while done < max_iter and not converged:
-        clusters = Clusters(candidates, medoids, labels, order)
+        clusters = MedoidClusters(candidates, medoids, labels, order)
         updated = clusters.best_of(clusters.members, clusters.sizes)
         converged = np.array_equal(updated, medoids)
         medoids = updated

@@ -14,7 +14,7 @@ from gpuclust.centroid.dataset import Dataset
 _PACE = 2
 
 
-class Means(NamedTuple):
+class BatchMeans(NamedTuple):
     """Of the rows that are nearest to each centre. A centre that has none stands for itself."""
 
     points: Array  # (k, d) float64
@@ -26,7 +26,7 @@ def summing(batch: Dataset, normalization: Normalization) -> Assigner:
     return Assigner(normalization, batch.geometry.formula, batch.fixed_point, batch.source.resident)
 
 
-def batch_means(batch: Dataset, assigner: Assigner, centres: Array) -> Means:
+def batch_means(batch: Dataset, assigner: Assigner, centres: Array) -> BatchMeans:
     """One assignment to (1, k, d) `centres`, which the batch's shards remember."""
     backend = batch.backend
     xp = batch.backend.xp
@@ -40,7 +40,7 @@ def batch_means(batch: Dataset, assigner: Assigner, centres: Array) -> Means:
         stage=stage, iterations=iterations, shift=xp.zeros(1), limit=xp.zeros(1), mass=mass, before=before
     )
     backend.primitives(KMEANS).recentre(sums, batch.fixed_point, None, False, 1, means, progress)
-    return Means(means[0], on_host(mass[0] / batch.fixed_point.scales[0, 1]))
+    return BatchMeans(means[0], on_host(mass[0] / batch.fixed_point.scales[0, 1]))
 
 
 def squared_lengths(vectors: Array) -> np.ndarray:
@@ -77,7 +77,7 @@ class Averages:
     def lengths(self) -> np.ndarray:
         return np.sqrt(squared_lengths(self.means))
 
-    def absorb(self, data: Dataset, batch: Means) -> None:
+    def absorb(self, data: Dataset, batch: BatchMeans) -> None:
         """Move each mean towards that of its rows in the batch."""
         trust = self.trust + batch.weights
         means = blend(data.backend, self.means, batch.points, share(self.trust, trust) ** _PACE)

@@ -20,7 +20,7 @@ from gpuclust.centroid.minibatch import fitting
 from gpuclust.centroid.minibatch.averages import Averages
 from gpuclust.centroid.model import CentresModel, CentresState
 from gpuclust.centroid.seeding import rough_mass
-from gpuclust.centroid.task import Outcome, Task
+from gpuclust.centroid.task import PublishedFit, Task
 from gpuclust.data.arrays import check_scale, deliver, holding_gpu
 from gpuclust.data.estimator import match_features
 from gpuclust.data.sources.base import Shard
@@ -46,7 +46,7 @@ class MiniBatchState(CentresState):
 class _Learnt(NamedTuple):
     """What a call leaves. It is published last, so a call that fails leaves the model as it was."""
 
-    outcome: Outcome
+    outcome: PublishedFit
     mass: Array
     trust: Array
     lengths: Array | None

@@ -13,7 +13,14 @@ from gpuclust.backend.sparse_backend import SparseBackend
 from gpuclust.centroid.assignment import Assigner
 from gpuclust.centroid.dataset import Dataset
 from gpuclust.centroid.fitting import require_centres
-from gpuclust.centroid.minibatch.averages import Averages, Means, batch_means, share, squared_lengths, summing
+from gpuclust.centroid.minibatch.averages import (
+    Averages,
+    BatchMeans,
+    batch_means,
+    share,
+    squared_lengths,
+    summing,
+)
 from gpuclust.centroid.minibatch.batches import Batches, at_most
 from gpuclust.centroid.minibatch.moves import Probe, admit_newcomers, split_strong
 from gpuclust.centroid.seeding import default_trials, greedy_rows, random_rows
@@ -196,7 +203,7 @@ def descend(data: Dataset, state: Averages, plan: MiniBatchPlan, trained: bool) 
             points, weights, distances = approximate_means(
                 batch, data, centres[0], plan.stream(_INDEX, convergence.steps)
             )
-            means = Means(points, weights)
+            means = BatchMeans(points, weights)
         else:
             assigner = summing(batch, data.normalization)
             means = batch_means(batch, assigner, centres)
@@ -224,7 +231,7 @@ def descend(data: Dataset, state: Averages, plan: MiniBatchPlan, trained: bool) 
             wait = pause
 
 
-def _shift(state: Averages, batch: Means) -> float:
+def _shift(state: Averages, batch: BatchMeans) -> float:
     """The squared movement that the batch would give to plain running means."""
     rates = share(batch.weights, state.trust + batch.weights)
     return float((squared_lengths(batch.points - state.means) * rates * rates).sum())

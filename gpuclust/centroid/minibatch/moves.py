@@ -12,7 +12,7 @@ from gpuclust.backend.protocol import Array, Backend, Formula, Normalization, Ro
 from gpuclust.centroid.dataset import Dataset
 from gpuclust.centroid.minibatch.averages import (
     Averages,
-    Means,
+    BatchMeans,
     batch_means,
     blend,
     share,
@@ -83,7 +83,7 @@ def split_strong(state: Averages, probe: Probe, ratio: float) -> int:
     return len(weak)
 
 
-def admit_newcomers(state: Averages, probe: Probe, batch: Means, ratio: float) -> Means:
+def admit_newcomers(state: Averages, probe: Probe, batch: BatchMeans, ratio: float) -> BatchMeans:
     """Move weak centres to rows that are unlike their clusters' earlier ones. Gives the rest of `batch`."""
     data = probe.data
     k = len(state.mass)
@@ -105,7 +105,7 @@ def admit_newcomers(state: Averages, probe: Probe, batch: Means, ratio: float) -
         _put(data, state, weak, batch.points[data.backend.to_device(parents)], left[parents], left[parents])
     left[parents] = 0
     left[weak] = 0
-    return Means(batch.points, left)
+    return BatchMeans(batch.points, left)
 
 
 def _ward(a: Array, b: Array, a_mass: np.ndarray, b_mass: np.ndarray) -> np.ndarray:

@@ -59,7 +59,7 @@ def _schedule(k: int, d: int) -> _Schedule:
     return _Schedule(drawn=1 / 3, neighbours=32, rounds=7, boldness=1.6)
 
 
-class Trained(NamedTuple):
+class TrainedMeans(NamedTuple):
     means: Array  # (k, d) float64. Under cosine they are shorter than the centres that point their way.
     mass: np.ndarray  # (k,) the weight of each one's rows
     inertia: float  # an estimate, in the formula's own terms
@@ -90,7 +90,7 @@ def train(
     most_passes: float = math.inf,
     start: Array | None = None,
     verbose: bool = False,
-) -> Trained | None:
+) -> TrainedMeans | None:
     """k means for one set of resident `rows`, `whole` or a sample of it, perhaps from a (k, d) `start`.
 
     It is None if fewer than k rows have a weight, or if float32 is too coarse for the clusters.
@@ -110,7 +110,7 @@ def train(
     inertia = float(partition.errors().sum())
     if not points.resolves(clusters.centres, clusters.mass, inertia):
         return None
-    return Trained(
+    return TrainedMeans(
         means=points.to_rows(partition.means()),
         mass=on_host(clusters.mass) * points.heaviest,
         inertia=inertia * points.heaviest / points.scale / points.scale,

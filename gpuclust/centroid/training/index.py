@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.families.training import TRAINING, Clusters, Grouping
+from gpuclust.backend.families.training import TRAINING, ClusterTotals, GroupedRows
 from gpuclust.backend.protocol import Array, Backend
 
 _PAIRS_AT_ONCE = 2**21
@@ -21,26 +21,28 @@ class Index(NamedTuple):
     lists: Array  # (g, length) int32 centres
 
 
-def grouped(xp: Array, groups: Array, rows: Array | None = None) -> Grouping:
+def grouped(xp: Array, groups: Array, rows: Array | None = None) -> GroupedRows:
     """`rows`, or all, sorted by their entries in `groups` and then by number."""
     keys = groups.astype(np.int64) << 32
     keys |= xp.arange(len(groups)) if rows is None else rows
     keys.sort()
-    return Grouping(rows=(keys & _LOW_HALF).astype(np.int32), groups=(keys >> 32).astype(np.int32))
+    return GroupedRows(rows=(keys & _LOW_HALF).astype(np.int32), groups=(keys >> 32).astype(np.int32))
 
 
-def group_starts(xp: Array, grouping: Grouping, count: int) -> Array:
+def group_starts(xp: Array, grouping: GroupedRows, count: int) -> Array:
     """(count + 1,) the place at which each group begins."""
     return xp.searchsorted(grouping.groups, xp.arange(count + 1, dtype=np.int32)).astype(np.int32)
 
 
-def one_group(xp: Array, rows: Array) -> Grouping:
-    return Grouping(rows=rows, groups=xp.zeros(len(rows), np.int32))
+def one_group(xp: Array, rows: Array) -> GroupedRows:
+    return GroupedRows(rows=rows, groups=xp.zeros(len(rows), np.int32))
 
 
-def empty_clusters(xp: Array, centres: Array) -> Clusters:
+def empty_clusters(xp: Array, centres: Array) -> ClusterTotals:
     k, d = centres.shape
-    return Clusters(sizes=xp.zeros(k, np.int32), mass=xp.zeros(k), sums=xp.zeros((k, d)), centres=centres)
+    return ClusterTotals(
+        sizes=xp.zeros(k, np.int32), mass=xp.zeros(k), sums=xp.zeros((k, d)), centres=centres
+    )
 
 
 def smallest(xp: Array, values: Array, count: int) -> Array:
@@ -82,7 +84,7 @@ def build(backend: Backend, centres: Array, live: Array, length: int, stream: np
     return Index(cells=cells.centres, lists=xp.concatenate(lists))
 
 
-def by_cell(backend: Backend, index: Index, points: Array, weights: Array, rows: Array) -> Grouping:
+def by_cell(backend: Backend, index: Index, points: Array, weights: Array, rows: Array) -> GroupedRows:
     """The `rows` of `points`, grouped by their nearest cell."""
     xp = backend.xp
     together = one_group(xp, rows)
@@ -113,7 +115,7 @@ def neighbours(backend: Backend, index: Index, centres: Array, live: Array, coun
     lists = xp.zeros((len(centres), count), np.int32)
     step = max(1, _PAIRS_AT_ONCE // index.lists.shape[1])
     for top in range(0, len(live), step):
-        some = Grouping(rows=grouping.rows[top : top + step], groups=grouping.groups[top : top + step])
+        some = GroupedRows(rows=grouping.rows[top : top + step], groups=grouping.groups[top : top + step])
         distances = primitives.distances(centres, some, centres, index.lists)
         listed = index.lists[some.groups]
         distances[listed == some.rows[:, None]] = np.inf

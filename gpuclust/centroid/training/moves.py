@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.families.training import TRAINING, Grouping
+from gpuclust.backend.families.training import TRAINING, GroupedRows
 from gpuclust.backend.protocol import on_host
 from gpuclust.centroid.training.index import group_starts, grouped
 from gpuclust.centroid.training.partition import Partition
@@ -16,12 +16,12 @@ _STALE = 1.15  # a cluster whose error has grown so many times is tried again
 _PARTNERS = 8  # the nearest neighbours among which a cluster's cheapest merger is sought
 
 
-class Moves(NamedTuple):
+class CentreMoves(NamedTuple):
     made: int = 0
     mending: bool = False  # whether one parted groups that had shared a centre
 
 
-def move_centres(partition: Partition, boldness: float) -> Moves:
+def move_centres(partition: Partition, boldness: float) -> CentreMoves:
     """Make the moves whose gain, times `boldness`, is above their price.
 
     Every row must have been visited since the last moves. Empty centres cost nothing, and go first.
@@ -32,7 +32,7 @@ def move_centres(partition: Partition, boldness: float) -> Moves:
     k = len(sizes)
     empty = np.flatnonzero(sizes == 0)
     if not boldness and not len(empty):
-        return Moves()
+        return CentreMoves()
     errors = partition.errors()
     partition.split_gains[errors > _STALE * partition.tried_errors] = np.inf
     unknown = partition.split_gains == np.inf
@@ -42,7 +42,7 @@ def move_centres(partition: Partition, boldness: float) -> Moves:
         promising = np.argsort(-errors, kind="stable")[: _TRIED_PER_EMPTY * len(empty)]
     tried = np.sort(promising[sizes[promising] > 1]).astype(np.int32)
     if not len(tried):
-        return Moves()
+        return CentreMoves()
     members = grouped(xp, partition.labels)
     gains, sides = backend.primitives(TRAINING).split(
         partition.points,
@@ -74,7 +74,7 @@ def move_centres(partition: Partition, boldness: float) -> Moves:
     if len(parting):
         partition.move(members.rows[parting], targets[parting])
     mending = len(movers) > 0 and gains[ranking[0]] > _MENDING_GAIN * np.median(errors)
-    return Moves(made=len(movers), mending=bool(mending))
+    return CentreMoves(made=len(movers), mending=bool(mending))
 
 
 def _prices(partition: Partition, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -87,7 +87,7 @@ def _prices(partition: Partition, errors: np.ndarray) -> tuple[np.ndarray, np.nd
     mass = on_host(partition.clusters.mass)
     every = backend.xp.arange(len(mass), dtype=np.int32)
     lists = backend.xp.ascontiguousarray(partition.neighbours[:, 1 : 1 + _PARTNERS])
-    gaps = on_host(backend.primitives(TRAINING).distances(centres, Grouping(every, every), centres, lists))
+    gaps = on_host(backend.primitives(TRAINING).distances(centres, GroupedRows(every, every), centres, lists))
     lists = on_host(lists)
     others = mass[lists]
     mergers = np.where(others > 0, gaps * others / np.maximum(others + mass[:, None], 1e-300), np.inf)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gpuclust.backend.families.training import TRAINING, Grouping
+from gpuclust.backend.families.training import TRAINING, GroupedRows
 from gpuclust.backend.protocol import Array, Backend, on_host
 from gpuclust.centroid.training import index
 from gpuclust.centroid.training.index import Index, group_starts, grouped
@@ -88,7 +88,7 @@ class Partition:
         step = -(-len(order.rows) // _BATCHES)
         moves = 0
         for top in range(0, len(order.rows), max(step, 1)):
-            batch = Grouping(rows=order.rows[top : top + step], groups=order.groups[top : top + step])
+            batch = GroupedRows(rows=order.rows[top : top + step], groups=order.groups[top : top + step])
             mass = self.clusters.mass
             mass = mass / (1 + heat * (self.clusters.sizes - 1).clip(0, None)) if heat else mass
             best, scores = primitives.two_best(

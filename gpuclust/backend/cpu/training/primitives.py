@@ -6,12 +6,12 @@ from gpuclust.backend.cpu.cpu import Cpu
 from gpuclust.backend.cpu.tiles import read_only
 from gpuclust.backend.cpu.training import clusters as by_cluster
 from gpuclust.backend.cpu.training import search
-from gpuclust.backend.families.training import Clusters, Grouping
+from gpuclust.backend.families.training import ClusterTotals, GroupedRows
 from gpuclust.backend.protocol import Array
 from gpuclust.host.threads import parallel_for
 
 
-def _search_cycles(points: Array, grouping: Grouping, lists: Array) -> float:
+def _search_cycles(points: Array, grouping: GroupedRows, lists: Array) -> float:
     return len(grouping.rows) * (lists.shape[1] + 8) * (points.shape[1] / 24 + 2)
 
 
@@ -21,7 +21,7 @@ class Primitives:
     def __init__(self, cpu: Cpu) -> None:
         self._threads = cpu.threads
 
-    def distances(self, points: Array, grouping: Grouping, centres: Array, lists: Array) -> Array:
+    def distances(self, points: Array, grouping: GroupedRows, centres: Array, lists: Array) -> Array:
         m = len(grouping.rows)
         out = np.empty((m, lists.shape[1]), np.float32)
         cycles = _search_cycles(points, grouping, lists)
@@ -34,7 +34,7 @@ class Primitives:
         self,
         points: Array,
         weights: Array,
-        grouping: Grouping,
+        grouping: GroupedRows,
         centres: Array,
         lists: Array,
         mass: Array | None,
@@ -59,14 +59,26 @@ class Primitives:
         return labels, scores
 
     def move_rows(
-        self, points: Array, rows: Array, weights: Array, starts: Array, spherical: bool, clusters: Clusters
+        self,
+        points: Array,
+        rows: Array,
+        weights: Array,
+        starts: Array,
+        spherical: bool,
+        clusters: ClusterTotals,
     ) -> None:
         cycles = len(rows) * (points.shape[1] + 20)
         arguments = read_only(points), rows, weights, starts, spherical, *clusters
         parallel_for(self._threads, len(clusters.mass), cycles, by_cluster.move_rows, *arguments)
 
     def split(
-        self, points: Array, weights: Array, rows: Array, starts: Array, parents: Array, clusters: Clusters
+        self,
+        points: Array,
+        weights: Array,
+        rows: Array,
+        starts: Array,
+        parents: Array,
+        clusters: ClusterTotals,
     ) -> tuple[Array, Array]:
         gains = np.zeros(len(parents))
         sides = np.zeros(len(rows), np.int32)

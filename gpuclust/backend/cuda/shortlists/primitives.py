@@ -19,7 +19,7 @@ def _module(gpu: Gpu, rows: Rows) -> Module:
     return gpu.module("shortlists/shortlists", REAL=c_type(rows.values))
 
 
-class _LabelSums:
+class _DeviceLabelSums:
     def __init__(self, gpu: Gpu, rows: Rows, fixed_point: FixedPointFormat, k: int) -> None:
         _, n, d = rows.values.shape
         copies = max(1, min(blocks(n, THREADS), 32, _SUM_CELLS // (k * (d + 1))))
@@ -82,5 +82,5 @@ class Primitives:
         module.bind("listed_squares", blocks(n, block_rows), arguments, most_blocks=most_blocks)()
         return out
 
-    def label_sums(self, rows: Rows, fixed_point: FixedPointFormat, k: int) -> _LabelSums:
-        return _LabelSums(self._gpu, rows, fixed_point, k)
+    def label_sums(self, rows: Rows, fixed_point: FixedPointFormat, k: int) -> _DeviceLabelSums:
+        return _DeviceLabelSums(self._gpu, rows, fixed_point, k)

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuclust.backend.cuda.gpu import Gpu
 from gpuclust.backend.cuda.launch import WARPS, blocks
-from gpuclust.backend.families.training import CUT_STEPS, LAST_ROW, POWER_STEPS, Clusters, Grouping
+from gpuclust.backend.families.training import CUT_STEPS, LAST_ROW, POWER_STEPS, ClusterTotals, GroupedRows
 from gpuclust.backend.protocol import Array
 
 _BLOCK_ROWS = 4 * WARPS  # of search.cu
@@ -21,7 +21,7 @@ class Primitives:
         self._gpu = gpu
 
     def _search(
-        self, kernel: str, points: Array, grouping: Grouping, centres: Array, lists: Array, **more: Any
+        self, kernel: str, points: Array, grouping: GroupedRows, centres: Array, lists: Array, **more: Any
     ) -> None:
         m = len(grouping.rows)
         if not m:
@@ -39,7 +39,7 @@ class Primitives:
             most_blocks=pace.per_launch(block_seconds),
         )()
 
-    def distances(self, points: Array, grouping: Grouping, centres: Array, lists: Array) -> Array:
+    def distances(self, points: Array, grouping: GroupedRows, centres: Array, lists: Array) -> Array:
         out = cupy.empty((len(grouping.rows), lists.shape[1]), np.float32)
         self._search("listed_distances", points, grouping, centres, lists, out=out)
         return out
@@ -48,7 +48,7 @@ class Primitives:
         self,
         points: Array,
         weights: Array,
-        grouping: Grouping,
+        grouping: GroupedRows,
         centres: Array,
         lists: Array,
         mass: Array | None,
@@ -59,7 +59,9 @@ class Primitives:
         self._search("two_best", points, grouping, centres, lists, **more)
         return labels, scores
 
-    def _by_cluster(self, kernel: str, count: int, sweeps: int, clusters: Clusters, **arguments: Any) -> None:
+    def _by_cluster(
+        self, kernel: str, count: int, sweeps: int, clusters: ClusterTotals, **arguments: Any
+    ) -> None:
         """Run a kernel of clusters.cu on `count` clusters, whose rows it reads `sweeps` times."""
         k, d = clusters.sums.shape
         pace = self._gpu.pace
@@ -69,7 +71,13 @@ class Primitives:
         self._gpu.module("training/clusters").bind(kernel, count, arguments, most_blocks=most_blocks)()
 
     def move_rows(
-        self, points: Array, rows: Array, weights: Array, starts: Array, spherical: bool, clusters: Clusters
+        self,
+        points: Array,
+        rows: Array,
+        weights: Array,
+        starts: Array,
+        spherical: bool,
+        clusters: ClusterTotals,
     ) -> None:
         self._by_cluster(
             "move_rows",
@@ -84,7 +92,13 @@ class Primitives:
         )
 
     def split(
-        self, points: Array, weights: Array, rows: Array, starts: Array, parents: Array, clusters: Clusters
+        self,
+        points: Array,
+        weights: Array,
+        rows: Array,
+        starts: Array,
+        parents: Array,
+        clusters: ClusterTotals,
     ) -> tuple[Array, Array]:
         gains = cupy.zeros(len(parents))
         sides = cupy.zeros(len(rows), np.int32)
