@@ -42,7 +42,7 @@ class _Candidates(NamedTuple):
 
     ids: Array  # (n, more than m) int32, and -1 where it found no more
     order: Array  # the queries, with near ones together
-    sides: list[ScaledRows]  # the queries and the targets
+    sides: tuple[ScaledRows, ScaledRows]  # the queries and the targets
     errors: Array  # how far rounding moved each query
     firsts: Array | None  # for each target the first that equals it, if only those were searched
 
@@ -167,9 +167,12 @@ def _first_copies(space: Space, codes: Codes) -> Array | None:
     return None if firsts is None else space.backend.to_device(firsts)
 
 
-def _of_one_dtype(queries: ScaledRows, targets: ScaledRows) -> list[ScaledRows]:
+def _of_one_dtype(queries: ScaledRows, targets: ScaledRows) -> tuple[ScaledRows, ScaledRows]:
     dtype = np.result_type(queries.values.dtype, targets.values.dtype)
-    return [side._replace(values=side.values.astype(dtype, copy=False)) for side in (queries, targets)]
+    return (
+        queries._replace(values=queries.values.astype(dtype, copy=False)),
+        targets._replace(values=targets.values.astype(dtype, copy=False)),
+    )
 
 
 def _for_every_row(

@@ -10,7 +10,8 @@ from gpuclust.backend.protocol import Array, Backend
 CELL_ROWS = 192  # on average
 _TRAINING_ROWS = 24  # for each cell
 _ITERATIONS = 3
-_MOST_FLAT_CENTRES = 2048  # more are put in cells themselves, which keeps the cost of a row level
+_MOST_FLAT_CENTRES = 1280  # more are put in cells themselves, which keeps the cost of a row level
+_CELL_CENTRES = 48
 _CENTRE_PROBES = 6
 _FEWEST_IN_A_STRETCH = 2**14  # targets, so that filling a list is little of the work
 _MOST_STRETCHES = 128
@@ -60,7 +61,7 @@ def list_length(count: int) -> int:
 
 
 def grouped(xp: Any, labels: Array, count: int) -> Groups:
-    """The places of each of `count` labels, in rising order. Those of -1 are left out."""
+    """The places of each of `count` labels, in rising order. Negative labels are left out."""
     pairs = labels.astype(np.int64) << 32
     pairs |= xp.arange(len(labels))
     pairs.sort()
@@ -123,9 +124,11 @@ def train(backend: Backend, rows: Codes, d: int, cell_rows: int, random: np.rand
 def _arranged(backend: Backend, centres: Codes, d: int, random: np.random.Generator) -> Centres:
     if centres.n <= _MOST_FLAT_CENTRES:
         return Centres(cells=_in_stretches(backend, centres, 1), above=None)
-    above = train(backend, centres, d, CELL_ROWS, random)
+    above = train(backend, centres, d, _CELL_CENTRES, random)
     members = grouped(backend.xp, above.nearest(backend, centres, 1)[:, 0], above.n)
-    return Centres(cells=Cells(centres, members), above=above)
+    # Near cells get near numbers, so that a pass in the cells' order finds their rows still in the cache.
+    in_order = Groups(ids=backend.xp.arange(centres.n, dtype=np.int32), bounds=members.bounds)
+    return Centres(cells=Cells(centres.take(members.ids), in_order), above=above)
 
 
 def _in_stretches(backend: Backend, targets: Codes, count: int) -> Cells:

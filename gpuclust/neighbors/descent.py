@@ -4,11 +4,11 @@ The second step is NN-descent (Dong, Charikar and Li, 2011). A sample of the que
 and decides how many cells are probed and when the descent ends. Both have a cap, so time is linear.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backend.families.approximate import APPROXIMATE, FRESH, Codes, Hops
+from gpuclust.backend.families.approximate import APPROXIMATE, FRESH, Codes, Groups, Hops
 from gpuclust.backend.protocol import Array, Backend, on_host
 from gpuclust.neighbors import cells
 from gpuclust.neighbors.cells import Cells, Centres, draw, grouped, ids_of, links_of, list_length
@@ -17,13 +17,15 @@ from gpuclust.progress import Reporter
 _SAMPLED_QUERIES = 256
 _FEWEST_PROBES = 4
 _MOST_PROBES = 24
-_SHARE_IN_CELLS = 0.88  # of the true neighbours; the descent finds the rest more cheaply
+_SHARE_IN_CELLS = 0.93  # of the true neighbours; the descent finds the rest more cheaply
 _WANTED_RECALL = 0.97
 _LEAST_GAIN = 0.01  # in recall, for another round
 _MOST_ROUNDS = 6
 _DISTANCES_A_NEIGHBOUR = 16  # once the descent has taken so many, it starts no more rounds
 _FEWEST_LISTED = 16  # shorter lists make a graph that is too sparse to descend
 _MOST_LINKS = 32  # each way
+_MOST_MEMBERS = 16_384  # of a cell; only near copies crowd one so, as no centre can part them
+_NO_CELL = -2  # which no probe equals
 
 STEPS = 2 + _MOST_ROUNDS
 """The most steps that `Graph` reports."""
@@ -47,6 +49,14 @@ class _Sample(NamedTuple):
         return float((is_listed | (found >> 32 <= self.keys[:, -1:] >> 32)).mean())
 
 
+def _without_crowds(xp: Any, nearest_cells: Array, by_cell: Groups) -> Array:
+    """The cell of each row, but none past a cell's first _MOST_MEMBERS: only the descent reaches those."""
+    cell_of = nearest_cells.copy()
+    ranks = xp.arange(len(cell_of)) - by_cell.bounds[cell_of[by_cell.ids]]
+    cell_of[by_cell.ids[ranks >= _MOST_MEMBERS]] = _NO_CELL
+    return cell_of
+
+
 class Graph:
     """The neighbours of the targets among themselves, through which other queries find theirs."""
 
@@ -67,10 +77,11 @@ class Graph:
         self._targets = targets
         self._centres: Centres = cells.train(backend, targets, d, max(cells.CELL_ROWS, 4 * listed), random)
         sample, probes = self._plan(targets)
-        self._cell_of = probes[:, 0].copy()
+        by_cell = grouped(backend.xp, probes[:, 0], self._centres.n)
+        self._cell_of = _without_crowds(backend.xp, probes[:, 0], by_cell)
         self._cells = Cells(targets, grouped(backend.xp, self._cell_of, self._centres.n))
         report(1)
-        self.own = Found(self._search(targets, sample, probes, None, report), self._cells.members.ids)
+        self.own = Found(self._search(targets, sample, probes, None, report), by_cell.ids)
 
     def search(self, queries: Codes, report: Reporter) -> Found:
         """The lists of rows that are not the targets."""

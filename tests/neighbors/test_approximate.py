@@ -65,6 +65,8 @@ def test_both_devices_find_the_neighbours(device, searched_again, monkeypatch, m
     monkeypatch.setattr(descent, "_SAMPLED_QUERIES", 4)
     monkeypatch.setattr(descent, "_MOST_PROBES", 2)
     monkeypatch.setattr(cells, "_TRAINING_ROWS", 4)
+    monkeypatch.setattr(cells, "_MOST_FLAT_CENTRES", 3)
+    monkeypatch.setattr(cells, "_CELL_CENTRES", 3)
     X = latent(130, 24, 4, dtype=dtype)
     new = None
     if metric == "cosine":
@@ -100,6 +102,7 @@ def test_the_descent_finds_what_two_probes_miss(device, searched_again, monkeypa
 def test_many_centres_lie_in_cells_of_their_own(device, monkeypatch):
     monkeypatch.setattr(approximate, "FEWEST_ROWS", 1)
     monkeypatch.setattr(cells, "CELL_ROWS", 4)
+    monkeypatch.setattr(cells, "_CELL_CENTRES", 4)
     monkeypatch.setattr(cells, "_MOST_FLAT_CENTRES", 8)
     X = latent(3000)
     assert recall(lists(X, 4, device=device), X) >= 0.97
@@ -143,7 +146,8 @@ def test_a_row_that_cannot_be_rounded_takes_the_exact_search(device, searched_ag
 
 @pytest.mark.large
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_clumps_of_near_copies_are_searched_at_their_own_scale(device, searched_again, metric):
+def test_clumps_of_near_copies_are_searched_at_their_own_scale(device, searched_again, monkeypatch, metric):
+    monkeypatch.setattr(descent, "_MOST_MEMBERS", 200)
     X = latent(1800, dtype="f8")
     X[:600:2] = X[0] + 1e-3 * latent(300, seed=1)
     X[1:1200:2] = X[1] + 1e-4 * latent(600, seed=2)

@@ -1,5 +1,7 @@
 """Kernels that offer rounded rows to lists of keys."""
 
+from typing import Any
+
 import numpy as np
 
 from gpuclust.backend.cpu.approximate.lanes import (
@@ -33,18 +35,18 @@ def _insert(keys: Array, row: int, key: int) -> None:
 
 
 @inlined
-def _key(square: float, target: int) -> int:
-    bits = max(np.int64(np.float32(square).view(np.int32)), 0)  # rounding can leave a square below zero
+def _key(square: float, target: int) -> Any:
+    bits: Any = max(np.int64(np.float32(square).view(np.int32)), 0)  # rounding can leave a square below zero
     return bits << 32 | np.int64(target) << 1 | FRESH
 
 
 @inlined
-def _id_of(key: int) -> int:
+def _id_of(key: int) -> Any:
     return np.int64(np.int32(key)) >> 1
 
 
 @inlined
-def _limit(keys: Array, row: int) -> float:
+def _limit(keys: Array, row: int) -> Any:
     """The least squared distance that is too large for a list."""
     return np.int32((keys[np.uint64(row), np.uint64(keys.shape[1] - 1)] >> 32) + 1).view(np.float32)
 
@@ -132,10 +134,10 @@ def offer_cells(
             for line in range(min(PRODUCTS, len(members) - at)):
                 near = lane_bits(load(strip, line * WIDTH32) < load(limits, 0))
                 while near:
-                    lane = np.uint64(lowest_bit(near))
+                    hit = np.uint64(lowest_bit(near))
                     near &= near - 1
-                    _insert(keys, rows[lane], _key(strip[np.uint64(line), lane], members[at + line]))
-                    limits[lane] = _limit(keys, rows[lane])
+                    _insert(keys, rows[hit], _key(strip[np.uint64(line), hit], members[at + line]))
+                    limits[hit] = _limit(keys, rows[hit])
         start = stop
 
 

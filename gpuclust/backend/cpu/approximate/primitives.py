@@ -1,5 +1,7 @@
 """The primitives of `families.approximate` on the CPU."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gpuclust.backend.cpu.approximate.lists import (
@@ -80,9 +82,16 @@ class Primitives:
         return nearest, squares
 
 
-def _as_kernels_take(rows: ScaledRows) -> ScaledRows:
+class _KernelRows(NamedTuple):
+    """`ScaledRows` of one Numba type for each dtype: read-only, and always with factors."""
+
+    values: Array
+    factors: Array
+
+
+def _as_kernels_take(rows: ScaledRows) -> _KernelRows:
     factors = np.ones(len(rows.values)) if rows.factors is None else rows.factors
-    return ScaledRows(read_only(rows.values), factors)
+    return _KernelRows(read_only(rows.values), factors)
 
 
 @kernel
@@ -116,8 +125,8 @@ def _true_square(query: Array, values: Array, row: int, factor: float) -> float:
 def _measure(
     first: int,
     last: int,
-    queries: ScaledRows,
-    targets: ScaledRows,
+    queries: _KernelRows,
+    targets: _KernelRows,
     order: Array,
     ids: Array,
     nearest: Array,
