@@ -19,7 +19,7 @@ def check_search(backend: Backend, variant: Variant) -> None:
     weights = random.integers(1, 4, len(points)).astype(float)
     centres = (100 + random.normal(size=(_K, _D))).astype(np.float32)
     centres[5] = centres[4]
-    groups = np.repeat(np.int32([0, 2, 3, 4, 7]), [1, 18, 2, 9, 7])
+    groups = np.repeat(np.array([0, 2, 3, 4, 7], np.int32), [1, 18, 2, 9, 7])
     rows = random.permutation(len(points))[: len(groups)].astype(np.int32)
     lists = ((np.arange(_K)[:, None] + np.arange(_LENGTH)) % _K).astype(np.int32)
     mass = np.full(_K, 9.0)
@@ -83,8 +83,8 @@ def check_clusters(backend: Backend, variant: Variant) -> None:
     assert_allclose(on_host(gains), (mass * np.square(shifts).sum(axis=2)).sum(axis=0), rtol=1e-4, atol=1e-9)
 
     # One row leaves the first cluster, and all leave the second.
-    leaving = np.int32([7, 150, 151, 152])
-    starts = to_device(np.int32([0, 1, 4, 4, 4]))
+    leaving = np.array([7, 150, 151, 152], np.int32)
+    starts = to_device(np.array([0, 1, 4, 4, 4], np.int32))
     primitives.move_rows(
         to_device(points), to_device(leaving), to_device(-weights[leaving]), starts, True, clusters
     )
