@@ -107,7 +107,7 @@ def _candidates(
         return None
     is_subset = len(searched) < fitted.n
     distinct = targets.take(searched) if is_subset else targets
-    graph = descent.Graph(backend, distinct, space.values.shape[1], listed, random, report)
+    graph = descent.SearchGraph(backend, distinct, space.values.shape[1], listed, random, report)
     keys, order = graph.own if space is fitted else graph.search(queries, report)
 
     ids = ids_of(keys[:, :listed])

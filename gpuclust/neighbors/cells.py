@@ -17,18 +17,18 @@ _FEWEST_IN_A_STRETCH = 2**14  # targets, so that filling a list is little of the
 _MOST_STRETCHES = 128
 
 
-class Cells(NamedTuple):
+class CellTargets(NamedTuple):
     """Targets by cell. One cell of all targets makes a search exhaustive."""
 
     targets: Codes
     members: Groups
 
 
-class Centres(NamedTuple):
+class CellCentres(NamedTuple):
     """The centres of cells. If they are many, they lie in cells of their own, whose centres are `above`."""
 
-    cells: Cells
-    above: "Centres | None"
+    cells: CellTargets
+    above: "CellCentres | None"
 
     @property
     def n(self) -> int:
@@ -69,7 +69,7 @@ def grouped(xp: Any, labels: Array, count: int) -> Groups:
     return Groups(ids=pairs[int(bounds[0]) :].astype(np.int32), bounds=bounds - bounds[0])
 
 
-def search_cells(backend: Backend, cells: Cells, queries: Codes, probes: Array, count: int) -> Array:
+def search_cells(backend: Backend, cells: CellTargets, queries: Codes, probes: Array, count: int) -> Array:
     """Lists of at least `count` keys, from the cells that each query probes.
 
     Probes are taken a column at a time, so that no list is written to from two cells at once.
@@ -105,7 +105,7 @@ def draw(backend: Backend, random: np.random.Generator, n: int, count: int) -> A
     return backend.to_device(random.choice(n, min(n, count), replace=False))
 
 
-def train(backend: Backend, rows: Codes, d: int, cell_rows: int, random: np.random.Generator) -> Centres:
+def train(backend: Backend, rows: Codes, d: int, cell_rows: int, random: np.random.Generator) -> CellCentres:
     """Centres for cells of about `cell_rows` rows, by a few of Lloyd's iterations on a sample."""
     xp = backend.xp
     primitives = backend.primitives(APPROXIMATE)
@@ -121,17 +121,17 @@ def train(backend: Backend, rows: Codes, d: int, cell_rows: int, random: np.rand
     return centres
 
 
-def _arranged(backend: Backend, centres: Codes, d: int, random: np.random.Generator) -> Centres:
+def _arranged(backend: Backend, centres: Codes, d: int, random: np.random.Generator) -> CellCentres:
     if centres.n <= _MOST_FLAT_CENTRES:
-        return Centres(cells=_in_stretches(backend, centres, 1), above=None)
+        return CellCentres(cells=_in_stretches(backend, centres, 1), above=None)
     above = train(backend, centres, d, _CELL_CENTRES, random)
     members = grouped(backend.xp, above.nearest(backend, centres, 1)[:, 0], above.n)
     # Near cells get near numbers, so that a pass in the cells' order finds their rows still in the cache.
     in_order = Groups(ids=backend.xp.arange(centres.n, dtype=np.int32), bounds=members.bounds)
-    return Centres(cells=Cells(centres.take(members.ids), in_order), above=above)
+    return CellCentres(cells=CellTargets(centres.take(members.ids), in_order), above=above)
 
 
-def _in_stretches(backend: Backend, targets: Codes, count: int) -> Cells:
+def _in_stretches(backend: Backend, targets: Codes, count: int) -> CellTargets:
     """The targets in their own order, in `count` cells of about one size."""
     bounds = backend.to_device((np.arange(count + 1) * targets.n // count).astype(np.int32))
-    return Cells(targets, Groups(ids=backend.xp.arange(targets.n, dtype=np.int32), bounds=bounds))
+    return CellTargets(targets, Groups(ids=backend.xp.arange(targets.n, dtype=np.int32), bounds=bounds))

@@ -11,7 +11,7 @@ import numpy as np
 from gpuclust.backend.families.approximate import APPROXIMATE, FRESH, Codes, Groups, Hops
 from gpuclust.backend.protocol import Array, Backend, on_host
 from gpuclust.neighbors import cells
-from gpuclust.neighbors.cells import Cells, Centres, draw, grouped, ids_of, links_of, list_length
+from gpuclust.neighbors.cells import CellCentres, CellTargets, draw, grouped, ids_of, links_of, list_length
 from gpuclust.progress import Reporter
 
 _SAMPLED_QUERIES = 256
@@ -28,7 +28,7 @@ _MOST_MEMBERS = 16_384  # of a cell; only near copies crowd one so, as no centre
 _NO_CELL = -2  # which no probe equals
 
 STEPS = 2 + _MOST_ROUNDS
-"""The most steps that `Graph` reports."""
+"""The most steps that `SearchGraph` reports."""
 
 
 class Found(NamedTuple):
@@ -57,7 +57,7 @@ def _without_crowds(xp: Any, nearest_cells: Array, by_cell: Groups) -> Array:
     return cell_of
 
 
-class Graph:
+class SearchGraph:
     """The neighbours of the targets among themselves, through which other queries find theirs."""
 
     def __init__(
@@ -75,11 +75,13 @@ class Graph:
         self._listed = max(listed, _FEWEST_LISTED)
         self._width = min(max(list_length(self._listed // 3), _FEWEST_LISTED), _MOST_LINKS)
         self._targets = targets
-        self._centres: Centres = cells.train(backend, targets, d, max(cells.CELL_ROWS, 4 * listed), random)
+        self._centres: CellCentres = cells.train(
+            backend, targets, d, max(cells.CELL_ROWS, 4 * listed), random
+        )
         sample, probes = self._plan(targets)
         by_cell = grouped(backend.xp, probes[:, 0], self._centres.n)
         self._cell_of = _without_crowds(backend.xp, probes[:, 0], by_cell)
-        self._cells = Cells(targets, grouped(backend.xp, self._cell_of, self._centres.n))
+        self._cells = CellTargets(targets, grouped(backend.xp, self._cell_of, self._centres.n))
         report(1)
         self.own = Found(self._search(targets, sample, probes, None, report), by_cell.ids)
 

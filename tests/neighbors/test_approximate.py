@@ -177,7 +177,7 @@ def test_the_scale_and_the_origin_do_not_matter(searched_again, scale, shift):
 
 @pytest.mark.parametrize(("metric", "d"), [("manhattan", 40), ("euclidean", 20)])
 def test_other_metrics_and_narrow_rows_are_exact(searched_again, monkeypatch, metric, d):
-    monkeypatch.setattr(descent, "Graph", None)
+    monkeypatch.setattr(descent, "SearchGraph", None)
     X = latent(300, d)
     expected = KNeighborsTransformer(10, metric=metric).fit_transform(X)
     np.testing.assert_array_equal(lists(X, metric=metric)[0].ravel(), expected.indices)
