@@ -37,7 +37,7 @@ _BYTES_A_ROW = 800  # beside the codes and the lists
 _BYTES_A_NEIGHBOUR = 32
 
 
-class _Candidates(NamedTuple):
+class _RoughLists(NamedTuple):
     """What the search among rounded rows gives."""
 
     ids: Array  # (n, more than m) int32, and -1 where it found no more
@@ -86,7 +86,7 @@ def approximate_lists(space: Space, m: int, others: Array | None, seed: int, ver
 
 def _candidates(
     space: Space, fitted: Space, m: int, random: np.random.Generator, report: Reporter
-) -> _Candidates | None:
+) -> _RoughLists | None:
     """A few more than m `fitted` rows for each row of the space, or None if too few of them differ."""
     backend = space.backend
     xp = backend.xp
@@ -116,7 +116,7 @@ def _candidates(
         if space is fitted:
             ids, order = _for_every_row(space, ids, searched, order, firsts)
     ids[queries.errors == np.inf] = -1
-    return _Candidates(
+    return _RoughLists(
         ids=ids,
         order=order,
         sides=_of_one_dtype(query_rows, target_rows),
