@@ -1,5 +1,6 @@
 """Whole processes: a CSV file to a labelled one beside a pandas and scikit-learn script, and --help."""
 
+import json
 import subprocess
 import sys
 import tempfile
@@ -34,6 +35,19 @@ frame = pandas.read_csv(sys.argv[1])
 frame["cluster"] = KMeans({K}, random_state=0).fit_predict(StandardScaler().fit_transform(frame))
 frame.to_csv(sys.argv[2], index=False)
 """
+_SWEEPING_SCRIPT = """
+import sys
+import pandas
+from sklearn.cluster import KMeans
+from sklearn.metrics import silhouette_score
+from sklearn.preprocessing import StandardScaler
+
+frame = pandas.read_csv(sys.argv[1])
+X = StandardScaler().fit_transform(frame)
+fits = [KMeans(k, random_state=0).fit_predict(X) for k in range(2, 11)]
+frame["cluster"] = max(fits, key=lambda labels: silhouette_score(X, labels, sample_size=5000, random_state=0))
+frame.to_csv(sys.argv[2], index=False)
+"""
 
 
 def python(*arguments: object) -> str:
@@ -41,7 +55,7 @@ def python(*arguments: object) -> str:
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
-def labelled_csv(device: str, n: int, d: int, share: float) -> Contest:
+def labelled_csv(device: str, n: int, d: int, k: int | str, share: float) -> Contest:
     """The answer is the inertia of the written labels on the standardised rows."""
     # A bare checkout may lack what the command needs.
     arrow, csv, _ = map(import_module, ("pyarrow", "pyarrow.csv", "typer"))
@@ -53,8 +67,8 @@ def labelled_csv(device: str, n: int, d: int, share: float) -> Contest:
 
     def run(ours: bool) -> Path:
         given, written = Path(folder.name, "in.csv"), Path(folder.name, f"out-{ours}.csv")
-        command = ("-m", "gpuclust", "cluster", given, "-k", K, "--device", device, "-o", written)
-        python(*(command if ours else ("-c", _SCRIPT, given, written)))
+        command = ("-m", "gpuclust", "cluster", given, "-k", k, "--device", device, "-o", written)
+        python(*(command if ours else ("-c", _SCRIPT if k == K else _SWEEPING_SCRIPT, given, written)))
         return written
 
     def inertia(written: Path) -> float:
@@ -107,6 +121,23 @@ def limited(suffix: str, n: int, megabytes: int, share: float) -> Contest:
     return Contest(dict(contenders), float, note=note, cleanup=cleanup)
 
 
+def chosen_k(n: int, d: int, seconds: int, share: float) -> Contest:
+    """`-k auto` with stability on a Parquet table, which aims at so many seconds. The answer is its k."""
+    arrow, parquet, _ = map(import_module, ("pyarrow", "pyarrow.parquet", "typer"))
+    cleanup = ExitStack()
+    folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="gpuclust-bench-")))
+    X = data.blobs(np, max(int(n * share), 200), d, K)
+    columns = {f"x{at}": values for at, values in enumerate(X.T.copy())}
+    parquet.write_table(arrow.table(columns), folder / "in.parquet")
+    command = ("-m", "gpuclust", "cluster", folder / "in.parquet", "--device", "cpu", "--json")
+    return Contest(
+        {OURS: partial(python, *command, "-o", folder / "labels.npy")},
+        lambda printed: float(json.loads(printed)["n_clusters"]),
+        note=lambda: f"the aim is under {seconds} s",
+        cleanup=cleanup,
+    )
+
+
 def help_text(share: float) -> Contest:
     """The aim is under 0.5 s. An interpreter that does nothing is the floor."""
     contenders = {
@@ -117,7 +148,7 @@ def help_text(share: float) -> Contest:
 
 
 def _case(device: str, n: int, d: int, target: float | None = None) -> Case:
-    return Case(f"csv-to-labels-{short(n)}x{d}", device, partial(labelled_csv, device, n, d), target)
+    return Case(f"csv-to-labels-{short(n)}x{d}", device, partial(labelled_csv, device, n, d, K), target)
 
 
 CASES = [
@@ -137,5 +168,8 @@ CASES = [
             ("parquet", 3_000_000, 200),
         ]
     ),
+    Case("csv-auto-k-100kx11", "cpu", partial(labelled_csv, "cpu", 100_000, 11, "auto"), 1),
+    Case("parquet-auto-k-5Mx8", "cpu", partial(chosen_k, 5_000_000, 8, 20)),
+    Case("parquet-auto-k-20kx384", "cpu", partial(chosen_k, 20_000, 384, 6)),
     Case("help", "cpu", help_text, unranked=("bare Python",)),
 ]

@@ -14,7 +14,6 @@ import gpuclust
 from gpuclust.cli import measuring, options, printing, repeating
 from gpuclust.timing import phase
 from gpuclust.warning import listening
-from gpuclust.workflow.algorithms import DEFAULT_ALGORITHM
 
 if TYPE_CHECKING:
     from gpuclust.workflow.run import Result
@@ -36,7 +35,7 @@ def cluster(
     context: typer.Context,
     file: options.File,
     k: Annotated[str, Option("-k", metavar="N|auto", help="The number of clusters.")] = "auto",
-    algorithm: options.AlgorithmName = DEFAULT_ALGORITHM,
+    algorithm: options.AlgorithmName = None,
     eps: options.Eps = None,
     min_samples: options.MinSamples = None,
     min_cluster_size: options.MinClusterSize = None,
@@ -53,6 +52,7 @@ def cluster(
     ordinal: options.Ordinal = None,
     weight: options.Weight = None,
     log: options.Log = None,
+    as_is: options.AsIs = False,
     text: options.Text = None,
     describe_by: options.DescribeBy = None,
     metric: options.Metric = None,
@@ -99,12 +99,16 @@ def cluster(
         if checkpoint and checkpoint.is_file():
             raise ValueError(f"--checkpoint takes a folder, and {checkpoint} is a file.")
         with running.machines(context.params, measures) as client:
-            result = run.cluster(request, output, client, for_report=report is not None)
+            result = run.cluster(request, output, client)
         if save_model:
             with phase("write"):
                 gpuclust.save(result.pipeline, save_model)
         if report:
             settled = {"seed": seed, **result.summary["parameters"]}
+            if result.suggestion and result.needs_open_eps:
+                del settled["eps"]
+            if lat:
+                settled["algorithm"] = result.summary["algorithm"]
             _write_report(report, result, repeating.command(context, settled))
     _finish({**result.summary, **measures.found}, as_json, printing.show_summary, output, save_model, report)
 
@@ -165,7 +169,7 @@ def choose_k(
     ks: Annotated[
         str, Option("-k", "--ks", metavar="2-10,15|auto", help="The numbers of clusters to try.")
     ] = "auto",
-    algorithm: options.AlgorithmName = DEFAULT_ALGORITHM,
+    algorithm: options.AlgorithmName = None,
     linkage: options.Linkage = None,
     method: options.Method = None,
     covariance: options.Covariance = None,
@@ -175,6 +179,7 @@ def choose_k(
     ordinal: options.Ordinal = None,
     weight: options.Weight = None,
     log: options.Log = None,
+    as_is: options.AsIs = False,
     text: options.Text = None,
     metric: options.Metric = None,
     power: options.Power = None,

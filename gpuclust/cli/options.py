@@ -19,13 +19,26 @@ Names = list[str] | None
 File = Annotated[
     Path, Argument(metavar="FILE", help="CSV or TSV (also .gz), xlsx, Parquet (also a folder) or .npy.")
 ]
-AlgorithmName = Annotated[str, Option(metavar="A", help=f"One of {', '.join(ALGORITHMS)}.")]
+AlgorithmName = Annotated[
+    str | None,
+    Option(
+        metavar="A", help=f"One of {', '.join(ALGORITHMS)}. The default is kmeans, or hdbscan for places."
+    ),
+]
 Columns = Annotated[Names, Option(metavar="a,b", help="Use exactly these columns.")]
 Ignore = Annotated[Names, Option(metavar="a,b", help="Leave these columns out.")]
 Categorical = Annotated[Names, Option(metavar="a,b", help="Read these columns as categories.")]
-Ordinal = Annotated[Names, Option(metavar="COL=a,b,c", help="A column's levels, lowest first. Repeatable.")]
+Ordinal = Annotated[
+    Names, Option(metavar="A,B=lo,mid,hi", help="The levels of these columns, lowest first. Repeatable.")
+]
 Weight = Annotated[Names, Option(metavar="a=2,b=0.5", help="How much these columns count; others count 1.")]
-Log = Annotated[Names, Option(metavar="a,b|all", help="Cluster on the logarithms of these columns.")]
+Log = Annotated[
+    Names,
+    Option(metavar="a,b|all|none", help="Take logarithms of these columns; by default, of skewed amounts."),
+]
+AsIs = Annotated[
+    bool, Option("--as-is", help="Mend nothing unasked: no logarithms, damping, or rows set aside.")
+]
 Text = Annotated[str | None, Option(metavar="COL", help="Group the documents in this column by their words.")]
 Metric = Annotated[
     str | None,
@@ -33,8 +46,8 @@ Metric = Annotated[
         metavar="M",
         help=f"euclidean, cosine or manhattan; and, but for {_OF_FEW_METRICS}, gower, chebyshev, minkowski, "
         "sqeuclidean, seuclidean, correlation, mahalanobis, hamming, jaccard, kl, jensenshannon, haversine, "
-        "geo or precomputed. The default is gower for a mixed table if the algorithm allows, or else "
-        "euclidean.",
+        "geo or precomputed. The default is gower for a table with categories if the algorithm "
+        "allows, or else euclidean.",
     ),
 ]
 Power = Annotated[float | None, Option(metavar="P", help="The power of --metric minkowski.")]
@@ -119,7 +132,7 @@ Na = Annotated[
 SkipRows = Annotated[
     Names, Option(metavar="1,last", help="Leave out these data rows, such as units or totals.")
 ]
-KeepTotals = Annotated[bool, Option("--keep-totals", help="Take as data a row that looks like totals.")]
+KeepTotals = Annotated[bool, Option("--keep-totals", help="Take as data the rows that look like totals.")]
 Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of an xlsx file; by default the first.")]
 Seed = Annotated[int, Option(min=0, metavar="N", help="The same seed gives the same clusters.")]
 Device = Annotated[str, Option(metavar="D", help="auto, cpu, cuda or cuda:N.")]
@@ -162,9 +175,10 @@ def selection(given: Mapping[str, Any]) -> Selection:
     ordinal = {}
     weights = {}
     for text in given["ordinal"] or ():
-        name, _, levels = text.partition("=")
-        ordinal[name] = [level.strip() for level in split([levels])]
-        if len(ordinal[name]) < 2:
+        names, _, written = text.partition("=")
+        levels = [level.strip() for level in split([written])]
+        ordinal |= dict.fromkeys(split([names]), levels)
+        if len(levels) < 2 or not split([names]):
             raise ValueError(f"--ordinal takes a column and its levels, such as size=S,M,L, not {text!r}.")
     for text in split(given["weight"]):
         name, _, weight = text.rpartition("=")
@@ -183,6 +197,7 @@ def selection(given: Mapping[str, Any]) -> Selection:
         describe_by=given.get("describe_by"),
         compare=given.get("compare"),
         text=given["text"],
+        as_is=given["as_is"],
     )
 
 

@@ -48,6 +48,7 @@ def show_summary(summary: Mapping[str, Any]) -> None:
         _show_embedded(summary["profile"])
     elif summary["n_clusters"]:
         _show_clusters(summary["profile"])
+    _show_stability(summary.get("stability"))
     if summary.get("anomalies"):
         rows = (f"{found['row'] + 1} ({found['score']:.3g})" for found in summary["anomalies"])
         print()
@@ -116,7 +117,18 @@ def _unlabelled(summary: Mapping[str, Any]) -> str:
             summary["text"]
         )
     lack = "a gap" if summary["needs_whole_rows"] else "no value"
+    if summary["fewest_values"] > 1:
+        lack = f"fewer than {summary['fewest_values']} values"
     return f"{summary['n_unlabelled']:,} row(s) with {lack} in the columns used."
+
+
+def _show_stability(found: Mapping[str, Any] | None) -> None:
+    if found and found["clusters"]:
+        each = ", ".join(f"{overlap:.2f}" for overlap in found["clusters"][:_MOST_CLUSTERS])
+        more = ", ..." * (len(found["clusters"]) > _MOST_CLUSTERS)
+        word = "stable" if found["stable"] else "unstable"
+        print()
+        say(f"Stability on resampling: {found['overall']:.2f} ({word}). By cluster: {each}{more}.")
 
 
 def _show_verdict(choice: Mapping[str, Any]) -> None:

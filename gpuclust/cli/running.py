@@ -16,17 +16,20 @@ from gpuclust.frames.columns import Column, Kind, Table
 from gpuclust.io.formats import open_rows
 from gpuclust.workflow import workers
 from gpuclust.workflow.run import RunRequest
-from gpuclust.workflow.settings import RunSettings
+from gpuclust.workflow.settings import RunSettings, default_algorithm
 
 Given = Mapping[str, Any]  # a command's parameters, by name
 
 
 def request(given: Given) -> RunRequest:
+    settings = RunSettings(**{name: given[name] for name in RunSettings._fields if name in given})
+    if given["algorithm"] is None:
+        settings = settings._replace(algorithm=default_algorithm(settings, chooses_k="ks" in given))
     return RunRequest(
         rows=Path(given["file"]),
         options=options.read_options(given),
         selection=options.selection(given),
-        settings=RunSettings(**{name: given[name] for name in RunSettings._fields if name in given}),
+        settings=settings,
         tell=note,
     )
 

@@ -9,19 +9,19 @@ import numpy as np
 from scipy.special import entr
 
 from gpuclust.describe.profiles import FEW_VALUES, Profile
-from gpuclust.frames.columns import Column, Kind
+from gpuclust.frames.columns import Column, Kind, Table
 from gpuclust.frames.statistics import is_whole
+from gpuclust.preprocess.amounts import skewed_amounts
 from gpuclust.preprocess.column_selection import name_words
-from gpuclust.preprocess.features import Features, log_unit, logged
+from gpuclust.preprocess.features import Features
 
 _SAMPLE = 20_000
 _FEWEST_ROWS = 20  # fewer show no pattern
-_HEAVY_SKEW = 2.0  # that of the exponential distribution
-_NINES = {10.0**digits - 1 for digits in range(2, 10)}
-_CODE_WORDS = {"code", "zip", "zipcode", "postcode", "type", "category"}
+_CODE_WORDS = {"code", "zip", "zipcode", "postcode", "type", "category", "region", "channel"}
 _COUNT_WORDS = {"n", "num", "number", "count", "qty", "quantity", "rating", "score", "stars", "age", "size"}
 _LONGITUDE = ("lon", "lng", "long", "longitude")
 _COPY = 0.9  # the share of the labels' entropy that one column tells
+_AGREEMENT = 0.5  # if the other columns tell as much between them, the groups are theirs too
 _MOST_NAMED = 8
 _FEW_CODES = 5
 _MOST_TRIED = 20
@@ -31,7 +31,7 @@ _MOST_WITHOUT_TERMS = 0.2  # a share of the documents
 
 
 class Diagnostic(TypedDict):
-    kind: str  # skew, codes, sentinel, coordinates, mixture, copy, gaps, noise, dominant, terms or fit
+    kind: str  # skew, codes, coordinates, mixture, copy, unstable, noise, dominant, terms or fit
     columns: list[str]
     text: str
 
@@ -40,8 +40,8 @@ def diagnostic(kind: str, columns: list[str], text: str) -> Diagnostic:
     return {"kind": kind, "columns": columns, "text": text}
 
 
-def about_columns(features: Features, n_rows: int, is_mixture: bool) -> Iterator[Diagnostic]:
-    """What can be said before the fit, from `features` that stand for `n_rows` rows."""
+def about_columns(features: Features, is_mixture: bool) -> Iterator[Diagnostic]:
+    """What can be said before the fit."""
     table = features.table
     steps = features.preparation
     if steps.vocabulary:
@@ -70,33 +70,15 @@ def about_columns(features: Features, n_rows: int, is_mixture: bool) -> Iterator
             "coordinates",
             [latitude, longitude],
             f"{latitude} and {longitude} are used as plain numbers, which is not distance on the ground. "
-            f"For places, pass --lat {quote(latitude)} --lon {quote(longitude)} "
-            "with --algorithm dbscan or hdbscan.",
+            f"For places, pass --lat {quote(latitude)} --lon {quote(longitude)}.",
         )
-    rng = np.random.default_rng(0)
-    some = np.sort(rng.choice(len(table), min(len(table), _SAMPLE), replace=False))
-    skewed = []
-    coded = []
-    for column in numeric:
-        values = column.stored[some].astype(np.float64)
-        values = values[~np.isnan(values)]
-        if len(values) < _FEWEST_ROWS or column.name in (latitude, longitude):
-            continue
-        distinct, counts = np.unique(values, return_counts=True)
-        if (sentinel := _sentinel(distinct, counts)) is not None:
-            count = round(np.count_nonzero(column.stored == sentinel) * n_rows / len(table))
-            about = "about " if len(table) < n_rows else ""
-            yield diagnostic(
-                "sentinel",
-                [column.name],
-                f"{column.name} is {sentinel:.0f} in {about}{count:,} rows, which looks like a code for "
-                f"none or unknown. Pass --na {quote(f'{column.name}={sentinel:.0f}')}, "
-                f"or --ignore {_listed([column.name])}.",
-            )
-        elif _are_codes(column.name, distinct, counts):
-            coded.append(column.name)
-        elif column.name not in steps.logs and len(distinct) > FEW_VALUES and _is_skewed(values):
-            skewed.append(column.name)
+    coded = [column.name for column in numeric if _are_codes(column)]
+    # Where the user's options kept logarithms from being taken.
+    skewed = [
+        name
+        for name in skewed_amounts(Table(tuple(numeric)))
+        if name not in (*steps.logs, *coded, latitude, longitude)
+    ]
     if coded:
         advice = f"If so, pass --categorical {_listed(coded)}, or --ignore."
         yield diagnostic(
@@ -113,7 +95,7 @@ def about_clusters(features: Features, profile: Profile, labels: np.ndarray) -> 
     if len(profile.clusters) < 2 or len(features.table.typed) < 2 or len(features.table) < _FEWEST_ROWS:
         return
     for name in (name for name, explained in profile.explained.items() if explained >= _COPY):
-        if _has_few_values(features.table[name]):
+        if _has_few_values(features.table[name]) and _tell_alone([name], profile):
             yield diagnostic(
                 "copy",
                 [name],
@@ -129,9 +111,13 @@ def about_clusters(features: Features, profile: Profile, labels: np.ndarray) -> 
         for column in map(features.table.__getitem__, list(profile.explained)[:_MOST_TRIED])
     ]
     names = _crossing([c for c in columns if _has_few_values(c, _FEW_CODES)], labels[some])
-    if 1 < len(names) < len(features.table.typed):
+    if 1 < len(names) < len(features.table.typed) and _tell_alone(names, profile):
         advice = f"To see what the other columns say, pass --ignore {_listed(names)}."
         yield diagnostic("copy", names, f"The clusters only repeat combinations of {_some(names)}. {advice}")
+
+
+def _tell_alone(names: list[str], profile: Profile) -> bool:
+    return sum(share for name, share in profile.explained.items() if name not in names) < _AGREEMENT
 
 
 def _has_few_values(column: Column, most: int = FEW_VALUES) -> bool:
@@ -166,19 +152,6 @@ def _crossing(columns: list[Column], labels: np.ndarray) -> list[str]:
     return []
 
 
-def about_gaps(features: Features) -> Iterator[Diagnostic]:
-    """For a fit that chains rows. Gower skips what a row lacks, so a row of gaps is near many others."""
-    if not features.preparation.gower:
-        return
-    columns = features.table.typed
-    gaps = sum((column.missing for column in columns), np.zeros(len(features.table), int))
-    rows = features.places[2 * gaps >= len(columns)] + 1
-    if len(rows):
-        skip = f"--skip-rows {','.join(map(str, rows))}, or " if len(rows) <= _MOST_NAMED else ""
-        text = f"{len(rows):,} row(s) lack half their values or more, and can bridge separate clusters."
-        yield diagnostic("gaps", [], f"{text} Pass {skip}--metric euclidean, which fills gaps.")
-
-
 def _listed(names: Sequence[str]) -> str:
     """As an option takes them in a shell."""
     return quote(",".join('"' + name.replace('"', '""') + '"' if "," in name else name for name in names))
@@ -193,36 +166,10 @@ def _named(columns: list[Column], words: Sequence[str], limit: float) -> str:
     return next((column.name for column in named if abs(column.observed).max(initial=0) <= limit), "")
 
 
-def _sentinel(distinct: np.ndarray, counts: np.ndarray) -> float | None:
-    """A repeated 99, 999, ... or -1 at either end, apart from all other values."""
-    if len(distinct) < 3:
-        return None
-    for at, rest in ((-1, distinct[:-1]), (0, distinct[1:])):
-        value = float(distinct[at])
-        apart = abs(value) in _NINES and abs(rest - value).min() > np.ptp(rest)
-        lone_negative = value == -1 and rest[0] >= 0 and len(rest) > FEW_VALUES
-        if counts[at] > 1 and (apart or lone_negative):
-            return value
-    return None
-
-
-def _are_codes(name: str, distinct: np.ndarray, counts: np.ndarray) -> bool:
-    words = set(name_words(name))
-    if not is_whole(distinct) or words & _COUNT_WORDS or distinct.tolist() == [0, 1]:
+def _are_codes(column: Column) -> bool:
+    """Only a name tells codes from ratings and counts. Two codes are as good as a flag."""
+    words = set(name_words(column.name))
+    if words & _COUNT_WORDS or not words & _CODE_WORDS:
         return False
-    numbered = distinct[0] in (0, 1) and np.ptp(distinct) == len(distinct) - 1 < FEW_VALUES
-    # Counts tail off, and codes do not.
-    tails_off = len(counts) > 3 and counts[-1] * 5 < counts.max() and counts[-1] == counts.min()
-    return bool(words & _CODE_WORDS or (numbered and not tails_off))
-
-
-def _skewness(values: np.ndarray) -> float:
-    centred = (values - values.mean()) / np.ptp(values)
-    squares = centred * centred
-    return float((squares * centred).mean() / squares.mean() ** 1.5)
-
-
-def _is_skewed(values: np.ndarray) -> bool:
-    """Whether the tail is heavy, and a logarithm would tame it."""
-    before = _skewness(values)
-    return before > _HEAVY_SKEW and abs(_skewness(logged(values, log_unit(values)))) < 0.7 * before
+    distinct = np.unique(column.observed)
+    return len(distinct) > 2 and is_whole(distinct)

@@ -67,6 +67,12 @@ class AnomalousRow(TypedDict):
     name: NotRequired[str]  # its cell in the profile's column `named_by`
 
 
+class StabilitySummary(TypedDict):
+    overall: float
+    clusters: list[float]  # in the order of their numbers
+    stable: bool
+
+
 Imputation = TypedDict("Imputation", {"count": int, "with": str})
 
 
@@ -78,6 +84,7 @@ class RowsSummary(TypedDict):
     n_rows: int
     n_unlabelled: int
     needs_whole_rows: bool
+    fewest_values: int
     columns: list[str]
     notes: list[str]
     warnings: list[Diagnostic]
@@ -105,7 +112,8 @@ class FitSummary(RowsSummary):
 
 class ClusterSummary(FitSummary, PredictionSummary):
     profile: dict[str, Any]
-    anomalies: NotRequired[list[AnomalousRow]]
+    anomalies: list[AnomalousRow]
+    stability: NotRequired[StabilitySummary]
     suggested_eps: NotRequired[float]
     clear: NotRequired[bool]
     choice: NotRequired[dict[str, Any]]
@@ -134,7 +142,8 @@ def imputations(prepared: PreparedFile) -> dict[str, Imputation]:
     found: dict[str, Imputation] = {}
     for column in prepared.sample.table.typed:
         if count := steps.encoder.n_missing_[column.name]:
-            found[column.name] = {"count": count, "with": _filling(column)}
+            filling = _filling(column) if steps.prototypes is None else "the mean of similar rows"
+            found[column.name] = {"count": count, "with": filling}
     return found
 
 

@@ -64,14 +64,6 @@ def described_by(terms: list[str]) -> str:
     return ", ".join(terms[:_TERMS_DESCRIBED])
 
 
-def remoteness(rows: csr_matrix, labels: np.ndarray) -> np.ndarray:
-    """Each document's cosine distance to the centre of its cluster."""
-    distances = np.zeros(len(labels))
-    for members, _, cosines in _clusters(rows, labels):
-        distances[members] = np.maximum(1 - cosines, 0)
-    return distances
-
-
 def _clusters(rows: csr_matrix, labels: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """For each cluster: its rows, their sum, and the cosine of each with that."""
     for members in np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1]):

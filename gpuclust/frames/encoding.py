@@ -29,6 +29,7 @@ from gpuclust.host.threads import parallel_for
 SCALES = ("standard", "minmax", "robust")
 MOST_LEVELS = 1000
 MOST_ONE_HOT_CELLS = 2**30
+_MOST_LEVELS_OF_FEW_ROWS = 100  # where they have under two rows each
 _BLOCK_ROWS = 8192  # so that the output is still in the cache when its next column is written
 
 
@@ -113,6 +114,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         if self.scale is not None:
             parameters.one_of("scale", self.scale, (*SCALES, None))
         table = read_columns(X)
+        _refuse_identifiers(table)
         return self._learn(table, [ColumnStatistics.of(column) for column in table.typed])
 
     def _learn(self, sample: Table, statistics: Sequence[ColumnStatistics]) -> Self:
@@ -133,7 +135,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
         """Fit, and encode the same rows."""
         table = read_columns(X)
-        return self.fit(table).transform(table)
+        return self.fit(table)._encoded(table)  # `transform` would give a frame without the index of X
 
     def _keep(
         self, schema: Schema, codecs: list[OneHotColumn | ScaledColumn], n_missing: dict[str, int]
@@ -156,6 +158,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         if names_of(X) is None and len(getattr(X, "shape", ())) == 2:
             validate_data(self, np.empty((0, X.shape[1])), reset=False, skip_check_array=True)
+        return self._encoded(X)
+
+    def _encoded(self, X: Any) -> np.ndarray:
         table = check_finite(conform(X, self.schema_))
         widths = [len(names) for names in self._names(table.columns)]
         out = np.zeros((len(table), sum(widths)), table.dtype)
@@ -231,6 +236,20 @@ def _one_hot(statistics: ColumnStatistics, scale: str | None) -> OneHotColumn:
     variance = 1 - shares @ shares
     squared_length = variance if scale in ("standard", "robust") and variance > 0 else 2.0
     return OneHotColumn(shares=shares, weight=float(squared_length) ** -0.5)
+
+
+def _refuse_identifiers(table: Table) -> None:
+    """Text that is mostly distinct would take a column for each row, and set all rows equally far apart."""
+    for column in table.typed:
+        if column.kind == Kind.NOMINAL and len(column.levels) > _MOST_LEVELS_OF_FEW_ROWS:
+            n_values = len(column.observed)
+            if 2 * len(column.levels) > n_values:
+                raise CellError(
+                    None,
+                    column.name,
+                    f"has {len(column.levels):,} levels in {n_values:,} values, so it is no category",
+                    "Leave it out if it is an identifier or free text, and convert it if it holds numbers.",
+                )
 
 
 def _refuse_explosion(columns: tuple[Column, ...]) -> None:

@@ -27,7 +27,8 @@ class Selection(NamedTuple):
     scale: str | None = None
     ordinal: Mapping[str, Sequence[str]] | None = None  # levels, lowest first
     weights: Mapping[str, float] | None = None
-    log: Collection[str] = ()
+    log: Collection[str] = ()  # columns, "all" or "none"
     describe_by: str | None = None  # a column of text that gives top terms, and has no part in the clusters
     compare: str | None = None
     text: str | None = None  # a column of documents, which is then the only one used
+    as_is: bool = False  # whether to mend nothing unasked

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 
 from gpuclust.data import arrow
 from gpuclust.data.arrays import as_floats
-from gpuclust.errors import Message, ParameterError
+from gpuclust.errors import Message, Parameter, ParameterError
 from gpuclust.frames.columns import Table
 from gpuclust.frames.statistics import ColumnStatistics
 from gpuclust.io import column_readers, type_inference
@@ -25,9 +26,12 @@ from gpuclust.io.names import matching, na_by_column, split_na
 from gpuclust.io.options import LAST, ReadOptions
 from gpuclust.io.overlap import ahead, for_each
 from gpuclust.io.store import ChunkStore
+from gpuclust.io.subtotals import subtotal_rows
 from gpuclust.io.totals import check_totals
 from gpuclust.io.type_inference import Survey
 from gpuclust.timing import phase
+
+_MOST_LISTED = 20
 
 
 def read_table(
@@ -54,7 +58,8 @@ def read_table(
     encoding : that of a text file; by default, UTF-8
     na : the words that are missing in every column, and "column=word" for one column only
     skip_rows : data rows to leave out, counted from 1, and "last"
-    keep_totals : whether to take as data a row that looks like totals or a footnote
+    keep_totals : whether to take as data a row that looks like totals or a footnote, and subtotals,
+        which are otherwise left out
     sheet : the name of a workbook's sheet; by default, the first that is more than a cover
     """
     options = ReadOptions(
@@ -94,6 +99,14 @@ def read_file(
         return _array_file(raw, raw.array, options, ChunkStore(allowance))
     file = _Reading(raw, options, ChunkStore(allowance), documents).read(needed)
     if raw.layout and not options.keep_totals:
+        if documents is None and (subtotals := subtotal_rows(file)):
+            del file  # and its values, before they are read again
+            skipping = options._replace(skip_rows=[*options.skip_rows, *(row + 1 for row in subtotals)])
+            file = replace(_Reading(raw, skipping, ChunkStore(allowance), None).read(needed), options=options)
+            template = "{n:,} skipped row(s) are subtotals. {keep} takes them as data."
+            file.findings.notes.append(
+                Message(template, n=len(subtotals), keep=Parameter("keep_totals", True))
+            )
         check_totals(file)
     return file
 
@@ -311,5 +324,6 @@ class _Reading:
                 template = "{skip_rows} takes data rows from 1 to {n}, or {last}, and not {row!r}."
                 raise ParameterError("skip_rows", template, n=n_rows, last=LAST, row=row)
         if len(self._skipped):
-            listed = ", ".join(map(str, (self._skipped + 1).tolist()))
+            listed = ", ".join(map(str, (self._skipped[:_MOST_LISTED] + 1).tolist()))
+            listed += ", ..." * (len(self._skipped) > _MOST_LISTED)
             self._findings.notes.append(f"Skipped data row(s) {listed}.")

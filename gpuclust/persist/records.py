@@ -35,6 +35,7 @@ CLASSES = {
     "Geometry": "gpuclust.centroid.dataset:Geometry",
     "GowerState": "gpuclust.distance.gower:GowerState",
     "Kind": "gpuclust.frames.columns:Kind",
+    "Medoids": "gpuclust.workflow.anomalies:Medoids",
     "Metric": "gpuclust.distance.space:Metric",
     "OneHotColumn": "gpuclust.frames.encoding:OneHotColumn",
     "Pipeline": "gpuclust.workflow.pipeline:Pipeline",

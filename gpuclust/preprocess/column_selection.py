@@ -1,6 +1,8 @@
 """Columns that would only add noise to distances."""
 
 import re
+from collections.abc import Collection
+from itertools import takewhile
 from shlex import quote
 
 import numpy as np
@@ -24,15 +26,27 @@ _IDENTIFIER_NAME = re.compile(
     r"(.* )?(id|uuid|guid)|id .*|index|unnamed \d+|index level \d+"
     r"|(account|case|customer|invoice|order|phone|record|row|sample|serial) (number|num|no|nr)"
 )
+_ROW_NUMBER_NAME = re.compile(r"|x|no|nr|num|obs|row|rows?names?|idx|level \d+")
+_TIME_WORD = re.compile(
+    r".*date|day|time|timestamp|dob|birth.*|born|since|until|due|start|end|signup|expiry|at|on|last|"
+    r"(join|creat|updat|modifi|regist|enroll|hir|open|clos|start|end|order|shipp|sign|purchas|cancell?)(er)?ed"
+)
+_AMOUNT_WORD = re.compile(r"per|salary|pay|wage|income|amount|price|cost|total|count|balance|revenue|sales")
+# Days since 1900 as spreadsheets count them; 20240131; and seconds and milliseconds since 1970.
+_TIMES = ((7_000, 55_000), (19_000_101, 20_991_231), (3e8, 3e9), (3e11, 3e12))
 _FEWEST_ROWS = 20  # below this, distinct or consecutive values say little
+_ADDED_COLUMNS = ("cluster_name", "kind", "probability", "anomaly_score")
 MOST_USEFUL_LEVELS = 100
 DESCRIBING = "describes the clusters"
 
 
 def choose_columns(
-    file: ChunkedFile, sample: Chunk, selection: Selection
+    file: ChunkedFile, sample: Chunk, selection: Selection, ticks: Collection[str], screens_numbers: bool
 ) -> tuple[list[str], dict[str, str]]:
-    """The file's columns to use, and the reason for each of the others. A named column is not screened."""
+    """The file's columns to use, and the reason for each of the others. A named column is not screened.
+
+    `ticks` hold one value and yet are not constant. `screens_numbers` looks for row and day numbers.
+    """
     chosen = list(dict.fromkeys(matching(file.names, selection.columns)))
     coded = set(matching(file.names, [*file.options.categorical, *(selection.ordinal or {})]))
     embeddings = set(filter(file.is_embedding, file.names))
@@ -44,7 +58,8 @@ def choose_columns(
     )
     left_out |= _describing(file, selection)
     # The columns that an earlier run added come after its cluster column.
-    labelled = file.names[-3:][:1] == ["cluster"] and file.names[-1] == "anomaly_score"
+    added = list(takewhile(_ADDED_COLUMNS.__contains__, reversed(file.names)))
+    added = added if file.names[: len(file.names) - len(added)][-1:] == ["cluster"] else []
     has_embedding = any(name not in left_out for name in embeddings)
     for name in file.names:
         if name in left_out:
@@ -53,9 +68,10 @@ def choose_columns(
             raise ValueError(f"Column {name!r} holds structs or uneven lists, which cannot be clustered.")
         reason = None
         if name not in trusted and not file.is_array:
-            reason = _reason_in_file(file, sample, name)
+            reason = None if name in ticks else _reason_in_file(file, sample, name)
+            reason = reason or (_reason_for_numbers(file, sample, name) if screens_numbers else None)
             reason = "lists or structs" if file.is_nested(name) else reason
-            reason = "earlier clusters" if labelled and name in file.names[-2:] else reason
+            reason = "earlier clusters" if name in added else reason
             reason = reason or ("beside an embedding" if has_embedding else None)
         # A word among numbers can make a column look constant, so that reason does not excuse a bad cell.
         if reason not in ("identifier", "beside an embedding"):
@@ -123,6 +139,27 @@ def _reason_in_file(file: ChunkedFile, sample: Chunk, name: str) -> str | None:
     # Text with too many spellings to count is judged by the sample's.
     statistics = ColumnStatistics.of(column) if file.is_open_text(name) else file.statistics[name]
     return reason_to_leave_out(column, statistics)
+
+
+def _reason_for_numbers(file: ChunkedFile, sample: Chunk, name: str) -> str | None:
+    """Row numbers with gaps, and dates saved as numbers. Only their names tell them from amounts."""
+    column = sample.column(name)
+    statistics = file.statistics[name]
+    if column.kind != Kind.NUMERIC:
+        return None
+    words = name_words(name)
+    if name == file.names[0] and statistics.whole and statistics.low >= 0 and not statistics.n_missing:
+        first, *others = (written.strip() for written in file.raw.schema.names)
+        rises = len(column.stored) >= _FEWEST_ROWS and (np.diff(column.stored) > 0).all()
+        is_dense = statistics.high <= 20 * statistics.n_values
+        if (not first and any(others)) or (
+            rises and is_dense and _ROW_NUMBER_NAME.fullmatch(" ".join(words))
+        ):
+            return "row index"
+    named_as_time = any(map(_TIME_WORD.fullmatch, words)) and not any(map(_AMOUNT_WORD.fullmatch, words))
+    if named_as_time and any(low <= statistics.low and statistics.high <= high for low, high in _TIMES):
+        return "dates or times"
+    return None
 
 
 def reason_to_leave_out(column: Column, statistics: ColumnStatistics) -> str | None:

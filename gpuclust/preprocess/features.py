@@ -20,9 +20,9 @@ from gpuclust.io.names import matching
 from gpuclust.io.options import ReadOptions
 from gpuclust.io.reading import read_file
 from gpuclust.io.type_inference import level_key
-from gpuclust.preprocess import documents
+from gpuclust.preprocess import answers, documents, gaps
 
-# either: Gower if there are categories or gaps. raw: the cells as they are, of the rows without a gap.
+# either: Gower if there are categories. raw: the cells as they are, of the rows without a gap.
 Form = Literal["matrix", "gower", "either", "raw"]
 _CELLS_AT_ONCE = 2**21
 
@@ -45,6 +45,10 @@ class Preparation:
     encoder: TableEncoder | None  # None under Gower, and for vectors that are used as they are
     raw: bool = False
     vocabulary: documents.Vocabulary | None = None  # if the one column holds documents
+    ticks: list[str] = field(default_factory=list)  # the columns in which an empty cell means no
+    unknown_codes: dict[str, list[float]] = field(default_factory=dict)  # by column, numbers that are gaps
+    fewest_values: int = 1  # a row with fewer gets no label
+    prototypes: np.ndarray | None = None  # encoded; the nearest fills a row's gaps, in place of the medians
 
     def options_for(self, path: Path, **changes: Any) -> ReadOptions:
         """How to read another file as the first was, but for `changes`."""
@@ -89,14 +93,24 @@ class Preparation:
             return self.of_documents(chunk, texts, self.vocabulary.rows(texts))
         typed = []
         unseen = {}
-        for column, (name, _, levels) in zip(chunk.table(names).typed, self.schema.types, strict=True):
+        given = chunk.table(names)
+        for column, (name, _, levels) in zip(given.typed, self.schema.types, strict=True):
+            if name in self.ticks:
+                column = answers.ticked(column)
+            elif name in self.unknown_codes and column.kind == Kind.NUMERIC:
+                is_unknown = np.isin(column.stored, np.array(self.unknown_codes[name], column.stored.dtype))
+                column = replace(column, stored=np.where(is_unknown, np.nan, column.stored))
             if column.name != name or column.levels != levels:
                 column = respelt(replace(column, name=name), levels)
             if levels and (new := set(column.levels) - set(levels)):
                 unseen[name] = new
             typed.append(column)
         table = conform(Table(tuple(typed)), self.schema)
-        observed = _observed(table, self.raw)
+        observed = _observed(table, self.raw) & self.takes_part(chunk.rows)
+        if self.ticks:  # a row of empty cells has not said no
+            observed &= _observed(given, whole=False)
+        if self.fewest_values > 1:
+            observed &= len(table.typed) - gaps.gap_counts(table) >= self.fewest_values
         vectors = chunk.matrix(names) if not any(column.levels for column in table.typed) else None
         places = chunk.rows
         if not observed.all():
@@ -108,6 +122,18 @@ class Preparation:
         return Features(
             preparation=self, table=table, observed=observed, places=places, vectors=vectors, unseen=unseen
         )
+
+    def takes_part(self, places: np.ndarray) -> np.ndarray:
+        """Which of the rows at these places in the file are wanted, if they have values."""
+        return np.ones(len(places), bool)
+
+    def for_distances(self, table: Table, places: np.ndarray) -> Table:
+        """The rows at these places, after logarithms."""
+        typed = (
+            replace(c, stored=logged(c.stored, self.logs[c.name])) if c.name in self.logs else c
+            for c in table.typed
+        )
+        return Table(tuple(typed))
 
     def of_documents(self, chunk: Chunk, texts: list[str], rows: csr_matrix) -> "Features":
         """The features of a chunk's `texts`, whose weights are `rows`."""
@@ -154,13 +180,8 @@ class Features:
 
     @cached_property
     def logged(self) -> Table:
-        """`table` after --log."""
-        logs = self.preparation.logs
-        typed = (
-            replace(c, stored=logged(c.stored, logs[c.name])) if c.name in logs else c
-            for c in self.table.typed
-        )
-        return Table(tuple(typed))
+        """`table` after logarithms."""
+        return self.preparation.for_distances(self.table, self.places)
 
     @cached_property
     def rows(self) -> Table | np.ndarray | csr_matrix:
@@ -172,7 +193,10 @@ class Features:
             return self.logged
         if self.preparation.encoder:
             with self.located():
-                return self.preparation.encoder.transform(self.logged)
+                matrix = self.preparation.encoder.transform(self.logged)
+            if self.preparation.prototypes is not None:
+                gaps.fill(matrix, self.table, self.preparation.schema, self.preparation.prototypes)
+            return matrix
         return np.asarray(self.table) if self.vectors is None else self.vectors
 
     @property

@@ -3,7 +3,6 @@
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from gpuclust.describe.topics import remoteness
 from gpuclust.distance.space import load
 from gpuclust.plot.projection import View, project, stratified
 from gpuclust.preprocess import lsa
@@ -27,7 +26,7 @@ def reduced_view(
 
 
 def strangest(result: Result) -> list[Anomaly]:
-    scores = remoteness(result.features.sparse_rows, result.labels).round(6)  # the rows are float32
+    scores = result.scores.round(6)  # the rows are float32
     top = highest(scores)
     places = result.features.places[top].tolist()
     texts = result.file.written(result.summary["profile"]["named_by"], places) if places else []

@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backend.protocol import on_host
-from gpuclust.distance.space import Space, load_new
+from gpuclust.distance.space import Space
 from gpuclust.plot.projection import stratified
 from gpuclust.selection.silhouette import widths
-from gpuclust.workflow.run import Result
 
 _WORK = 2e9  # pairs of rows, times columns
 _SCORED_ROWS = 5000
@@ -22,11 +21,6 @@ class Silhouettes(NamedTuple):
     means: dict[int, float]  # by cluster; a sample may miss some
     mean: float
     sampled: bool
-
-
-class Strangeness(NamedTuple):
-    scores: np.ndarray  # for each row of the features; higher is stranger
-    meaning: str
 
 
 def _affordable(space: Space, partners: int) -> int:
@@ -64,45 +58,3 @@ def k_distances(space: Space, min_samples: int) -> np.ndarray:
     with space.backend.active():
         _, distances = space.walker().nearest(space.backend.to_device(rows), space.everyone, rank)
         return on_host(distances[:, -1])
-
-
-def strangeness(space: Space, result: Result) -> Strangeness:
-    model = result.model
-    if result.scores is not None:
-        return Strangeness(result.scores, result.algorithm.score_meaning)
-    numbers = result.pipeline.numbers
-    # The model's own label of each cluster, in the order of the clusters' numbers.
-    own = np.argsort(numbers, kind="stable")[np.count_nonzero(numbers < 0) :]
-    centres = None
-    if result.medoids is not None:
-        what = "medoid"
-        middles = result.medoids[own]
-    elif hasattr(model, "inertia_") and model.cluster_centers_.shape[1] == space.metric.n_columns:
-        what = "centre"
-        middles = own
-        centres = load_new(model.cluster_centers_, space.metric, device=space.backend.name).values
-    else:
-        clusters = sorted(result.summary["profile"]["clusters"], key=lambda cluster: cluster["label"])
-        in_file = [cluster["typical_rows"][0] for cluster in clusters]
-        what = "most typical row"
-        middles = np.searchsorted(result.features.places, in_file)
-    meaning = f"the distance to the {what} of the row's cluster"
-    return Strangeness(_to_middles(space, result.labels, middles, centres), meaning)
-
-
-def _to_middles(
-    space: Space, labels: np.ndarray, middles: np.ndarray, centres: np.ndarray | None
-) -> np.ndarray:
-    """Each row's distance to row `middles[label]` of the centres, or else of the space."""
-    backend = space.backend
-    scores = np.zeros(space.n)
-    order = np.argsort(labels, kind="stable").astype(np.int32)
-    _, *members = np.split(order, np.cumsum(np.bincount(labels + 1))[:-1])
-    with backend.active():
-        walker = space.walker(centres)
-        places = backend.to_device(middles.astype(np.int32))
-        for at, rows in enumerate(members):
-            if len(rows) > 1:
-                _, distances = walker.nearest(backend.to_device(rows), places[at : at + 1], 1)
-                scores[rows] = on_host(distances)[:, 0]
-    return scores

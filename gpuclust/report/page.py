@@ -74,8 +74,8 @@ def _write_page(path: Path, result: Result, command: str, device: str) -> None:
         )
         widths = measures.silhouettes(space, result.labels)
         shapes = _shapes(space, result)
-        scores, meaning = measures.strangeness(space, result)
-        anomalies = top_anomalies(space, result, scores)
+        meaning = result.algorithm.score_meaning
+        anomalies = top_anomalies(space, result, result.scores)
     warned = [warning["text"] for warning in summary["warnings"]]
     unclear = [result.choice.verdict] if result.choice and not result.choice.clear else []
     page = _template().render(

@@ -61,10 +61,12 @@ def view_of(result: Result) -> tuple[View, np.ndarray, str]:
 
 def draw_tree(result: Result, ax: Any) -> None:
     """The dendrogram, with each cluster in the colour that it has in the other plots."""
+    places = result.fitted_places
+    assert places is not None
     trees.dendrogram(
         result.model,
         max_leaves=_LEAVES,
-        names=result.features.places + 1,
-        labels=result.labels,
+        names=places + 1,
+        labels=result.labels[np.searchsorted(result.features.places, places)],
         ax=ax,
     )

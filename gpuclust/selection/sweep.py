@@ -146,6 +146,9 @@ class Sweep:
         self._fitter = Fitter(setup.estimator, fitted_rows, setup.backend)
         self._space = setup.load_for_many_scores(scored.rows)
         self._n_rows = n_rows
+        # A Gaussian collapses onto so many rows or fewer, and its likelihood then has no bound.
+        covariance = getattr(setup.estimator, "covariance_type", "tied")
+        self._flat_rows = {"full": sample.shape[1], "tied": 0}.get(covariance, 1)
         self._averaged = averaged
         self._noise_curve: dict[int, float] = {}
         self.noise = Noise(setup, scored)
@@ -227,7 +230,7 @@ class Sweep:
     def _qualifies(self, row: Row) -> bool:
         """Whether this k may be recommended."""
         if self.criterion == "bic":
-            return not is_lopsided(row)
+            return not is_lopsided(row) and (row["k"] == 1 or row["sizes"][-1] > self._flat_rows)
         return row["silhouette"] is not None and len(row["sizes"]) == row["k"] and not is_lopsided(row)
 
     def _score(self, row: Row) -> None:

@@ -34,7 +34,7 @@ class Algorithm:
     # An algorithm with `kinds` labels noise, and scores each row. These name noise, the rest, and score 0.
     kinds: tuple[str, str, str] | None = None
     is_mixture: bool = False  # whether it gives a probability and a density for each row
-    score_meaning: str = ""  # of its anomaly score
+    score_meaning: str = "the distance to the middle of the row's cluster"  # of its anomaly score
     dominant_share: float = 1.0  # a cluster with more of the rows is worth a warning
 
 
@@ -84,12 +84,11 @@ ALGORITHMS = {
         defaults=lambda n_rows, metric: {
             "min_cluster_size": max(5, n_rows // 100),
             "min_samples": min(10, n_rows),
+            "method": "spots" if metric == "geo" else "eom",
         },
-        methods=("eom", "leaf"),
+        methods=("eom", "leaf", "spots"),
         kinds=("noise", "member", "member"),
-        score_meaning=(
-            "how much sparser the row's place is than the densest place near it, from 0 to 1 (GLOSH)"
-        ),
+        score_meaning="how far the row's neighbours are, from 0 to 1",
         dominant_share=0.7,
     ),
     "gmm": Algorithm(
@@ -101,7 +100,7 @@ ALGORITHMS = {
         resumable=True,
         streams=True,
         is_mixture=True,
-        score_meaning="minus the logarithm of the mixture's density at the row",
+        score_meaning="minus the logarithm of the density at the row, with the components widened",
     ),
     "agglomerative": Algorithm(
         title="agglomerative clustering",

@@ -15,11 +15,12 @@ from gpuclust.describe.diagnostics import Diagnostic, diagnostic
 from gpuclust.frames.columns import Table
 from gpuclust.preprocess import lsa
 from gpuclust.preprocess.features import Features
+from gpuclust.preprocess.gaps import gap_counts
 from gpuclust.preprocess.preparing import PreparedFile
 from gpuclust.selection.choice import KChoice
 from gpuclust.timing import phase
 from gpuclust.warning import listening
-from gpuclust.workflow import estimator_rows, wording
+from gpuclust.workflow import estimator_rows, hot_spots, wording
 from gpuclust.workflow.memory import MemoryBudget
 from gpuclust.workflow.settings import RunSettings, distance, own_device, written_distance
 
@@ -28,6 +29,9 @@ if TYPE_CHECKING:
 
 _ROWS_WORTH_PROGRESS_OF_A_SWEEP = 20_000
 _ROWS_WORTH_PROGRESS_OF_A_FIT = 100_000
+_MOST_ROWS_FOR_TRIALS_OF_EPS = 50_000
+_WIDENINGS = 1.25 ** np.arange(1, 4)
+_SPLINTER = 3  # times min_samples; a cluster with fewer rows may be chance
 _LABELS_AT_ONCE = 2**20
 _MOST_DIANA_ROWS_ON_CPU = 50_000
 _MOST_DIANA_ROWS_ON_GPU = 500_000
@@ -48,12 +52,13 @@ class Decisions:
 class FileFit:
     model: Any
     labels: np.ndarray  # the model's own, for each row that has values
+    scores: np.ndarray | None  # for the same rows, if the algorithm has kinds of rows
+    fitted_labels: np.ndarray  # for each row that was not set aside, as the fit saw it
     medoids: np.ndarray | None  # their places in the file, by label
     numbers: np.ndarray  # as `numbers_by_size` gives them
     sizes: list[int]
     fit_warnings: list[str]
     on_sample: bool  # whether the model saw only the sample
-    scores: np.ndarray | None  # a density estimator's anomaly score for each fitted row
     spilled: bool  # whether its rows were read from a file
 
 
@@ -68,6 +73,8 @@ def decide(
     with features.located():
         if "eps" in settings.row.options and settings.eps is None:
             suggestion = _suggested_eps(features, settings)
+            if prepared.repairs.densities and len(features.table) <= _MOST_ROWS_FOR_TRIALS_OF_EPS:
+                suggestion = replace(suggestion, eps=_without_splinters(features, settings, suggestion.eps))
             settings = settings._replace(eps=written_distance(suggestion.eps, settings.metric))
             suggestion = _rounded(suggestion, settings)
         if "k" in settings.row.options and not (settings.k or settings.height):
@@ -76,8 +83,10 @@ def decide(
     return Decisions(features=features, settings=settings, choice=choice, suggestion=suggestion)
 
 
-def fit(prepared: PreparedFile, decisions: Decisions, budget: MemoryBudget, client: Any) -> FileFit:
-    """Fit once, and label all rows that have values."""
+def fit(
+    whole: PreparedFile, prepared: PreparedFile, decisions: Decisions, budget: MemoryBudget, client: Any
+) -> FileFit:
+    """Fit `prepared`, which is `whole.for_fit()`, and label all rows of `whole` that have values."""
     settings = decisions.settings
     features = decisions.features
     has_all_rows = len(features.table) == prepared.n_labelled
@@ -112,27 +121,33 @@ def fit(prepared: PreparedFile, decisions: Decisions, budget: MemoryBudget, clie
             )
             model.set_params(verbose=is_slow and prepared.n_labelled >= _ROWS_WORTH_PROGRESS_OF_A_FIT)
             _fit_resumably(model, rows, settings)
+        if settings.method == hot_spots.METHOD:
+            hot_spots.split_sprawl(model)
         model.labels_ = np.asarray(model.labels_)  # those of a Dask array are lazy
     model.set_params(verbose=False, device=own_device(settings), memory_limit=settings.memory_limit)
-    labels = _predicted(prepared, model) if on_sample else model.labels_
+    fitted_labels = model.labels_
+    if on_sample:
+        fitted_labels, _ = _predicted(model, prepared.all_slices(), prepared.n_labelled)
+    # Under Gower's distance a row with gaps is at 0 from several rows, which may be in different clusters.
+    has_ties = not settings.row.streams and features.gower is not None and gap_counts(features.table).any()
+    if whole.rounding or has_ties:  # so that equal rows agree, and `predict` with them
+        labels, scores = _predicted(model, whole.all_slices(), whole.n_labelled)
+    else:
+        labels, scores = _with_rows_aside(whole, model, fitted_labels)
     numbers, sizes = numbers_by_size(labels, settings.k or 0)
     medoids = getattr(model, "medoid_indices_", None)
     return FileFit(
         model=model,
         labels=labels,
+        scores=scores,
+        fitted_labels=fitted_labels,
         medoids=None if medoids is None else place_of(np.asarray(medoids)),
         numbers=numbers,
         sizes=sizes,
         fit_warnings=[wording.for_command_line(warning, numbers) for warning in heard],
         on_sample=on_sample,
         spilled=isinstance(rows, Scan),
-        scores=_anomaly_scores(model, rows) if settings.row.kinds else None,
     )
-
-
-def _anomaly_scores(model: Any, rows: Any) -> np.ndarray:
-    with phase("label"):
-        return model.outlier_scores(rows) if hasattr(model, "outlier_scores") else model.outlier_scores_
 
 
 def warnings_of_choice(decisions: Decisions) -> list[Diagnostic]:
@@ -157,16 +172,36 @@ def _fit_resumably(model: Any, rows: Any, settings: RunSettings) -> None:
     model.set_params(checkpoint=None)  # a saved model does not name the folder
 
 
+def _with_rows_aside(
+    whole: PreparedFile, model: Any, fitted_labels: np.ndarray
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The labels and any scores of the fit, with those predicted for the rows that were set aside."""
+    scores = getattr(model, "outlier_scores_", None)
+    if not len(whole.aside):
+        return fitted_labels, scores
+    late_labels, late_scores = _predicted(model, whole.slices_of(whole.aside), len(whole.aside))
+    before = whole.indices_of(whole.aside) - np.arange(len(whole.aside))
+    if scores is not None and late_scores is not None:
+        scores = np.insert(scores, before, late_scores)
+    return np.insert(fitted_labels, before, late_labels), scores
+
+
 @phase("label")
-def _predicted(prepared: PreparedFile, model: Any) -> np.ndarray:
-    labels = np.empty(prepared.n_labelled, np.int32)
+def _predicted(model: Any, slices: Iterable[Features], n: int) -> tuple[np.ndarray, np.ndarray | None]:
+    """The labels and any scores of the n rows in `slices`."""
+    labels = np.empty(n, np.int32)
+    scores = np.empty(len(labels)) if hasattr(model, "outlier_scores_") else None
     done = 0
-    for features in prepared.all_slices():
+    for features in slices:
         if n_rows := len(features.table):
+            part = slice(done, done + n_rows)
             with features.located():
-                labels[done : done + n_rows] = model.predict(features.rows)
+                if scores is None:
+                    labels[part] = model.predict(features.rows)
+                else:
+                    labels[part], scores[part] = model.predict_with_scores(features.rows)
             done += n_rows
-    return labels
+    return labels, scores
 
 
 def numbers_by_size(labels: np.ndarray, count: int = 0) -> tuple[np.ndarray, list[int]]:
@@ -191,7 +226,7 @@ def _with_defaults(prepared: PreparedFile, settings: RunSettings) -> RunSettings
     metric = "gower" if steps.gower else settings.metric or ("cosine" if steps.vocabulary else "euclidean")
     defaults = settings.row.defaults(prepared.n_labelled, metric)
     if settings.row.methods:
-        defaults["method"] = settings.row.methods[0]
+        defaults.setdefault("method", settings.row.methods[0])
     left_open = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
     return settings._replace(metric=metric, **left_open)
 
@@ -227,6 +262,29 @@ def _suggested_eps(features: Features, settings: RunSettings) -> "EpsSuggestion"
     )
 
 
+def _without_splinters(features: Features, settings: RunSettings, eps: float) -> float:
+    """At the knee, chance makes tiny clusters on the fringes. A wider eps may take them in."""
+    fewest = _SPLINTER * (settings.min_samples or 1)
+
+    def counts(radius: float) -> tuple[int, int]:
+        model = _estimator(features, settings).set_params(eps=radius, device=settings.device)
+        sizes = np.bincount(model.fit(features.rows).labels_ + 1)[1:]
+        return np.count_nonzero(sizes >= fewest), np.count_nonzero(sizes < fewest)
+
+    n_large, n_splinters = counts(eps)
+    best = eps
+    for wider in eps * _WIDENINGS:
+        if not (n_large and n_splinters):
+            break
+        still_large, still_splinters = counts(wider)
+        if still_large != n_large:
+            break
+        if still_splinters < n_splinters:
+            best = float(wider)
+            n_splinters = still_splinters
+    return best
+
+
 def _rounded(suggestion: "EpsSuggestion", settings: RunSettings) -> "EpsSuggestion":
     """With the eps that is printed, so that it gives the same clusters again."""
     eps = distance(settings, "eps") or suggestion.eps
@@ -251,6 +309,7 @@ def _estimator(features: Features, settings: RunSettings) -> Any:
     values = settings._asdict() | {
         "k": None if height else settings.k or 2,
         "height": height,
+        "method": "eom" if settings.method == hot_spots.METHOD else settings.method,
         "eps": distance(settings, "eps"),
     }
     own = {parameter: values[option] for option, parameter in settings.row.options.items() if parameter}

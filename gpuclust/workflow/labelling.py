@@ -16,7 +16,6 @@ from gpuclust.workflow.pipeline import Added, Pipeline, spread
 
 _ANOMALIES_KEPT = 15
 _ANOMALIES_LISTED = 5
-_DISTANCES_AT_ONCE = 2**21
 _ROWS_OF_A_RARE_CLUSTER = 50  # the fewest that a profile is made from, if the cluster has so many
 
 
@@ -62,20 +61,6 @@ class Labelling:
         medoids = rare[:0] if self._fit.medoids is None else self._fit.medoids
         return np.concatenate([self._strange_rows, self._prepared.extreme_rows, rare, medoids])
 
-    def farthest_rows(self) -> np.ndarray:
-        """The places of the rows that are farthest from any centre. It takes a pass of its own."""
-        model = self._pipeline.model
-        step = _DISTANCES_AT_ONCE // len(self._fit.numbers) + 1
-        places = np.empty(0, np.int64)
-        distances = np.empty(0)
-        steps = self._prepared.preparation
-        for chunk in self._prepared.file.chunks(steps.columns):
-            for features in map(steps.apply, chunk.slices(min(step, steps.most_rows))):
-                if len(features.table):
-                    own = model.transform(features.rows).min(axis=1)
-                    places, distances = _highest(np.r_[places, features.places], np.r_[distances, own])
-        return places
-
     def anomalies(self) -> list[AnomalousRow]:
         pairs = zip(self._strange_rows.tolist(), self._strange_scores.tolist(), strict=True)
         return [AnomalousRow(row=row, score=score) for row, score in pairs][:_ANOMALIES_LISTED]
@@ -103,8 +88,6 @@ class Labelling:
 
     def _note_strange(self, rows: range, added: Added) -> None:
         """A DBSCAN without a core row has no finite score, and lists none."""
-        if "anomaly_score" not in added:
-            return
         places = np.concatenate([self._strange_rows, np.arange(rows.start, rows.stop)])
         scores = np.concatenate([self._strange_scores, added["anomaly_score"]])
         self._strange_rows, self._strange_scores = _highest(places, scores)
@@ -119,5 +102,7 @@ class Labelling:
 def _highest(places: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The few highest finite scores, highest first, with their places. A tie goes to the earlier."""
     finite = np.flatnonzero(np.isfinite(scores))
+    if len(finite) > _ANOMALIES_KEPT:
+        finite = finite[scores[finite] >= np.partition(scores[finite], -_ANOMALIES_KEPT)[-_ANOMALIES_KEPT]]
     top = finite[np.argsort(-scores[finite], kind="stable")[:_ANOMALIES_KEPT]]
     return places[top], scores[top]

@@ -12,6 +12,7 @@ import numpy as np
 from gpuclust.io.formats import open_file, open_rows
 from gpuclust.preprocess.features import Features, Preparation
 from gpuclust.workflow.algorithms import ALGORITHMS
+from gpuclust.workflow.anomalies import Medoids, distances_to_middles
 
 Added = dict[str, np.ndarray]  # the output's new columns; "cluster" is first
 _CELLS_AT_ONCE = 2**22
@@ -29,6 +30,8 @@ class Pipeline:
     preparation: Preparation
     model: Any  # the estimator, with only what it needs to predict
     numbers: np.ndarray  # numbers[label] is the cluster of the estimator's label
+    ranks_anomalies: bool = False  # whether centres and trees add a score, which in format 1 they do not
+    middles: np.ndarray | Medoids | None = None  # of the clusters, by label, for `distances_to_middles`
 
     def __repr__(self) -> str:
         return f"Pipeline({self.algorithm}, {len(self.numbers) - 1} clusters, columns={self.columns})"
@@ -72,8 +75,6 @@ class Pipeline:
             with features.located():
                 if ALGORITHMS[self.algorithm].kinds:
                     labels, scores = self.model.predict_with_scores(features.rows)
-                    if hasattr(self.model, "outlier_scores"):  # which compare across clusters
-                        scores = self.model.outlier_scores(features.rows)
                 else:
                     labels = self.model.predict(features.rows)
         return spread(self.columns_for(labels, scores, [features]), features.observed)
@@ -81,16 +82,30 @@ class Pipeline:
     def columns_for(self, labels: np.ndarray, scores: np.ndarray, slices: Iterable[Features]) -> Added:
         """The new columns for rows with the model's own `labels`.
 
-        Only an algorithm with kinds of rows uses their `scores`, and only a mixture their features.
+        Only an algorithm with kinds of rows uses their `scores`.
         """
         row = ALGORITHMS[self.algorithm]
         added = {"cluster": self.numbers[labels]}
         if row.kinds:
             added["kind"] = np.array(row.kinds)[(labels >= 0) * (1 + (scores == 0))]
             added["anomaly_score"] = scores.astype(np.float64, copy=False)
-        elif row.is_mixture:
+        if row.is_mixture:
             added |= joined([self._densities(features) for features in slices])
+        elif hasattr(self.model, "outlier_scores") or (self.ranks_anomalies and not row.kinds):
+            added["anomaly_score"] = self._anomaly_scores(labels, slices)
         return added
+
+    def _anomaly_scores(self, labels: np.ndarray, slices: Iterable[Features]) -> np.ndarray:
+        scores = np.empty(len(labels))
+        done = 0
+        for features in slices:
+            part = slice(done, done + len(features.table))
+            done = part.stop
+            if len(features.table) and hasattr(self.model, "outlier_scores"):
+                scores[part] = self.model.outlier_scores(features.rows)
+            elif len(features.table):
+                scores[part] = distances_to_middles(self.model, self.middles, features, labels[part])
+        return scores
 
     def _densities(self, features: Features) -> Added:
         probabilities = np.empty(len(features.table), features.table.dtype)

@@ -79,6 +79,7 @@ def predict(
         n_rows=file.n_rows,
         n_unlabelled=n_unlabelled,
         needs_whole_rows=steps.raw,
+        fewest_values=steps.fewest_values,
         n_noise=n_noise,
         n_clusters=len(sizes),
         sizes=sizes,

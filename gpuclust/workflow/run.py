@@ -27,7 +27,7 @@ from gpuclust.preprocess.features import Features
 from gpuclust.preprocess.preparing import PreparedFile, check_places, prepare
 from gpuclust.selection.choice import KChoice
 from gpuclust.timing import phase
-from gpuclust.workflow import fitting, summarising
+from gpuclust.workflow import anomalies, fitting, summarising
 from gpuclust.workflow.algorithms import Algorithm
 from gpuclust.workflow.labelling import Labelling
 from gpuclust.workflow.levels import Level, levels_of
@@ -41,7 +41,9 @@ from gpuclust.workflow.settings import (
     columns_for,
     obstacle_to_streaming,
     own_device,
+    repairs_for,
 )
+from gpuclust.workflow.stability import stability
 
 if TYPE_CHECKING:
     from gpuclust.density.radius import EpsSuggestion
@@ -72,28 +74,32 @@ class Result:
     # The rows to show: all, or the sample with the medoids and with rare, strange and extreme rows.
     features: Features
     labels: np.ndarray  # their clusters, numbered by size
-    scores: np.ndarray | None  # their anomaly scores, if the algorithm has its own
-    medoids: np.ndarray | None  # where among them the medoids are, by the model's own label
+    scores: np.ndarray  # their anomaly scores
+    fitted_places: np.ndarray | None  # where in the file the model's rows are, if it was given them at once
+    # Whether a given --eps would change how the rows are prepared, and so could not repeat the suggested one.
+    needs_open_eps: bool
 
 
-def cluster(
-    request: RunRequest, output: Path | None = None, client: Any = None, for_report: bool = False
-) -> Result:
+def cluster(request: RunRequest, output: Path | None = None, client: Any = None) -> Result:
     """Cluster, and write. `output` has been through `check_output`, and `client` serves the scheduler."""
     request = _checked(request)
     budget = MemoryBudget.of(request.settings.memory_limit)
     notes = Notes(request.tell)
     file = _read(request, budget, notes)
-    prepared = _prepared(file, request)
+    prepared = _prepared(file, request, notes)
+    fitted = prepared.for_fit()
     compared = compared_column(file, request.selection.compare) if request.selection.compare else None
-    decisions = fitting.decide(prepared, _rows_at_hand(prepared, request, budget), request.settings, None)
-    fit = fitting.fit(prepared, decisions, budget, client)
+    decisions = fitting.decide(fitted, _rows_at_hand(fitted, request, budget), request.settings, None)
+    has_all_rows = len(decisions.features.table) == fitted.n_labelled
+    fit = fitting.fit(prepared, fitted, decisions, budget, client)
     return_freed()
     pipeline = Pipeline(
         algorithm=request.settings.algorithm,
         preparation=prepared.preparation,
         model=for_new_rows(fit.model),
         numbers=fit.numbers,
+        ranks_anomalies=True,
+        middles=anomalies.middles_of(fit.model, decisions.features, decisions.settings),
     )
     labelling = Labelling(prepared, fit, pipeline, compared)
     if output:
@@ -102,15 +108,16 @@ def cluster(
         deque(labelling.chunks(), maxlen=0)
     with phase("describe"):
         shown = decisions.features
-        if len(shown.table) < prepared.n_labelled:
-            places = labelling.worth_showing()
-            if for_report and not request.settings.row.score_meaning:
-                places = np.concatenate([places, labelling.farthest_rows()])
-            shown = prepared.sample_with(places)
+        resampled = shown
+        if not has_all_rows:
+            shown = prepared.sample_with(labelling.worth_showing())
+            resampled = shown if fitted is prepared else fitted.features(shown.places)
+        elif fitted is not prepared:
+            shown = prepared.features(np.arange(file.n_rows))
         added = labelling.columns_of(shown)
         decided = ["k"] * bool(decisions.choice) + ["the medoids"] * fit.on_sample
-        described = ["the profiles", "the warnings", "a report's plots and rows"]
-        sampled = summarising.from_sample(prepared, decisions, decided + described)
+        described = ["the profiles", "stability", "the warnings", "a report's plots and rows"]
+        sampled = summarising.from_sample(fitted, decisions, decided + described)
         notes.add_sampled(prepared, sampled)
         levels = levels_of(decisions, fit, shown, added["cluster"])
         summary = summarising.cluster_summary(
@@ -121,6 +128,7 @@ def cluster(
             levels=levels,
             shown=shown,
             clusters=added["cluster"],
+            stability=stability(fitted, resampled, decisions, fit),
             notes=notes.texts,
             sampled=sampled if sampled or fit.spilled or file.store.spilled else None,
         )
@@ -136,8 +144,9 @@ def cluster(
         file=file,
         features=shown,
         labels=added["cluster"],
-        scores=added.get("anomaly_score"),
-        medoids=None if fit.medoids is None else np.searchsorted(shown.places, fit.medoids),
+        scores=added["anomaly_score"],
+        fitted_places=decisions.features.places if has_all_rows else None,
+        needs_open_eps=bool(prepared.notes),
     )
 
 
@@ -151,8 +160,9 @@ def choose_k(request: RunRequest, ks: Iterable[int] | None, plot: Path | None) -
         )
     budget = MemoryBudget.of(request.settings.memory_limit)
     notes = Notes(request.tell)
-    prepared = _prepared(_read(request, budget, notes), request)
-    decisions = fitting.decide(prepared, _rows_at_hand(prepared, request, budget), request.settings, ks)
+    prepared = _prepared(_read(request, budget, notes), request, notes)
+    fitted = prepared.for_fit()
+    decisions = fitting.decide(fitted, _rows_at_hand(fitted, request, budget), request.settings, ks)
     choice = decisions.choice
     assert choice is not None
     if plot:
@@ -160,7 +170,7 @@ def choose_k(request: RunRequest, ks: Iterable[int] | None, plot: Path | None) -
 
         with phase("write"), atomic_write(plot) as draft:
             canvas.save(choice.plot, draft)
-    sampled = summarising.from_sample(prepared, decisions, ["the figures for each k", "the warnings"])
+    sampled = summarising.from_sample(fitted, decisions, ["the figures for each k", "the warnings"])
     notes.add_sampled(prepared, sampled)
     summary = summarising.fit_summary(
         prepared,
@@ -202,10 +212,11 @@ def _read(request: RunRequest, budget: MemoryBudget, notes: Notes) -> ChunkedFil
 
 
 @phase("prepare")
-def _prepared(file: ChunkedFile, request: RunRequest) -> PreparedFile:
+def _prepared(file: ChunkedFile, request: RunRequest, notes: Notes) -> PreparedFile:
     settings = request.settings
     selection, form = columns_for(settings, request.selection)
-    prepared = prepare(file, selection, form, settings.seed)
+    prepared = prepare(file, selection, form, settings.seed, repairs_for(settings, request.selection))
+    notes.add(*prepared.notes)
     if prepared.preparation.vocabulary and not settings.row.takes_sparse:
         return lsa.with_axes(prepared)
     if not settings.lat:

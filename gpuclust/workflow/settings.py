@@ -13,6 +13,7 @@ from gpuclust.distance.metrics import ALIASES, RECIPES
 from gpuclust.hierarchy import agglomerative
 from gpuclust.io.options import Selection
 from gpuclust.preprocess.features import Form
+from gpuclust.preprocess.repairs import Repairs
 from gpuclust.workflow.algorithms import (
     ALGORITHMS,
     DEFAULT_ALGORITHM,
@@ -61,7 +62,38 @@ class RunSettings(NamedTuple):
 AS_THEY_ARE = ("geo", "haversine", "hamming", "precomputed")  # which take no scale, logarithm or weight
 _UNSCALED = ("jaccard", "kl", "jensenshannon")  # to which zero means something
 _SIZE_LIMITS = ("min_cluster_size", "max_cluster_size")
+_OF_DIFFERENCES = (None, "euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski", "gower")
 _METRES = {"m": 1.0, "km": 1000.0, "mi": 1609.344, "ft": 0.3048}
+
+
+def default_algorithm(settings: RunSettings, chooses_k: bool = False) -> str:
+    """For a user who names none. k-means cannot measure on the ground, so places follow the other options."""
+    if settings.lat is None and settings.lon is None:
+        return DEFAULT_ALGORITHM
+    if settings.eps is not None:
+        return "dbscan"
+    if settings.height is not None or settings.linkage is not None:
+        return "agglomerative"
+    return "kmedoids" if settings.k or chooses_k else "hdbscan"
+
+
+def repairs_for(settings: RunSettings, selection: Selection) -> Repairs:
+    """What preparation may do unasked. A scale or a distance that the user gives keeps its meaning."""
+    if selection.as_is or settings.metric in AS_THEY_ARE:
+        return Repairs()
+    if settings.metric not in _OF_DIFFERENCES:
+        return Repairs(cells=True)
+    has_distance = settings.eps is not None or settings.height is not None
+    has_noise = settings.row.kinds is not None
+    return Repairs(
+        cells=True,
+        distances=True,
+        flags=selection.scale is None and not has_distance,
+        logs=selection.scale is None and not has_distance,
+        densities=(has_noise or settings.row.is_mixture) and not has_distance,
+        fits_far_rows=has_noise,
+        fits_all_rows=_size_limit(settings) is not None,
+    )
 
 
 def own_device(settings: RunSettings) -> str:
@@ -207,13 +239,14 @@ def check_text(settings: RunSettings, selection: Selection) -> None:
     fixed = f"which is {' or '.join(users)} by cosine on the TF-IDF weights of one column's words"
     taken = {name for user in users for name in ALGORITHMS[user].options}.difference(OF_ANY_METRIC)
     idle = {
+        "--lat": settings.lat,  # which may have chosen the algorithm
         f"--algorithm {settings.algorithm}": settings.algorithm not in users,
         f"--metric {settings.metric}": settings.metric not in (None, "cosine"),
         "--scale": selection.scale not in (None, "none"),
         "--columns": selection.columns,
         "--ordinal": selection.ordinal,
         "--weight": selection.weights,
-        "--log": selection.log,
+        "--log": _takes_logs(selection),
         **{
             flag(name): getattr(settings, name) is not None
             for name in (*OPTIONAL, "scheduler")
@@ -227,6 +260,10 @@ def check_text(settings: RunSettings, selection: Selection) -> None:
         )
 
 
+def _takes_logs(selection: Selection) -> bool:
+    return list(selection.log) not in ([], ["none"])
+
+
 def _first_given(options: Mapping[str, object]) -> str | None:
     return next((option for option, given in options.items() if given), None)
 
@@ -237,7 +274,7 @@ def columns_for(settings: RunSettings, selection: Selection) -> tuple[Selection,
     user = "--lat and --lon" if settings.lat else f"--metric {settings.metric}"
     idle = {"--scale": selection.scale not in (None, "none")}
     if metric in AS_THEY_ARE:
-        idle |= {"--log": bool(selection.log), "--weight": bool(selection.weights)}
+        idle |= {"--log": _takes_logs(selection), "--weight": bool(selection.weights)}
     if settings.lat and settings.lon:
         idle |= {"--columns": bool(selection.columns), "--ordinal": bool(selection.ordinal)}
         selection = selection._replace(columns=[settings.lat, settings.lon])

@@ -6,9 +6,10 @@ import numpy as np
 
 from gpuclust.describe import diagnostics, summary
 from gpuclust.describe.diagnostics import Diagnostic, diagnostic
-from gpuclust.describe.summary import ClusterSummary, FitSummary
+from gpuclust.describe.summary import ClusterSummary, FitSummary, StabilitySummary
 from gpuclust.preprocess.features import Features
 from gpuclust.preprocess.preparing import PreparedFile
+from gpuclust.workflow import hot_spots
 from gpuclust.workflow.algorithms import OPTIONAL
 from gpuclust.workflow.describing import describe
 from gpuclust.workflow.fitting import Decisions, FileFit
@@ -40,9 +41,7 @@ def fit_summary(
     """`sampled` is what comes from the sample, and None if the file was simply held whole."""
     settings = decisions.settings
     steps = prepared.preparation
-    about_columns = diagnostics.about_columns(
-        decisions.features, prepared.n_labelled, settings.row.is_mixture
-    )
+    about_columns = diagnostics.about_columns(prepared.sample, settings.row.is_mixture)
     found = FitSummary(
         algorithm=settings.algorithm,
         metric=str(settings.metric),
@@ -55,6 +54,7 @@ def fit_summary(
         n_rows=prepared.file.n_rows,
         n_unlabelled=len(prepared.unlabelled),
         needs_whole_rows=steps.raw,
+        fewest_values=steps.fewest_values,
         columns=steps.columns,
         left_out=prepared.left_out,
         imputed=summary.imputations(prepared),
@@ -78,6 +78,7 @@ def cluster_summary(
     levels: list[Level],
     shown: Features,
     clusters: np.ndarray,
+    stability: StabilitySummary | None,
     notes: list[str],
     sampled: list[str] | None,
 ) -> ClusterSummary:
@@ -86,13 +87,12 @@ def cluster_summary(
     n_noise = prepared.n_labelled - sum(fit.sizes)
     described = describe(prepared, shown, clusters, fit.sizes, settings.metric)
     profile = described.profile
-    chains_rows = settings.row.kinds or settings.linkage == "single"
     later_warnings = [
         *(diagnostic("fit", [], text) for text in fit.fit_warnings),
         *about_structure(fit),
         *_about_sizes(settings, fit.sizes, prepared.n_labelled),
         *diagnostics.about_clusters(shown, profile, clusters),
-        *(diagnostics.about_gaps(shown) if chains_rows else ()),
+        *_about_stability(stability, decisions),
     ]
     if settings.metric == "geo":
         profile = summary.as_places(profile, shown)
@@ -109,11 +109,12 @@ def cluster_summary(
         "n_clusters": len(fit.sizes),
         "sizes": fit.sizes,
         "n_noise": n_noise,
+        "anomalies": labelling.anomalies(),
         "profile": summary.with_file_rows(profile, prepared, shown, named_by)
         | {"described_by": described.column},
     }
-    if settings.row.score_meaning:
-        found["anomalies"] = labelling.anomalies()
+    if stability:
+        found["stability"] = stability
     if decisions.suggestion:
         found["suggested_eps"] = decisions.suggestion.eps
     if decisions.choice:
@@ -131,13 +132,25 @@ def cluster_summary(
     return found
 
 
+def _about_stability(stability: StabilitySummary | None, decisions: Decisions) -> Iterator[Diagnostic]:
+    """A verdict of no clear clusters has said enough."""
+    is_said = decisions.choice is not None and not decisions.choice.clear
+    if stability and stability["clusters"] and not stability["stable"] and not is_said:
+        yield diagnostic(
+            "unstable",
+            [],
+            f"The clusters are unstable: on random halves of the rows they come back with an overlap of "
+            f"{stability['overall']:.2f}. Other rows or another seed may give other clusters.",
+        )
+
+
 def _about_sizes(settings: RunSettings, sizes: list[int], n_rows: int) -> Iterator[Diagnostic]:
     """Too much noise, or one cluster that swallows the rest, and which option to change."""
     noise = 1 - sum(sizes) / n_rows
     largest = max(sizes, default=0) / n_rows
     fewer_samples = f"a smaller --min-samples than {settings.min_samples}"
     smaller_clusters = f"a smaller --min-cluster-size than {settings.min_cluster_size}"
-    if noise > _MOST_NOISE:
+    if noise > _MOST_NOISE and not (settings.method == hot_spots.METHOD and sizes):
         by_eps = f"a larger --eps than {settings.eps}, or {fewer_samples}"
         advice = by_eps if settings.eps else f"{fewer_samples}, or {smaller_clusters}"
         yield diagnostic("noise", [], f"{noise:.0%} of the rows are noise. Pass {advice}.")

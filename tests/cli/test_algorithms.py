@@ -55,14 +55,14 @@ def cluster(run):
 @pytest.mark.parametrize(
     ("options", "extra"),
     [
-        ("kmeans -k 3", []),
-        ("kmedoids -k 3", []),
+        ("kmeans -k 3", ["anomaly_score"]),
+        ("kmedoids -k 3", ["anomaly_score"]),
         ("gmm -k 3 --covariance tied", ["probability", "anomaly_score"]),
         ("dbscan --eps 0.1", ["kind", "anomaly_score"]),
         ("hdbscan --min-cluster-size 18", ["kind", "anomaly_score"]),
-        ("agglomerative -k 3", []),
-        ("divisive -k 3", []),
-        ("divisive -k 3 --method bisecting", []),
+        ("agglomerative -k 3", ["anomaly_score"]),
+        ("divisive -k 3", ["anomaly_score"]),
+        ("divisive -k 3 --method bisecting", ["anomaly_score"]),
     ],
 )
 def test_groups_are_found_and_a_saved_model_finds_them_in_reordered_columns(cluster, file, options, extra):
@@ -73,9 +73,8 @@ def test_groups_are_found_and_a_saved_model_finds_them_in_reordered_columns(clus
     assert [out[name][-1] for name in ["cluster", *extra]] == ["-1"] + [""] * len(extra)
     by_means = options.startswith(("kmeans", "gmm")) or "bisecting" in options
     assert summary["metric"] == ("gower" if file == "in.csv" and not by_means else "euclidean")
-    if extra:
-        assert summary["anomalies"][0]["row"] == 100
-        assert cluster("out.csv -k 3")["columns"] == summary["columns"]
+    assert summary["anomalies"][0]["row"] == 100
+    assert cluster("out.csv -k 3")["columns"] == summary["columns"]
     write("next.csv", {name.upper(): given[name] for name in reversed(given)})
     assert cluster("m next.csv -o again.csv", "predict")["sizes"] == summary["sizes"]
     again = written("again.csv")
@@ -282,8 +281,7 @@ def test_every_public_table_runs_on_default_options_and_is_predicted_alike(
     with open("turned.csv", "w", newline="") as file:
         csv.writer(file).writerows(row[::-1] for row in csv.reader(lines, delimiter=separator))
     cluster("m turned.csv -o two.npy", "predict")
-    if algorithm in ("kmeans", "kmedoids", "gmm", "dbscan"):
-        assert np.load("one.npy").tolist() == np.load("two.npy").tolist()
+    assert np.load("one.npy").tolist() == np.load("two.npy").tolist()
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -37,6 +37,9 @@ def test_auto_is_the_default_and_equals_naming_its_k(run):
         run("cluster", "noise.npy", "--json", "-o", "named.npy", "-k", auto["n_clusters"]).stdout
     )
     del auto["timings"], named["timings"]
+    assert auto.pop("stability")["overall"] == pytest.approx(named.pop("stability")["overall"], abs=0.1)
+    assert {warning["kind"] for warning in named["warnings"]} <= {"unstable"}
+    named["warnings"] = []
     assert auto.pop("choice")["best_k"] == named["n_clusters"] and auto == named | {"clear": False}
     assert np.array_equal(np.load("auto.npy"), np.load("named.npy"))
     assert run("cluster", "four.csv", "-k", "auto").stdout.startswith("4 clusters in 120 rows")

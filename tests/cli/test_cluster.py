@@ -48,23 +48,23 @@ def test_json_is_one_object_with_clusters_by_size(run, device):
 def test_cells_come_back_as_written(run, name, delimiter):
     run("cluster", "t.csv", "-k", 2, "-o", name)
     expected = [[*row, str(label)] for row, label in zip(rows_of("t.csv"), ["cluster", *LABELS], strict=True)]
-    assert rows_of(name, delimiter) == expected
+    assert [row[:-1] for row in rows_of(name, delimiter)] == expected
 
 
 def test_parquet_and_npy_out_and_in(run):
     run("cluster", "t.csv", "-k", 2, "-o", "o.parquet")
-    assert duckdb.connect().read_parquet("o.parquet").fetchall()[0] == ("007", 100, 1.5, 1)
+    assert duckdb.connect().read_parquet("o.parquet").fetchall()[0] == ("007", 100, 1.5, 1, 0)
     assert "no: earlier clusters" in run("cluster", "o.parquet", "-k", 2, "-o", "o.npy").stdout
     assert np.load("o.npy").tolist() == LABELS
     np.save("a.npy", np.array([[9, 2**60 + 1], [0, 0], [1, 0]], ">i8"))
     run("cluster", "a.npy", "-k", 2, "-o", "o.csv")
-    assert rows_of("o.csv")[:2] == [["x0", "x1", "cluster"], ["9", str(2**60 + 1), "1"]]
+    assert rows_of("o.csv")[:2] == [["x0", "x1", "cluster", "anomaly_score"], ["9", str(2**60 + 1), "1", "0"]]
 
 
 def test_text_stays_text(run):
     Path("t.csv").write_text('Cluster,"=a""; --",[red]x\x1b[2J\n1,=1+1,-5\n1,-3,-4\n1,@b,90\n')
     result = run("cluster", "t.csv", "-k", 2, "-o", "o.csv")
-    assert rows_of("o.csv") == [
+    assert [row[:-1] for row in rows_of("o.csv")] == [
         ["Cluster_input", "'=a\"; --", "[red]x\x1b[2J", "cluster"],
         ["1", "'=1+1", "-5", "0"],
         ["1", "-3", "-4", "0"],
@@ -134,13 +134,21 @@ def test_demo_finds_three_groups_of_wines(run):
 @pytest.mark.parametrize(
     ("name", "n_rows", "n_columns", "left_out"),
     [
-        ("wholesale_customers", 440, 8, []),
-        ("penguins", 344, 8, []),
+        ("wholesale_customers", 440, 7, ["Region"]),
+        ("penguins", 342, 7, ["year"]),
         (
             "penguins_raw",
             344,
-            11,
-            ["Sample Number", "Region", "Stage", "Individual ID", "Date Egg", "Comments"],
+            10,
+            [
+                "Sample Number",
+                "Region",
+                "Stage",
+                "Individual ID",
+                "Clutch Completion",
+                "Date Egg",
+                "Comments",
+            ],
         ),
         ("bank-additional", 4119, 21, []),
         ("earthquakes-23k", 23412, 3, ["Date"]),
@@ -170,13 +178,13 @@ def test_no_data_frame_library_is_needed(tmp_path):
     (tmp_path / "pandas.py").write_text("raise ModuleNotFoundError('pandas', name='pandas')")
     result = run_without(["polars", "duckdb"], *arguments, folder=tmp_path)
     assert result.returncode == 0, result.stderr
-    assert [int(row[-1]) for row in rows_of(tmp_path / "o.csv")[1:]] == LABELS
+    assert [int(row[-2]) for row in rows_of(tmp_path / "o.csv")[1:]] == LABELS
 
 
 def test_a_skipped_row_comes_back_unlabelled_and_harmless(run):
     Path("t.csv").write_text("x,y\n=mm,kg\n1,2\n2,2\n9,7\n")
     run("cluster", "t.csv", "-k", 2, "--skip-rows", 1, "-o", "o.csv")
-    assert rows_of("o.csv")[1:3] == [["'=mm", "kg", "-1"], ["1", "2", "0"]]
+    assert [row[:-1] for row in rows_of("o.csv")[1:3]] == [["'=mm", "kg", "-1"], ["1", "2", "0"]]
 
 
 def test_an_embedding_is_clustered_alone_and_unscaled(run):
@@ -192,7 +200,7 @@ def test_an_embedding_is_clustered_alone_and_unscaled(run):
         "tags": "lists or structs",
     }
     assert summary["profile"]["clusters"][1]["typical_names"][0] == "about topic number 12"
-    assert duckdb.connect().read_parquet("o.parquet").fetchall()[13][2:] == (["a"], [9, 1], 1)
+    assert duckdb.connect().read_parquet("o.parquet").fetchall()[13][2:5] == (["a"], [9, 1], 1)
     assert "inside the input folder" in run("cluster", "in", "-o", "in/o.parquet").stderr
 
 

@@ -91,7 +91,11 @@ def test_columns_that_pass_through_parquet_keep_their_types_and_values(run, limi
     table = table.append_column("long", pa.array([10**50 + row for row in range(N)], pa.decimal256(60, 2)))
     pq.write_table(table, "t.parquet", row_group_size=700)
     summary(run, "cluster", "t.parquet", "-k", 2, "--columns", "A", "-o", "o.parquet", *limit)
-    assert pq.read_table("o.parquet").drop_columns("cluster").equals(pq.read_table("t.parquet"))
+    assert (
+        pq.read_table("o.parquet")
+        .drop_columns(["cluster", "anomaly_score"])
+        .equals(pq.read_table("t.parquet"))
+    )
     pandas.testing.assert_frame_equal(pandas.read_parquet("o.parquet")[frame.columns], frame)
 
 

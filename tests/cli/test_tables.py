@@ -30,22 +30,27 @@ def cluster(run, data_folder):
 
 
 def warned(summary):
-    return [(warning["kind"], warning["columns"]) for warning in summary["warnings"]]
+    return [
+        (warning["kind"], warning["columns"])
+        for warning in summary["warnings"]
+        if warning["kind"] != "unstable"
+    ]
 
 
 @pytest.mark.parametrize(
     ("name", "options", "expected"),
     [
-        ("wholesale_customers", "-k 4", [("codes", ["Channel", "Region"]), ("skew", SPENDING)]),
+        ("wholesale_customers", "-k 4", []),
+        ("wholesale_customers", "-k 4 --as-is", [("codes", ["Region"]), ("skew", SPENDING)]),
         (
             "wholesale_customers",
-            "-k 2 --categorical Channel,Region --log all --weight Channel=5",
+            "-k 2 --columns Channel,Fresh,Frozen --weight Channel=5",
             [("copy", ["Channel"])],
         ),
-        ("bank-additional", "-k 4", [("sentinel", ["pdays"]), ("skew", ["duration", "campaign"])]),
-        ("bank-additional", "-k 4 --na pdays=999 --log duration,campaign", []),
+        ("bank-additional", "-k 4", []),
+        ("bank-additional", "-k 4 --na pdays=999 --log duration,campaign,pdays", []),
         ("earthquakes-23k", "-k 4", [("coordinates", ["Latitude", "Longitude"])]),
-        ("penguins", "-k 3", [("copy", ["species"])]),
+        ("penguins", "-k 3", []),
         ("penguins", "-k 3 --compare species --ignore island,sex,year", []),
     ],
 )
@@ -54,7 +59,7 @@ def test_warnings(cluster, name, options, expected):
 
 
 def test_the_advice_on_skew_mends_it(cluster):
-    before = cluster("wholesale_customers", "-k 4 --ignore Channel,Region")
+    before = cluster("wholesale_customers", "-k 4 --ignore Channel,Region --as-is")
     advice = before["warnings"][0]["text"].split("Pass ")[1].rstrip(".")
     after = cluster("wholesale_customers", f"-k 4 --ignore Channel,Region {advice}")
     assert min(before["sizes"]) < 15 and warned(after) == []
@@ -64,7 +69,7 @@ def test_the_advice_on_skew_mends_it(cluster):
 
 def test_categories_in_a_mixture(data_folder):
     features = prepare(read(data_folder / "tables/penguins.csv"), Selection()).sample
-    (warning,) = about_columns(features, len(features.table), is_mixture=True)
+    (warning,) = about_columns(features, is_mixture=True)
     assert warning["kind"] == "mixture" and "--ignore species,island,sex" in warning["text"]
 
 
@@ -77,21 +82,21 @@ def test_compare_leaves_the_column_out_and_crosses_it(cluster):
 
 
 def test_clusters_that_only_cross_categories_are_pointed_out(cluster):
-    ((kind, columns),) = warned(cluster("penguins", "--algorithm agglomerative -k 10"))
-    assert (kind, sorted(columns)) == ("copy", ["island", "sex", "species"])
+    options = "--algorithm agglomerative -k 6 --columns island,sex,bill_length_mm"
+    ((kind, columns),) = warned(cluster("penguins", options))
+    assert (kind, sorted(columns)) == ("copy", ["island", "sex"])
 
 
 def test_clusters_with_the_same_traits_say_what_parts_them(cluster):
-    first, second, *_ = cluster("penguins", "--algorithm agglomerative -k 11")["profile"]["clusters"]
+    first, second, *_ = cluster("penguins", "--algorithm agglomerative -k 11 --as-is")["profile"]["clusters"]
     ends = {found["description"].split("; ")[1] for found in (first, second)}
     assert ends == {"typically sex = female", "typically sex = male"}
 
 
-def test_rows_of_gaps_that_bridge_dense_clusters_are_named(cluster):
+def test_rows_of_gaps_bridge_no_dense_clusters(cluster):
     options = "--algorithm dbscan --eps 0.00001 --ignore species"
-    summary = cluster("penguins", options)
-    assert summary["n_clusters"] == 2 and "--skip-rows 4,272" in summary["warnings"][-1]["text"]
-    assert cluster("penguins", f"{options} --skip-rows 4,272 --compare island")["sizes"] == []
+    assert cluster("penguins", options)["sizes"] == []
+    assert cluster("penguins", f"{options} --as-is")["n_clusters"] == 2
 
 
 def test_earthquakes_cluster_by_place_with_the_stated_defaults(cluster):

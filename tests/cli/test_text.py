@@ -220,8 +220,8 @@ def test_the_rows_are_never_dense(cluster, monkeypatch):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    (X,) = given
-    assert issparse(X)
+    X = given[0]
+    assert all(map(issparse, given))
     assert peak < X.shape[0] * X.shape[1] * X.dtype.itemsize / 3
 
 

@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import pdist
 from sklearn import preprocessing
+from sklearn.compose import ColumnTransformer
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpuclust import TableEncoder, load, save
@@ -82,3 +83,20 @@ def test_the_fill_is_the_median_at_any_length(n):
     x = np.random.default_rng(n).normal(size=n)
     rows = TableEncoder(None).fit_transform(np.r_[x, np.nan][:, None])
     assert_array_equal(rows[:, 0], np.r_[x, np.median(x)])
+
+
+def test_rows_keep_their_index_in_a_column_transformer():
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame({"a": [30, 10, 20], "b": [3, 1, 2]}, index=[2, 0, 1])
+    steps = ColumnTransformer([("encode", TableEncoder(), ["a"])], remainder="passthrough")
+    encoded = steps.set_output(transform="pandas").fit_transform(frame)
+    assert encoded.round(2).to_numpy().tolist() == [[1.22, 3], [-1.22, 1], [0, 2]]
+    assert list(encoded.index) == [2, 0, 1]
+
+
+@pytest.mark.parametrize("n_rows", [900, None])
+def test_an_identifier_is_refused_by_name(data_folder, n_rows):
+    frame = pytest.importorskip("pandas").read_csv(data_folder / "tables/telco_churn.csv.gz", nrows=n_rows)
+    with pytest.raises(ValueError, match="customerID"):
+        TableEncoder().fit(frame)
+    assert TableEncoder().fit_transform(frame.drop(columns=["customerID", "TotalCharges"])).shape[1] < 50

@@ -1,0 +1,45 @@
+"""Whether a run's clusters come back on resampling, in the order of their numbers."""
+
+from typing import Any
+
+import numpy as np
+
+import gpuclust
+from gpuclust.describe.summary import StabilitySummary
+from gpuclust.host.notices import muted
+from gpuclust.preprocess.features import Features
+from gpuclust.preprocess.preparing import PreparedFile
+from gpuclust.selection.estimators import copy_with
+from gpuclust.timing import phase
+from gpuclust.workflow.fitting import Decisions, FileFit
+
+_RESAMPLES = 10
+_FEWEST_ROWS = 10
+
+
+def _settled(model: Any) -> dict[str, Any]:
+    """What the fit searched for, so that no resample searches again."""
+    return {"resolution": model.resolution_} if getattr(model, "has_structure_", False) else {}
+
+
+@phase("stability")
+def stability(
+    fitted: PreparedFile, features: Features, decisions: Decisions, fit: FileFit
+) -> StabilitySummary | None:
+    """From `features`, which are some rows of each cluster of `fitted`. None if they are too few to halve."""
+    if len(features.table) < _FEWEST_ROWS:
+        return None
+    if decisions.choice and decisions.choice.best_estimator is fit.model:
+        found = decisions.choice.stability
+    else:
+        with muted("", Warning):  # the fit has already warned of these rows
+            found = gpuclust.stability(
+                copy_with(fit.model, memory_limit=None, **_settled(fit.model)),
+                features.rows,
+                _RESAMPLES,
+                labels=fit.fitted_labels[fitted.indices_of(features.places)],
+                random_state=decisions.settings.seed,
+            )
+    overlaps = np.zeros(len(fit.numbers))
+    overlaps[fit.numbers[found.labels]] = found.clusters
+    return {"overall": found.overall, "clusters": overlaps[: len(fit.sizes)].tolist(), "stable": found.stable}
