@@ -26,8 +26,11 @@ def _settled(model: Any) -> dict[str, Any]:
 def stability(
     fitted: PreparedFile, features: Features, decisions: Decisions, fit: FileFit
 ) -> StabilitySummary | None:
-    """From `features`, which are some rows of each cluster of `fitted`. None if they are too few to halve."""
-    if len(features.table) < _FEWEST_ROWS:
+    """From `features`, which are some rows of each cluster of `fitted`.
+
+    None if they are too few to halve, or have no structure: their one cluster would always come back.
+    """
+    if len(features.table) < _FEWEST_ROWS or getattr(fit.model, "has_structure_", None) is False:
         return None
     if decisions.choice and decisions.choice.best_estimator is fit.model:
         found = decisions.choice.stability

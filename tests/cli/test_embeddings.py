@@ -70,7 +70,7 @@ def test_every_algorithm_describes_embeddings_by_terms_and_typical_rows(cluster,
     for each in summary["profile"]["clusters"]:
         assert each["typical_rows"] == nearest_to_mean(X, np.flatnonzero(truth == each["label"]))
         assert each["typical_names"] == [texts[row] for row in each["typical_rows"]]
-    assert all(each["name"] == texts[each["row"]] for each in summary.get("anomalies", []))
+    assert all(each["name"] == texts[each["row"]] for each in summary["anomalies"])
     assert not COORDINATE.search(json.dumps(summary))
 
 
@@ -195,6 +195,7 @@ def test_rows_without_structure_are_reported_as_such(run, cluster):
     np.save("in.npy", np.random.default_rng(0).normal(size=(400, 32)))
     summary = cluster("in.npy --algorithm leiden")
     assert (summary["has_structure"], summary["sizes"]) == (False, [400])
+    assert "stability" not in summary
     assert "structure" in [warning["kind"] for warning in summary["warnings"]]
     assert "no structure" in run("cluster", "in.npy", "--algorithm", "leiden").stdout
     assert cluster("in.npy --algorithm leiden --resolution 1 --neighbors 8")["n_clusters"] > 1
