@@ -17,7 +17,7 @@ def main(argv: list[str] | None = None) -> None:
     )
     parser.add_argument("--skip", default="", help="leave out the cases that match this pattern")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=3, help="turns after a first call; 0 times that call")
     parser.add_argument("--share", type=float, default=1.0, help="use this share of the rows, to rehearse")
     parser.add_argument("--json", type=Path, help="write the results here, after every case")
     parser.add_argument("--list", action="store_true", help="name the cases and stop")

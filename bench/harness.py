@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 OURS = "gpuclust"
@@ -42,19 +43,25 @@ def run(
 def _compare(
     case: Case, contest: Contest, repeats: int, wait: Callable[[], None], ceilings: dict[str, float]
 ) -> dict[str, Any]:
-    """Warm each contender, then time them in turn, so that drift in the machine falls on all alike."""
-    calls, figures, absent = {}, {}, {}
+    """Warm each contender, then time them in turn, so that drift in the machine falls on all alike.
+
+    With no repeats, the first call is the one that is timed, which suits long cases whose kernels are cached.
+    """
+    calls, figures, absent, first_times = {}, {}, {}, {}
     for name, call in contest.contenders.items():
         if isinstance(call, str):
             absent[name] = call
             continue
         try:
-            figures[name], calls[name] = contest.judge(call()), call
+            answers: list[Any] = []
+            first_times[name] = time_once(partial(_keep, call, answers), wait)
+            figures[name] = contest.judge(answers.pop())
+            calls[name] = call
         except Exception as error:
             if name == OURS:
                 raise
             absent[name] = f"{type(error).__name__}: {error}"[:200]
-    times: dict[str, list[float]] = {name: [] for name in calls}
+    times: dict[str, list[float]] = {name: [] if repeats else [first_times[name]] for name in calls}
     for _ in range(repeats):
         for name, call in calls.items():
             times[name].append(_seconds(call, wait))
@@ -72,6 +79,10 @@ def _compare(
             contest.matrix_flops / seconds[OURS] / ceilings["matrix_flops_per_second"]
         )
     return result
+
+
+def _keep(call: Callable[[], Any], answers: list[Any]) -> None:
+    answers.append(call())
 
 
 def _seconds(call: Callable[[], Any], wait: Callable[[], None]) -> float:

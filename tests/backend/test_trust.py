@@ -40,6 +40,13 @@ def approximate_graph(device):
         return [gpuclust.KNeighborsTransformer(exact=False, device=device).fit_transform(WIDE).indices]
 
 
+def trained_centres(device):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("_FEWEST_CENTRES", "_CENTRES_AT_ANY_WIDTH"):
+            patch.setattr(f"gpuclust.centroid.training.fitting.{name}", 2)
+        return kmeans(WIDE, 20, device)
+
+
 # For each family: a file, one of its kernels, a slight fault in it, and a job that needs it.
 JOBS = {
     "statistics": (
@@ -71,6 +78,18 @@ JOBS = {
         "descend",
         ("(-2 * targets.target_steps[target])", "(-2.001f * targets.target_steps[target])"),
         approximate_graph,
+    ),
+    "training": (
+        "training/search",
+        "two_best",
+        ("search.length + j] = distance;", "search.length + j] = distance * 1.001f;"),
+        trained_centres,
+    ),
+    "shortlists": (
+        "shortlists/shortlists",
+        "lowest_scores",
+        ("LISTED + place] = sums[place];", "LISTED + place] = sums[place] * 1.001f;"),
+        lambda device: [gpuclust.KMeans(4, size_max=30, random_state=0, device=device).fit(X).labels_],
     ),
     "medoids": (
         "medoids/swaps",
