@@ -11,6 +11,7 @@ from gpuclust.data.arrays import as_floats
 from gpuclust.frames.columns import Column, Table
 from gpuclust.frames.statistics import ColumnStatistics
 from gpuclust.io import column_readers
+from gpuclust.io.cell_text import as_text
 from gpuclust.io.column_readers import ColumnReader, EmbeddingReader, NestedReader, OpenTextReader
 from gpuclust.io.findings import Findings
 from gpuclust.io.formats import RawFile
@@ -140,7 +141,7 @@ class ChunkedFile:
             texts = []
             for each, table in zip(self.ranges, self.raw.chunks([self.names.index(name)]), strict=False):
                 cells = column_readers.column_cells(table.column(0)).take(rows_within(rising, each))
-                texts += column_readers.as_text(cells).to_pylist()
+                texts += as_text(cells).to_pylist()
                 if len(texts) == len(rising):
                     break
         by_row = dict(zip(rising.tolist(), texts, strict=True))

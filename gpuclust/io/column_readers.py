@@ -1,6 +1,5 @@
 """How a column's cells become values, once its type is settled. Each reader pickles, for Dask workers."""
 
-import json
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +11,7 @@ import pyarrow.compute as pc
 from gpuclust.data import arrow
 from gpuclust.frames.columns import Column, Kind
 from gpuclust.io import numbers
+from gpuclust.io.cell_text import as_text
 
 _ISO_DATE = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?Z?)?$"
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -119,34 +119,6 @@ def column_cells(column: pa.ChunkedArray) -> pa.Array:
 def without(cells: pa.Array, unwanted: np.ndarray) -> pa.Array:
     """With nulls in the place of the `unwanted` cells."""
     return cells.take(pa.array(np.arange(len(cells)), mask=unwanted)) if unwanted.any() else cells
-
-
-def as_text(cells: pa.Array) -> pa.Array:
-    """Cells of any type as `pa.string()`. Lists and structs become JSON."""
-    if cells.type == pa.string():
-        return cells
-    if arrow.is_list(cells.type) and arrow.is_number(cells.type.value_type):
-        lists = cells.cast(pa.list_(pa.string()))
-        if not lists.flatten().null_count:
-            return pc.binary_join_element_wise("[", pc.binary_join(lists, ", "), "]", "")
-    if pa.types.is_floating(cells.type):
-        cells = without(cells, np.isnan(arrow.as_numbers(cells)))
-    if pa.types.is_timestamp(cells.type) and not (_seconds(cells) % 1 > 0).any():
-        cells = cells.cast(pa.timestamp("s", cells.type.tz), safe=False)
-    if not (pa.types.is_nested(cells.type) or isinstance(cells.type, pa.BaseExtensionType)):
-        try:
-            return cells.cast(pa.string())
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # such as bytes that are no text
-            pass
-    return pa.array([_object_text(cell) for cell in cells.to_pylist()], pa.string())
-
-
-def _object_text(cell: Any) -> str | None:
-    if isinstance(cell, list | dict):
-        return json.dumps(cell, ensure_ascii=False, default=str)
-    if isinstance(cell, bytes):
-        return cell.decode(errors="backslashreplace")
-    return None if cell is None else str(cell)
 
 
 def written_as_dates(cells: pa.Array) -> np.ndarray:

@@ -95,8 +95,11 @@ class DelimitedText:
         with self._opened() as text:
             while len(lines) < _FEWEST_HEAD_LINES or (len(lines) < _HEAD_LINES and size < _HEAD_SIZE):
                 line = self._line(text)
-                if "\0" in line:  # as in UTF-16 without a byte-order mark
+                if line.count("\0") * 4 > len(line):  # as in UTF-16 without a byte-order mark
                     self._refuse_encoding()
+                if "\0" in line:
+                    cause = f"Line {len(lines) + 1} holds a NUL character. Delete it."
+                    raise ValueError(f"{self._name} cannot be read. {cause}")
                 if not line:
                     break
                 lines.append(line if lines else line.removeprefix("\ufeff"))

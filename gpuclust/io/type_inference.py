@@ -14,6 +14,7 @@ from gpuclust.errors import Message, Parameter
 from gpuclust.frames.columns import BOOLEAN_LEVELS, Kind
 from gpuclust.io import column_readers as readers
 from gpuclust.io import numbers
+from gpuclust.io.cell_text import as_text
 from gpuclust.io.findings import Findings
 from gpuclust.io.written_numbers import CellShapes
 
@@ -110,7 +111,7 @@ class CategorySurvey(Survey):
         self._spelling_bytes = 0
 
     def add(self, cells: pa.Array, start: int) -> Any:
-        cells = readers.as_text(cells)
+        cells = as_text(cells)
         if self._spellings is not None:
             texts, counts = pc.value_counts(cells.drop_null()).flatten()
             self._count(texts, counts.to_numpy())
@@ -134,6 +135,7 @@ class CategorySurvey(Survey):
         if self._spellings is None:
             return readers.OpenTextReader()
         missing = {"", *map(level_key, (*findings.missing_text, *self._na))}
+        missing |= {f"{key}.0" for key in missing if key.removeprefix("-").isdecimal()}  # codes as floats
         commonest_first = sorted(self._spellings.items(), key=lambda pair: (-pair[1], pair[0]))
         keys = {text: level_key(text) for text, _ in commonest_first}
         spelt = dict[str, str]()

@@ -13,8 +13,9 @@ import pyarrow.parquet as pq
 from gpuclust.data import arrow
 from gpuclust.data.sources.parquet_files import PARQUET_SUFFIXES
 from gpuclust.frames.columns import Kind
+from gpuclust.io.cell_text import as_text
 from gpuclust.io.chunks import ChunkedFile
-from gpuclust.io.column_readers import as_text, column_cells
+from gpuclust.io.column_readers import WrittenNumberReader, column_cells
 from gpuclust.io.names import unique_names
 from gpuclust.io.overlap import ahead, for_each
 from gpuclust.outputs import atomic_write
@@ -140,8 +141,7 @@ def _write_text(
     path: Path, file: ChunkedFile, names: list[str], chunks: Iterator[tuple[Added, pa.Table]]
 ) -> int:
     """Gives the number of cells that were defused."""
-    layout = file.raw.layout
-    separator = ";" if layout and layout.decimal == "," else ","
+    separator = ";" if _has_decimal_commas(file) else ","
     separator = "\t" if path.suffix == ".tsv" else separator
     unread = file.skipped or file.options.na  # such cells may hold anything
     harmless = {
@@ -163,6 +163,16 @@ def _write_text(
             out.write(arrow.text_bytes(lines))
             n_formulas += count
     return n_formulas
+
+
+def _has_decimal_commas(file: ChunkedFile) -> bool:
+    """Where the first rows of a text file leave it open, its columns of numbers tell."""
+    layout = file.raw.layout
+    if layout is None:
+        return False
+    if layout.decimal:
+        return layout.decimal == ","
+    return any(isinstance(each, WrittenNumberReader) and each.mark == "," for each in file.readers.values())
 
 
 def _lines(columns: list[pa.Array], harmless: set[int], separator: str) -> tuple[pa.Array, int]:

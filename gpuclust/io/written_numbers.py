@@ -113,7 +113,7 @@ class CellShapes:
             what="finite" if infinite else "a number",
             missing=Parameter("na", [f"{self._name}={word.text.strip()}"]),
             skip=Parameter("skip_rows", [word.row + 1]),
-            units=" if this is a units row" if word.row == 0 else "",
+            units=" if this is a units row or a second row of names" if word.row == 0 else "",
             ignore_or=IGNORE_OR,
             as_text=Parameter("categorical", [self._name]),
         )

@@ -133,5 +133,8 @@ def test_a_report_lists_a_far_row_that_is_neither_sampled_nor_extreme(run):
 
 def test_the_command_line_advises_flags(run):
     Path("t.csv").write_text("x,y\nmm,kg\n1,2\n3,4\n5,7\n")
-    advice = "x=mm if it means missing, --skip-rows 1 if this is a units row, or --ignore or --categorical x."
+    advice = (
+        "x=mm if it means missing, --skip-rows 1 if this is a units row or a second row of names, "
+        "or --ignore or --categorical x."
+    )
     assert advice in refusal(run, "cluster", "t.csv")

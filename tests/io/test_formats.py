@@ -53,8 +53,11 @@ def test_gzip_with_an_encoding(read):
         (b"x\n" + b"a\n" * 600 + b"\xe9\n", "t.csv", {}, "Line 602 is not UTF-8.*encoding='cp1252'"),
         (b"x\n1\n", "t.csv", {"skip_rows": [2]}, "from 1 to 1"),
         (b"x\n1\n", "t.csv", {"na": ["y=1"]}, "no column 'y'"),
+        (b"x,y\n1,ab\0c\n", "t.csv", {}, "Line 2 holds a NUL character"),
+        ("x,y\n1,2\n".encode("utf-16-le"), "t.csv", {}, "Line 1 is not UTF-8.*utf-16"),
+        (b"id,size\n,kg\n1,2\n2,3\n3,5\n", "t.csv", {}, r"skip_rows=\[1\] if .* a second row of names"),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_refusals(read, data, name, options, message):
     with pytest.raises(ValueError, match=message):
