@@ -58,7 +58,10 @@ def test_parquet_and_npy_out_and_in(run):
     assert np.load("o.npy").tolist() == LABELS
     np.save("a.npy", np.array([[9, 2**60 + 1], [0, 0], [1, 0]], ">i8"))
     run("cluster", "a.npy", "-k", 2, "-o", "o.csv")
-    assert rows_of("o.csv")[:2] == [["x0", "x1", "cluster", "anomaly_score"], ["9", str(2**60 + 1), "1", "0"]]
+    assert rows_of("o.csv")[:2] == [
+        ["x0", "x1", "cluster", "anomaly_score"],
+        ["9", str(2**60 + 1), "1", "0.0"],
+    ]
 
 
 def test_text_stays_text(run):
