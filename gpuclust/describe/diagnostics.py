@@ -111,7 +111,8 @@ def about_clusters(features: Features, profile: Profile, labels: np.ndarray) -> 
         for column in map(features.table.__getitem__, list(profile.explained)[:_MOST_TRIED])
     ]
     names = _crossing([c for c in columns if _has_few_values(c, _FEW_CODES)], labels[some])
-    if 1 < len(names) < len(features.table.typed) and _tell_alone(names, profile):
+    has_a_cluster_for_each = len(profile.clusters) >= 2 ** len(names)
+    if 1 < len(names) < len(features.table.typed) and (has_a_cluster_for_each or _tell_alone(names, profile)):
         advice = f"To see what the other columns say, pass --ignore {_listed(names)}."
         yield diagnostic("copy", names, f"The clusters only repeat combinations of {_some(names)}. {advice}")
 

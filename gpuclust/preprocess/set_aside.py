@@ -13,6 +13,7 @@ from gpuclust.preprocess.features import Features, Preparation
 
 NO_ROWS = np.empty(0, np.int64)
 _FEWEST_ROWS = 50
+_FAR = 2.0  # widths of the bulk of a column; a long tail reaches nearly so far
 # In one column, more far values than 1% of the rows, or than the greater of these two, are a cluster.
 _MOST_FAR = 20
 _MOST_FAR_SHARE = 1e-4
@@ -59,7 +60,7 @@ def _offsets(keys: np.ndarray) -> np.ndarray:
 
 
 def far_rows(file: ChunkedFile, sample: Features, n_labelled: int) -> np.ndarray:
-    """The places of the few rows with a value farther from the bulk of its column than that is wide."""
+    """The places of the few rows with a value far from the bulk of its column."""
     steps = sample.preparation
     most = int(min(n_labelled // 100, max(_MOST_FAR, n_labelled * _MOST_FAR_SHARE))) or 1
     trimmed = -(-most * len(sample.table) // n_labelled)
@@ -69,7 +70,9 @@ def far_rows(file: ChunkedFile, sample: Features, n_labelled: int) -> np.ndarray
         if column.name in file.statistics and len(values) >= max(_FEWEST_ROWS, 10 * trimmed):
             low, high = amounts.bulk(values, trimmed)
             exact = file.statistics[column.name]
-            may_be_far = column.name in steps.logs or max(exact.high - high, low - exact.low) > high - low
+            may_be_far = column.name in steps.logs or max(exact.high - high, low - exact.low) > _FAR * (
+                high - low
+            )
             if low < high and may_be_far:
                 bulks[column.name] = (low, high)
     if not bulks:
@@ -80,7 +83,7 @@ def far_rows(file: ChunkedFile, sample: Features, n_labelled: int) -> np.ndarray
         for name, (low, high) in bulks.items():
             values = features.logged[name].values
             widths = np.maximum(values - high, low - values) / (high - low)
-            far = np.flatnonzero(widths > 1)
+            far = np.flatnonzero(widths > _FAR)
             beyond[name].append(np.stack([features.places[far], widths[far]]))
     by_column = (np.hstack(parts) for parts in beyond.values())
     places, widths = np.hstack([np.empty((2, 0)), *(far for far in by_column if far.shape[1] <= 2 * most)])

@@ -130,7 +130,9 @@ def fit(
         fitted_labels, _ = _predicted(model, prepared.all_slices(), prepared.n_labelled)
     # Under Gower's distance a row with gaps is at 0 from several rows, which may be in different clusters.
     has_ties = not settings.row.streams and features.gower is not None and gap_counts(features.table).any()
-    if whole.rounding or has_ties:  # so that equal rows agree, and `predict` with them
+    if whole.rounding or (
+        has_ties and whole.repairs.distances
+    ):  # so that equal rows agree, and `predict` with them
         labels, scores = _predicted(model, whole.all_slices(), whole.n_labelled)
     else:
         labels, scores = _with_rows_aside(whole, model, fitted_labels)

@@ -82,9 +82,8 @@ def test_compare_leaves_the_column_out_and_crosses_it(cluster):
 
 
 def test_clusters_that_only_cross_categories_are_pointed_out(cluster):
-    options = "--algorithm agglomerative -k 6 --columns island,sex,bill_length_mm"
-    ((kind, columns),) = warned(cluster("penguins", options))
-    assert (kind, sorted(columns)) == ("copy", ["island", "sex"])
+    ((kind, columns),) = warned(cluster("penguins", "--algorithm agglomerative -k 10"))
+    assert (kind, sorted(columns)) == ("copy", ["island", "sex", "species"])
 
 
 def test_clusters_with_the_same_traits_say_what_parts_them(cluster):
