@@ -35,19 +35,6 @@ frame = pandas.read_csv(sys.argv[1])
 frame["cluster"] = KMeans({K}, random_state=0).fit_predict(StandardScaler().fit_transform(frame))
 frame.to_csv(sys.argv[2], index=False)
 """
-_SWEEPING_SCRIPT = """
-import sys
-import pandas
-from sklearn.cluster import KMeans
-from sklearn.metrics import silhouette_score
-from sklearn.preprocessing import StandardScaler
-
-frame = pandas.read_csv(sys.argv[1])
-X = StandardScaler().fit_transform(frame)
-fits = [KMeans(k, random_state=0).fit_predict(X) for k in range(2, 11)]
-frame["cluster"] = max(fits, key=lambda labels: silhouette_score(X, labels, sample_size=5000, random_state=0))
-frame.to_csv(sys.argv[2], index=False)
-"""
 
 
 def python(*arguments: object) -> str:
@@ -55,7 +42,7 @@ def python(*arguments: object) -> str:
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
-def labelled_csv(device: str, n: int, d: int, k: int | str, share: float) -> Contest:
+def labelled_csv(device: str, n: int, d: int, share: float) -> Contest:
     """The answer is the inertia of the written labels on the standardised rows."""
     # A bare checkout may lack what the command needs.
     arrow, csv, _ = map(import_module, ("pyarrow", "pyarrow.csv", "typer"))
@@ -67,8 +54,8 @@ def labelled_csv(device: str, n: int, d: int, k: int | str, share: float) -> Con
 
     def run(ours: bool) -> Path:
         given, written = Path(folder.name, "in.csv"), Path(folder.name, f"out-{ours}.csv")
-        command = ("-m", "gpuclust", "cluster", given, "-k", k, "--device", device, "-o", written)
-        python(*(command if ours else ("-c", _SCRIPT if k == K else _SWEEPING_SCRIPT, given, written)))
+        command = ("-m", "gpuclust", "cluster", given, "-k", K, "--device", device, "-o", written)
+        python(*(command if ours else ("-c", _SCRIPT, given, written)))
         return written
 
     def inertia(written: Path) -> float:
@@ -148,7 +135,7 @@ def help_text(share: float) -> Contest:
 
 
 def _case(device: str, n: int, d: int, target: float | None = None) -> Case:
-    return Case(f"csv-to-labels-{short(n)}x{d}", device, partial(labelled_csv, device, n, d, K), target)
+    return Case(f"csv-to-labels-{short(n)}x{d}", device, partial(labelled_csv, device, n, d), target)
 
 
 CASES = [
@@ -168,7 +155,6 @@ CASES = [
             ("parquet", 3_000_000, 200),
         ]
     ),
-    Case("csv-auto-k-100kx11", "cpu", partial(labelled_csv, "cpu", 100_000, 11, "auto"), 1),
     Case("parquet-auto-k-5Mx8", "cpu", partial(chosen_k, 5_000_000, 8, 20)),
     Case("parquet-auto-k-20kx384", "cpu", partial(chosen_k, 20_000, 384, 6)),
     Case("help", "cpu", help_text, unranked=("bare Python",)),

@@ -172,7 +172,7 @@ def read_changes(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def selection(given: Mapping[str, Any]) -> Selection:
     """From a command's parameters, by name."""
-    ordinal = {}
+    ordinal: dict[str, list[str]] = {}
     weights = {}
     for text in given["ordinal"] or ():
         names, _, written = text.partition("=")

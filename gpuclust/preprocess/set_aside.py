@@ -108,7 +108,7 @@ def gapped_rows(file: ChunkedFile, sample: Features) -> np.ndarray:
 
 
 def _leaves_enough(aside: np.ndarray) -> bool:
-    return np.count_nonzero(~aside) >= max(gaps.FEWEST_WHOLE_ROWS, len(aside) / 2)
+    return int(np.count_nonzero(~aside)) >= max(gaps.FEWEST_WHOLE_ROWS, len(aside) / 2)
 
 
 def _others_stand_for_gaps(sample: Features, counts: np.ndarray) -> bool:
@@ -124,7 +124,7 @@ def _others_stand_for_gaps(sample: Features, counts: np.ndarray) -> bool:
     lacking = gaps.encoded_gaps(sample.table, sample.preparation.schema, rows)
     _, squares = gaps.nearest_prototypes(np.asarray(sample.rows)[rows], lacking, prototypes)
     n_unlike = np.count_nonzero(squares[: len(gapped)] > np.quantile(squares[len(gapped) :], 0.99))
-    return n_unlike <= max(_NEIGHBOUR, _MOST_UNLIKE * len(gapped))
+    return int(n_unlike) <= max(_NEIGHBOUR, _MOST_UNLIKE * len(gapped))
 
 
 def rounding_steps(sample: Features) -> dict[str, float]:

@@ -271,7 +271,7 @@ def _without_splinters(features: Features, settings: RunSettings, eps: float) ->
     def counts(radius: float) -> tuple[int, int]:
         model = _estimator(features, settings).set_params(eps=radius, device=settings.device)
         sizes = np.bincount(model.fit(features.rows).labels_ + 1)[1:]
-        return np.count_nonzero(sizes >= fewest), np.count_nonzero(sizes < fewest)
+        return int(np.count_nonzero(sizes >= fewest)), int(np.count_nonzero(sizes < fewest))
 
     n_large, n_splinters = counts(eps)
     best = eps

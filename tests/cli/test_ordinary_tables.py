@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score, roc_auc_score
 
 pytest.importorskip("pyarrow")
@@ -16,7 +17,10 @@ pytest.importorskip("typer")
 pytest.importorskip("rich")
 
 import gpuclust
+from gpuclust.workflow import run as workflow
 from gpuclust.workflow.algorithms import ALGORITHMS
+from gpuclust.workflow.run import RunRequest
+from gpuclust.workflow.settings import RunSettings
 from tests.cli.planted import three_groups, write
 
 SINGLE = "agglomerative --linkage single -k 3"
@@ -291,6 +295,17 @@ def test_skewed_spending_gets_logarithms_and_every_seed_the_same_segments(cluste
     assert min(first.summary["sizes"]) > 20 and first.agreement(second.labels) > 0.9
     for option in ("--log none", "--scale standard"):
         assert "logarithms" not in cluster(path, f"-k 4 {option}").notes
+
+
+@pytest.mark.parametrize("k", [3, 5, 8])
+def test_no_seed_is_far_from_the_best_segments(data_folder, k):
+    path = data_folder / "tables/wholesale_customers.csv"
+    results = [
+        workflow.cluster(RunRequest(rows=path, settings=RunSettings(k=k, seed=seed))) for seed in range(3)
+    ]
+    rows = results[0].features.rows[np.searchsorted(results[0].features.places, results[0].fitted_places)]
+    best = KMeans(k, n_init=200, random_state=0).fit(rows).inertia_
+    assert max(result.model.inertia_ for result in results) <= 1.001 * best
 
 
 @pytest.mark.parametrize("algorithm", ["gmm -k 8", "hdbscan"])
