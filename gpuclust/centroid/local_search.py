@@ -25,6 +25,7 @@ _CHEAP_CHAINS_TO_AGREE = 6
 _CHEAP_TERMS = 2**16
 _FAILED_SWAPS_PER_CENTRE = 2  # in a row, which end a chain
 _SAME = 1e-4  # minima that differ by less than this share count as one
+_ROUNDING = 1e-9  # a smaller gain may be the same clusters in another order, and is not taken
 _HOPELESS = 12  # a descent ends if so many sweeps like the last would not reach the inertia to beat
 # Clusters are clear if the cheapest merger costs so many times the largest scatter along an axis, and so many
 # times the mean error of a cluster.
@@ -350,7 +351,7 @@ def _search(table: _Table, partition: _Partition, uniforms: Array, quorum: int, 
     given = _assign(table, partition, k)
     if given == 0 or _weakest(table, partition) < 0:
         return False
-    lowest = given * (1 - 1e-9)
+    lowest = given
     changed = False
     kept = np.empty_like(best)
     drawn = 0
@@ -377,7 +378,7 @@ def _search(table: _Table, partition: _Partition, uniforms: Array, quorum: int, 
                 _jump(table, partition, weakest, True, uniforms[drawn % _UNIFORMS])
             trial = _descend(table, partition, inertia)
             failures = 0 if trial < inertia * (1 - _SAME) else failures + 1
-            if trial < inertia:
+            if trial < inertia * (1 - _ROUNDING):
                 inertia = trial
                 _copy(partition.centres, kept)
             else:
@@ -386,7 +387,7 @@ def _search(table: _Table, partition: _Partition, uniforms: Array, quorum: int, 
                     partition.moved[c] = True
         if inertia < lowest * (1 + _SAME):
             agreeing = 1 if inertia < lowest * (1 - _SAME) else agreeing + 1
-        if inertia < lowest:
+        if inertia < lowest * (1 - _ROUNDING):
             lowest = inertia
             changed = True
             _copy(kept, best)
