@@ -125,8 +125,8 @@ def test_threads_take_turns_to_load_the_public_names():
     code = """
         import time
         from concurrent.futures import ThreadPoolExecutor
-        import gpuclust
-        inside, load = [], gpuclust.import_module
+        import gpuclust.lazy
+        inside, load = [], gpuclust.lazy.import_module
 
         def slowly(name):
             inside.append(name)
@@ -134,7 +134,7 @@ def test_threads_take_turns_to_load_the_public_names():
             assert inside == [name]
             return load(name), inside.clear()
 
-        gpuclust.import_module = lambda name: slowly(name)[0]
+        gpuclust.lazy.import_module = lambda name: slowly(name)[0]
         with ThreadPoolExecutor(3) as pool:
             print(*(c.__name__ for c in pool.map(gpuclust.__getattr__, ["KMeans", "DBSCAN", "Gower"])))
     """

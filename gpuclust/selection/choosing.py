@@ -138,7 +138,11 @@ def _choose(X: Any, estimator: Any, setup: Setup, request: _Request) -> KChoice:
     if len(far):
         weights = np.ones(sampler.n)
         weights[far] = 0
-    model = _fitted_to_all_rows(with_k(estimator, best_k), X, best_k, weights)
+    tree = sweep.fitter.tree
+    if tree is not None and sweep_rows == sampler.n and type(sample) is type(X):  # it is the tree of X itself
+        model = tree.set_params(**estimator.get_params(deep=False)).recut(n_clusters=best_k)
+    else:
+        model = _fitted_to_all_rows(with_k(estimator, best_k), X, best_k, weights)
     labels = model.labels_ if hasattr(model, "labels_") else model.predict(X)
     stability = resampling.measure(
         setup.estimator, sampler, labels, weights, n_resamples=_N_RESAMPLES, seed=setup.seed

@@ -34,7 +34,7 @@ class Fitter:
         self._estimator = estimator
         self._rows = rows
         self._backend = backend
-        self._tree: Any = None
+        self.tree: Any = None  # the fitted hierarchy, if the estimator is one
 
     @cached_property
     def single(self) -> Fit:
@@ -63,10 +63,10 @@ class Fitter:
     def _model(self, k: int) -> Any:
         if not hasattr(self._estimator, "recut"):
             return estimators.fit_quietly(with_k(self._estimator, k), self._rows)
-        if self._tree is None:
-            self._tree = estimators.fit_quietly(with_k(self._estimator, k), self._rows)
+        if self.tree is None:
+            self.tree = estimators.fit_quietly(with_k(self._estimator, k), self._rows)
         with muted("", ConvergenceWarning):  # the sweep sees for itself when k is more than the rows allow
-            return self._tree.recut(n_clusters=k)
+            return self.tree.recut(n_clusters=k)
 
     def _codes_of(self, model: Any) -> np.ndarray:
         return estimators.codes_of(model, self._rows, self._rows.shape[0])

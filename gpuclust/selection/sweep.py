@@ -143,7 +143,7 @@ class Sweep:
     ) -> None:
         self.criterion = "bic" if hasattr(setup.estimator, "bic") else "silhouette"
         fitted_rows = scored.smooth_rows if self.criterion == "bic" else sample
-        self._fitter = Fitter(setup.estimator, fitted_rows, setup.backend)
+        self.fitter = Fitter(setup.estimator, fitted_rows, setup.backend)
         self._space = setup.load_for_many_scores(scored.rows)
         self._n_rows = n_rows
         # A Gaussian collapses onto so many rows or fewer, and its likelihood then has no bound.
@@ -193,12 +193,12 @@ class Sweep:
     def inertias(self) -> dict[int, float]:
         """By k, where there are any. One cluster's is added, without which 2 could not be the elbow."""
         found = {k: row["inertia"] for k, row in self.table.items() if row["inertia"] is not None}
-        if found and 1 not in found and (whole := self._fitter.single.inertia) is not None:
+        if found and 1 not in found and (whole := self.fitter.single.inertia) is not None:
             found[1] = whole
         return found
 
     def _row(self, k: int) -> Row:
-        fit = self._fitter.fit(k)
+        fit = self.fitter.fit(k)
         row = Row(
             k=k,
             inertia=fit.inertia,

@@ -169,7 +169,7 @@ def test_only_dasks_own_arrays_and_frames_are_lazy():
 
 
 def test_a_small_chunk_does_not_keep_sums_that_outweigh_it():
-    chunk = dask_rows._Chunk(0, (10, 5), X[:10])
+    chunk = dask_rows._WorkerChunk(0, (10, 5), X[:10])
     shard = chunk.shard(select_backend("cpu"), None, Allowance(np.inf))
     for size, kept in ((100, "state"), (10_000, None)):
         shard.remember(size, lambda: "state", size)

@@ -13,7 +13,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import gpuclust
-from gpuclust.centroid.model import CentresState
 from gpuclust.data.state import attribute, for_new_rows
 from gpuclust.persist import records
 from tests.persist import cases
@@ -92,7 +91,7 @@ def test_a_wrong_field_fails_at_load(change, message, tmp_path):
 
 def test_a_field_that_is_newer_than_the_file_takes_its_default(tmp_path, monkeypatch):
     @dataclasses.dataclass(frozen=True, kw_only=True)
-    class Later(CentresState):
+    class Later(gpuclust.KMeans._record):
         names: tuple[str, ...] = attribute("names_", default=())
 
     path = saved_with(

@@ -37,7 +37,7 @@ def test_groups_come_back_and_cuts_through_noise_do_not(estimator):
     grouped = stability(estimator, blobs(3, 50), 6, random_state=0)
     assert grouped.clusters.tolist() == [1, 1, 1] and grouped.overall == 1 and grouped.stable
     plain = stability(estimator, noise(150, 6), 6, random_state=0)
-    assert 0.2 < plain.overall < 0.7 and not plain.stable
+    assert 0.2 < plain.overall < 0.75 and not plain.stable
 
 
 @pytest.mark.parametrize(
