@@ -58,6 +58,15 @@ def test_inertia_is_well_below_that_of_lloyds_loop(estimator, weights):
     assert fit(estimator, NOISE, weights=weights).inertia_ < 0.96 * theirs.inertia_
 
 
+@both
+@pytest.mark.parametrize("power", [1, 3])
+def test_heavy_rows_do_not_gather_in_light_clusters(estimator, power):
+    rows = np.random.default_rng(0).normal(size=(640, 64))
+    weights = np.random.default_rng(1).exponential(size=len(rows)) ** power
+    theirs = sklearn.cluster.KMeans(K, random_state=0).fit(rows, sample_weight=weights)
+    assert fit(estimator, rows, weights=weights).inertia_ < theirs.inertia_
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_the_result_is_a_fixed_point(metric):
     model = fit(KMeans, NOISE, weights=WEIGHTS, metric=metric)

@@ -26,7 +26,11 @@ class Partition:
         n = len(points)
         self.backend = backend
         self.points = points  # (n, d) float32
-        self.weights = weights  # (n,) positive
+        self.weights = weights  # (n,) positive, and at most 1
+        # In Hartigan's criterion no row counts as heavier than the mean, and no cluster as lighter. A light
+        # cluster would otherwise be almost free to join, and the heavy rows of a batch would all meet there.
+        self._mean_weight = float(weights.mean())
+        self._judged_weights = xp.minimum(weights, self._mean_weight)
         self.spherical = spherical
         self.clusters = index.empty_clusters(xp, centres)
         self.labels = xp.zeros(n, np.int32)
@@ -42,6 +46,13 @@ class Partition:
     def live(self) -> Array:
         """The clusters that have rows."""
         return self.backend.xp.flatnonzero(self.clusters.sizes > 0).astype(np.int32)
+
+    def _judged_mass(self) -> Array:
+        """Each cluster's weight in Hartigan's criterion."""
+        mass = self.clusters.mass
+        if self._mean_weight == 1:  # all rows weigh the same
+            return mass
+        return self.backend.xp.where(self.clusters.sizes > 0, mass.clip(self._mean_weight, None), 0.0)
 
     def assign(self, labels: Array) -> None:
         """Put every row in its first cluster."""
@@ -89,10 +100,10 @@ class Partition:
         moves = 0
         for top in range(0, len(order.rows), max(step, 1)):
             batch = GroupedRows(rows=order.rows[top : top + step], groups=order.groups[top : top + step])
-            mass = self.clusters.mass
+            mass = self._judged_mass()
             mass = mass / (1 + heat * (self.clusters.sizes - 1).clip(0, None)) if heat else mass
             best, scores = primitives.two_best(
-                self.points, self.weights, batch, self.clusters.centres, self.neighbours, mass
+                self.points, self._judged_weights, batch, self.clusters.centres, self.neighbours, mass
             )
             places = batch.rows.astype(np.int64)
             self.runners_up[places] = best[1]
@@ -112,8 +123,8 @@ class Partition:
             self.points, self.weights, grouping, self.clusters.centres, cells.lists, None
         )
         rows = grouping.rows
-        mass = self.clusters.mass[best[0]]
-        costs = distances[0] * mass / (mass + self.weights[rows])
+        mass = self._judged_mass()[best[0]]
+        costs = distances[0] * mass / (mass + self._judged_weights[rows])
         moving = xp.flatnonzero((best[0] != self.labels[rows]) & (mass > 0) & (costs < self.costs[rows]))
         if len(moving):
             rows = rows[moving]
@@ -144,8 +155,11 @@ class Partition:
 
     def errors(self) -> np.ndarray:
         """Host (k,) about each cluster's sum of squares."""
-        sizes = on_host(self.clusters.sizes)
-        return self.totals(self.costs) * np.maximum(sizes - 1, 0) / np.maximum(sizes, 1)
+        if self._mean_weight == 1:
+            sizes = on_host(self.clusters.sizes)
+            return self.totals(self.costs) * np.maximum(sizes - 1, 0) / np.maximum(sizes, 1)
+        others = 1 - self._judged_weights / self._judged_mass()[self.labels]
+        return self.totals(self.costs * others)
 
     def undecided(self, margin: float) -> Array:
         """The rows whose runner-up costs less than `1 + margin` times their own cluster."""
