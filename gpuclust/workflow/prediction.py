@@ -13,6 +13,7 @@ from gpuclust.io.chunks import Chunk, ChunkedFile
 from gpuclust.io.formats import open_file
 from gpuclust.io.names import matching
 from gpuclust.io.writing import write_labelled
+from gpuclust.preprocess.mending import some_of
 from gpuclust.timing import phase
 from gpuclust.workflow import workers
 from gpuclust.workflow.memory import MemoryBudget
@@ -41,8 +42,9 @@ class _Tally:
     def notes(self) -> Iterator[str]:
         for name, levels in self.unseen.items():
             yield f"Column {name!r} has {len(levels):,} new level(s), such as {min(levels)!r}."
-        for name, count in self.gaps.items():
-            yield f"{count:,} gap(s) in {name!r} are filled as at fit."
+        if self.gaps:
+            names = some_of([repr(name) for name in self.gaps])
+            yield f"{self.gaps.total():,} gap(s) in {names} are filled as at fit."
 
 
 class _Labelled(NamedTuple):

@@ -90,6 +90,16 @@ def test_a_gap_is_filled_from_similar_rows(cluster):
     assert found.agreement(truth) == 1 and "90 row(s) with gaps" in found.notes
 
 
+def test_predict_tells_of_all_gaps_in_one_note(cluster, run):
+    columns, _ = three_groups()
+    cluster(columns, "-k 3")
+    first, second, *_ = columns
+    columns[first][:3] = np.nan
+    columns[second][3:7] = np.nan
+    notes = run("predict", "m", write("new.csv", columns), "-o", "new_labels.csv").stderr
+    assert f"7 gap(s) in {first!r}, {second!r} are filled as at fit." in notes
+
+
 def test_a_group_that_lacks_a_column_keeps_its_cluster(cluster):
     columns, truth = three_groups()
     columns["income"][truth == 2] = np.nan
