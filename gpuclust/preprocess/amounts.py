@@ -16,6 +16,9 @@ _MILD_SKEW = 1.0
 _TAMED = 0.7  # the most of its skew that a column may keep after a logarithm
 _MOST_OVERSHOOT = 3.0  # the skew to the left that a few very small amounts may then give it
 _FEWEST_VALUES_WITH_A_STEP = 5  # the gaps between fewer may be those between groups
+# A column of few values holds amounts, and not ratings or counts, if they span so wide a ratio.
+_FEWEST_TIERS = 4
+_RATIO_OF_TIERS = 50
 _FINEST_STEP = 0.002  # of the range
 
 
@@ -80,7 +83,9 @@ def _skew_to_tame(column: Column) -> float:
         return 0.0
     values.sort()
     trimmed = values[: -max(1, len(values) // 100)]
-    if np.count_nonzero(np.diff(trimmed)) < MOST_LEVELS or (before := _skewness(trimmed)) <= _MILD_SKEW:
+    sizes = np.unique(trimmed[trimmed > 0])
+    are_tiers = len(sizes) >= _FEWEST_TIERS and sizes[-1] > _RATIO_OF_TIERS * sizes[0]
+    if (len(sizes) < MOST_LEVELS and not are_tiers) or (before := _skewness(trimmed)) <= _MILD_SKEW:
         return 0.0
     if not -_MOST_OVERSHOOT < _skewness(logged(trimmed, log_unit(trimmed))) < _TAMED * before:
         return 0.0
