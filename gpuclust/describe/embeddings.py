@@ -11,7 +11,7 @@ from gpuclust.describe.profiles import ClusterProfile, Profile, profile_of_sampl
 from gpuclust.frames.columns import Column, Kind, Table
 from gpuclust.frames.statistics import is_whole
 from gpuclust.preprocess.features import Features
-from gpuclust.preprocess.preparing import PreparedFile
+from gpuclust.preprocess.prepared_file import PreparedFile
 
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,6})(\D?)")
 _FEWEST_COORDINATES = 32

@@ -10,7 +10,7 @@ from gpuclust.describe.diagnostics import Diagnostic
 from gpuclust.describe.profiles import Profile
 from gpuclust.frames.columns import Column, ColumnType, Kind
 from gpuclust.preprocess.features import Features, Preparation
-from gpuclust.preprocess.preparing import PreparedFile
+from gpuclust.preprocess.prepared_file import PreparedFile
 
 _TYPES = {
     Kind.NUMERIC: "number",

@@ -13,7 +13,7 @@ from gpuclust.io.chunks import ChunkedFile
 from gpuclust.plot.projection import stratified
 from gpuclust.preprocess import documents
 from gpuclust.preprocess.column_selection import DESCRIBING, reason_to_leave_out, wordiest
-from gpuclust.preprocess.preparing import PreparedFile
+from gpuclust.preprocess.prepared_file import PreparedFile
 
 _MOST_TEXTS = 20_000
 _LONGEST_TEXT = 2000  # characters

@@ -3,108 +3,30 @@
 Each is made from the exact statistics of the columns and from the one sample, so none depends on memory.
 """
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gpuclust import parameters
 from gpuclust.errors import CellError
-from gpuclust.frames.columns import Column, ColumnType, Kind, Schema, Table, read_columns
+from gpuclust.frames.columns import Kind, Schema, Table
 from gpuclust.frames.encoding import SCALES, encoder_from_statistics
 from gpuclust.frames.statistics import ColumnStatistics
-from gpuclust.io.chunks import Chunk, ChunkedFile, rows_within
+from gpuclust.io.chunks import Chunk, ChunkedFile
 from gpuclust.io.names import matching, split_na
 from gpuclust.io.options import LAST, ReadOptions, Selection
 from gpuclust.preprocess import amounts, answers, documents, gaps, mending, set_aside
 from gpuclust.preprocess.column_selection import choose_columns, choose_text
-from gpuclust.preprocess.features import Features, Form, Preparation, log_unit, respelt
+from gpuclust.preprocess.declared import declared_log_units, declared_schema, declared_weights
+from gpuclust.preprocess.features import Form, Preparation, log_unit
 from gpuclust.preprocess.mending import some_of
+from gpuclust.preprocess.prepared_file import PreparedFile
 from gpuclust.preprocess.repairs import Repairs
 from gpuclust.preprocess.sampling import draw_sample
-from gpuclust.preprocess.set_aside import NO_ROWS, FitPreparation
+from gpuclust.preprocess.set_aside import NO_ROWS
 from gpuclust.selection.association import unrelated_columns
-
-
-@dataclass(frozen=True, kw_only=True)
-class PreparedFile:
-    """A file with its fitted steps. The rows that have values are the estimator's, and have indices there."""
-
-    file: ChunkedFile
-    preparation: Preparation
-    left_out: dict[str, str]  # the reason, by column
-    sample_chunk: Chunk
-    sample: Features  # of that chunk
-    unlabelled: np.ndarray  # the rising places in the file of the rows that lack values
-    statistics: dict[str, ColumnStatistics]  # of the used columns after logarithms, where steps need them
-    aside: np.ndarray = field(default_factory=NO_ROWS.copy)  # the rising places of rows that are not fitted
-    rounding: dict[str, float] = field(default_factory=dict)  # by column, the step that the fit spreads over
-    repairs: Repairs = Repairs()  # noqa: RUF009
-    notes: list[str] = field(default_factory=list)  # on what was done unasked
-
-    def for_fit(self) -> "PreparedFile":
-        """The file as the estimator is to see it, where the rows that are set aside have no values."""
-        if not (len(self.aside) or self.rounding):
-            return self
-        steps = FitPreparation.of(self.preparation, self.aside, self.rounding)
-        return replace(
-            self,
-            preparation=steps,
-            sample=steps.apply(self.sample_chunk),
-            unlabelled=np.union1d(self.unlabelled, self.aside),
-            aside=NO_ROWS,
-            rounding={},
-        )
-
-    @property
-    def n_labelled(self) -> int:
-        return self.file.n_rows - len(self.unlabelled)
-
-    @property
-    def is_sampled(self) -> bool:
-        return len(self.sample_chunk.rows) < self.file.n_rows
-
-    @cached_property
-    def extreme_rows(self) -> np.ndarray:
-        """The places of the rows that hold the least and the greatest value of a used column."""
-        known = {name: self.file.statistics[name] for name in self.preparation.columns} | self.statistics
-        rows = [row for statistics in known.values() for row in statistics.extreme_rows]
-        return np.setdiff1d(np.array(rows, np.int64), self.unlabelled)
-
-    def indices_of(self, places: np.ndarray | int) -> np.ndarray:
-        """For each place in the file, how many rows with values come before it."""
-        return places - np.searchsorted(self.unlabelled, places)
-
-    def places_of(self, indices: np.ndarray | int) -> np.ndarray:
-        """The place in the file of each of the estimator's rows."""
-        labelled_before = self.unlabelled - np.arange(len(self.unlabelled))
-        return indices + np.searchsorted(labelled_before, indices, side="right")
-
-    def features(self, places: np.ndarray) -> Features:
-        """Of the rows at these rising places."""
-        if np.array_equal(places, self.sample_chunk.rows):
-            return self.sample
-        return self.preparation.apply(self.file.take(places, self.preparation.columns))
-
-    def sample_with(self, places: np.ndarray) -> Features:
-        return self.features(np.union1d(self.sample_chunk.rows, places))
-
-    def slices(self, rows: range) -> Iterator[Features]:
-        """The features of one of the file's chunks."""
-        return self.preparation.each_slice(self.file.chunk(rows, self.preparation.columns))
-
-    def slices_of(self, places: np.ndarray) -> Iterator[Features]:
-        """The features of the rows at these rising places, which may be many."""
-        for rows in self.file.ranges:
-            if len(own := rows_within(places, rows)):
-                yield from self.preparation.each_slice(
-                    self.file.take(own + rows.start, self.preparation.columns)
-                )
-
-    def all_slices(self) -> Iterator[Features]:
-        return (features for rows in self.file.ranges for features in self.slices(rows))
 
 
 def prepare(
@@ -176,9 +98,9 @@ def _plain_steps(
     return Preparation(
         options=file.options,
         columns=names,
-        schema=_schema(file, sample, names, selection),
+        schema=declared_schema(file, sample, names, selection),
         logs={},
-        weights=_weights(file, names, selection),
+        weights=declared_weights(file, names, selection),
         scale=scale,
         whole_rows=file.is_array and len(names) == len(file.names),
         gower=False,
@@ -209,7 +131,7 @@ def _with_logs(prepared: PreparedFile, asked: Collection[str], repairs: Repairs)
     names = prepared.preparation.columns
     table = prepared.sample.table
     if asked or not repairs.logs:
-        return _with_steps(prepared, logs=_log_units(prepared.file, names, table, asked))
+        return _with_steps(prepared, logs=declared_log_units(prepared.file, names, table, asked))
     skewed = [name for name in amounts.skewed_amounts(table) if name in prepared.file.readers]
     note = f"Took logarithms of {some_of(skewed)}, as a few large values would decide the clusters."
     return _with_steps(
@@ -326,65 +248,6 @@ def check_places(prepared: PreparedFile) -> None:
                 f"holds {column.stored[beyond[0]]:g}",
                 f"{option} takes degrees from -{limit} to {limit}. Are --lat and --lon swapped?",
             )
-
-
-def _used(option: str, file: ChunkedFile, names: list[str], asked: str) -> str:
-    (name,) = matching(file.names, [asked])
-    if name not in names:
-        raise ValueError(f"{option} names column {name!r}, which is not used.")
-    return name
-
-
-def _schema(file: ChunkedFile, sample: Chunk, names: list[str], selection: Selection) -> Schema:
-    """The kind and the levels of each used column, over all rows."""
-    types = {
-        column.name: ColumnType(column.name, column.kind, column.levels)
-        for column in sample.table(names).typed
-    }
-    for name in filter(file.is_open_text, names):
-        levels = {level for chunk in file.chunks([name]) for level in chunk.column(name).levels}
-        types[name] = ColumnType(name, Kind.NOMINAL, tuple(sorted(levels)))
-    for asked, given in (selection.ordinal or {}).items():
-        name = _used("--ordinal", file, names, asked)
-        types[name] = _ordinal(file, name, given)
-    return Schema(tuple(types.values()), named=True)
-
-
-def _ordinal(file: ChunkedFile, name: str, levels: Sequence[str]) -> ColumnType:
-    """The column with these levels, lowest first, if it has no others."""
-    if file.is_embedding(name):
-        raise ValueError(f"--ordinal needs a column of categories, and {name!r} holds lists.")
-    for chunk in file.chunks([name]):
-        column = respelt(read_columns(chunk.table([name]), [name])[name], levels)
-        strange = [code for code, level in enumerate(column.levels) if level not in levels]
-        rows = np.flatnonzero(np.isin(column.stored, strange))
-        if len(rows):
-            level = column.levels[int(column.stored[rows[0]])]
-            raise CellError(chunk.rows[rows[0]], name, f"holds {level!r}", "--ordinal lacks that level.")
-    empty = Table((Column(name, Kind.NOMINAL, np.empty(0)),))
-    return read_columns(empty, ordinal={name: list(levels)}).schema.types[0]
-
-
-def _weights(file: ChunkedFile, names: list[str], selection: Selection) -> dict[str, float]:
-    return {
-        part: parameters.non_negative(f"--weight {name}", weight)
-        for name, weight in (selection.weights or {}).items()
-        for part in file.parts(_used("--weight", file, names, name))
-    }
-
-
-def _log_units(
-    file: ChunkedFile, names: list[str], sample: Table, asked: Collection[str]
-) -> dict[str, float]:
-    """The columns whose logarithms are taken, each with its unit."""
-    if list(asked) in (["all"], ["none"]) and set(asked).isdisjoint(map(str.casefold, file.names)):
-        columns = amounts.numeric_columns(sample) if "all" in asked else []
-    else:
-        columns = [sample[part] for name in asked for part in file.parts(_used("--log", file, names, name))]
-    for column in columns:
-        if column.kind != Kind.NUMERIC:
-            raise ValueError(f"--log needs numbers, and column {column.name!r} is {column.kind}.")
-    return {column.name: log_unit(column.stored) for column in columns}
 
 
 def _rows_without_values(file: ChunkedFile, steps: Preparation) -> tuple[np.ndarray, bool]:

@@ -9,7 +9,7 @@ from gpuclust.describe.profiles import Profile, profile_of_sample
 from gpuclust.describe.terms import Terms, describing_column, read_terms, with_terms
 from gpuclust.describe.topics import topics
 from gpuclust.preprocess.features import Features
-from gpuclust.preprocess.preparing import PreparedFile
+from gpuclust.preprocess.prepared_file import PreparedFile
 
 
 @dataclass(frozen=True, kw_only=True)

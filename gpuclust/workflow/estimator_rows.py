@@ -16,7 +16,7 @@ from gpuclust.io.chunks import Chunk, array_chunk
 from gpuclust.io.column_readers import column_cells, without
 from gpuclust.io.store import ChunkStore, StoredScan
 from gpuclust.preprocess.features import Features
-from gpuclust.preprocess.preparing import PreparedFile
+from gpuclust.preprocess.prepared_file import PreparedFile
 from gpuclust.timing import phase
 from gpuclust.workflow import workers
 from gpuclust.workflow.memory import MemoryBudget

@@ -1,51 +1,33 @@
 """From a prepared file to a fitted estimator."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-import gpuclust
 from gpuclust import parameters
 from gpuclust.backend.devices import select_backend
 from gpuclust.data.sources.scans import Scan
 from gpuclust.describe.diagnostics import Diagnostic, diagnostic
 from gpuclust.frames.columns import Table
-from gpuclust.preprocess import lsa
 from gpuclust.preprocess.features import Features
 from gpuclust.preprocess.gaps import gap_counts
-from gpuclust.preprocess.preparing import PreparedFile
-from gpuclust.selection.choice import KChoice
+from gpuclust.preprocess.prepared_file import PreparedFile
 from gpuclust.timing import phase
 from gpuclust.warning import listening
 from gpuclust.workflow import estimator_rows, hot_spots, wording
+from gpuclust.workflow.deciding import Decisions
+from gpuclust.workflow.estimators import estimator_for
 from gpuclust.workflow.memory import MemoryBudget
-from gpuclust.workflow.settings import RunSettings, distance, own_device, written_distance
+from gpuclust.workflow.settings import RunSettings, own_device
 
 if TYPE_CHECKING:
-    from gpuclust.density.radius import EpsSuggestion
+    pass
 
-_ROWS_WORTH_PROGRESS_OF_A_SWEEP = 20_000
 _ROWS_WORTH_PROGRESS_OF_A_FIT = 100_000
-_MOST_ROWS_FOR_TRIALS_OF_EPS = 50_000
-_WIDENINGS = 1.25 ** np.arange(1, 4)
-_SPLINTER = 3  # times min_samples; a cluster with fewer rows may be chance
 _LABELS_AT_ONCE = 2**20
-_MOST_DIANA_ROWS_ON_CPU = 50_000
-_MOST_DIANA_ROWS_ON_GPU = 500_000
-_LINKAGES_OF_A_MATRIX = ("complete", "average", "weighted")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Decisions:
-    """What the user left open, settled on `features`: the sample, or all rows if the algorithm needs them."""
-
-    features: Features
-    settings: RunSettings  # with every value
-    choice: KChoice | None
-    suggestion: "EpsSuggestion | None"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,27 +42,6 @@ class FileFit:
     fit_warnings: list[str]
     on_sample: bool  # whether the model saw only the sample
     spilled: bool  # whether its rows were read from a file
-
-
-def decide(
-    prepared: PreparedFile, features: Features, settings: RunSettings, ks: Iterable[int] | None
-) -> Decisions:
-    """Fill in the defaults, suggest eps and choose k. The settings have been `checked`."""
-    settings = _with_defaults(prepared, settings)
-    _check_size(prepared.n_labelled, settings)
-    choice = None
-    suggestion = None
-    with features.located():
-        if "eps" in settings.row.options and settings.eps is None:
-            suggestion = _suggested_eps(features, settings)
-            if prepared.repairs.densities and len(features.table) <= _MOST_ROWS_FOR_TRIALS_OF_EPS:
-                suggestion = replace(suggestion, eps=_without_splinters(features, settings, suggestion.eps))
-            settings = settings._replace(eps=written_distance(suggestion.eps, settings.metric))
-            suggestion = _rounded(suggestion, settings)
-        if "k" in settings.row.options and not (settings.k or settings.height):
-            choice = _chosen_k(features, settings, ks)
-            settings = settings._replace(k=choice.best_k)
-    return Decisions(features=features, settings=settings, choice=choice, suggestion=suggestion)
 
 
 def fit(
@@ -114,7 +75,7 @@ def fit(
             model = decisions.choice.best_estimator
         else:
             device = own_device(settings) if is_held else settings.device
-            model = _estimator(features, settings).set_params(device=device, memory_limit=limit)
+            model = estimator_for(features, settings).set_params(device=device, memory_limit=limit)
             is_slow = (
                 not (settings.row.quick and isinstance(rows, np.ndarray))
                 and not features.preparation.vocabulary
@@ -157,7 +118,7 @@ def warnings_of_choice(decisions: Decisions) -> list[Diagnostic]:
     if not decisions.settings.row.is_mixture:
         return []
     heard = list[Warning]()
-    model = _estimator(decisions.features, decisions.settings).set_params(
+    model = estimator_for(decisions.features, decisions.settings).set_params(
         device=own_device(decisions.settings)
     )
     with phase("fit"), listening(ConvergenceWarning, heard.append):
@@ -221,104 +182,3 @@ def numbers_by_size(labels: np.ndarray, count: int = 0) -> tuple[np.ndarray, lis
     numbers = np.full(len(sizes) + 1, -1, np.int32)  # the last is for label -1
     numbers[order] = np.arange(len(order))
     return numbers, sizes[order][: np.count_nonzero(sizes)].tolist()
-
-
-def _with_defaults(prepared: PreparedFile, settings: RunSettings) -> RunSettings:
-    steps = prepared.preparation
-    metric = "gower" if steps.gower else settings.metric or ("cosine" if steps.vocabulary else "euclidean")
-    defaults = settings.row.defaults(prepared.n_labelled, metric)
-    if settings.row.methods:
-        defaults.setdefault("method", settings.row.methods[0])
-    left_open = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
-    return settings._replace(metric=metric, **left_open)
-
-
-def _check_size(n: int, settings: RunSettings) -> None:
-    if settings.k and settings.k > n:
-        raise ValueError(f"-k {settings.k} is more than the {n:,} rows that have values.")
-    limit = parameters.byte_count("--memory-limit", settings.memory_limit)
-    if settings.linkage in _LINKAGES_OF_A_MATRIX and limit and 8 * n * n > limit:
-        raise MemoryError(
-            f"--linkage {settings.linkage} needs {8 * n * n:,} bytes for {n:,} rows, and --memory-limit is "
-            f"{limit:,}. {wording.PHRASES['linkage_without_matrix']}"
-        )
-    if settings.method == "diana":
-        device = select_backend(settings.device).name
-        most = _MOST_DIANA_ROWS_ON_CPU if device == "cpu" else _MOST_DIANA_ROWS_ON_GPU
-        if n > most:
-            raise ValueError(
-                f"DIANA compares every pair of rows at each level, so on {device} it takes at most {most:,} "
-                f"rows, and there are {n:,}. Pass --method bisecting, or --algorithm kmedoids."
-            )
-
-
-def _metric_params(settings: RunSettings) -> dict[str, Any]:
-    return {} if settings.power is None else {"p": settings.power}
-
-
-def _suggested_eps(features: Features, settings: RunSettings) -> "EpsSuggestion":
-    metric = features.gower or settings.metric
-    given = _metric_params(settings)
-    return gpuclust.suggest_eps(
-        features.rows, settings.min_samples or 1, metric, device=settings.device, **given
-    )
-
-
-def _without_splinters(features: Features, settings: RunSettings, eps: float) -> float:
-    """At the knee, chance makes tiny clusters on the fringes. A wider eps may take them in."""
-    fewest = _SPLINTER * (settings.min_samples or 1)
-
-    def counts(radius: float) -> tuple[int, int]:
-        model = _estimator(features, settings).set_params(eps=radius, device=settings.device)
-        sizes = np.bincount(model.fit(features.rows).labels_ + 1)[1:]
-        return int(np.count_nonzero(sizes >= fewest)), int(np.count_nonzero(sizes < fewest))
-
-    n_large, n_splinters = counts(eps)
-    best = eps
-    for wider in eps * _WIDENINGS:
-        if not (n_large and n_splinters):
-            break
-        still_large, still_splinters = counts(wider)
-        if still_large != n_large:
-            break
-        if still_splinters < n_splinters:
-            best = float(wider)
-            n_splinters = still_splinters
-    return best
-
-
-def _rounded(suggestion: "EpsSuggestion", settings: RunSettings) -> "EpsSuggestion":
-    """With the eps that is printed, so that it gives the same clusters again."""
-    eps = distance(settings, "eps") or suggestion.eps
-    share = float(np.mean(suggestion.distances <= eps)) if suggestion.min_samples > 1 else 1.0
-    return replace(suggestion, eps=eps, core_share=share)
-
-
-def _chosen_k(features: Features, settings: RunSettings, ks: Iterable[int] | None) -> KChoice:
-    choose_k = lsa.choose_k if features.preparation.vocabulary else gpuclust.choose_k
-    estimator = _estimator(features, settings).set_params(device=own_device(settings))
-    rows = features.rows
-    verbose = len(features.table) >= _ROWS_WORTH_PROGRESS_OF_A_SWEEP
-    # The warnings of a k that is not chosen are nobody's concern.
-    with phase("choose_k"), listening(ConvergenceWarning, lambda warning: None):
-        return choose_k(rows, ks, estimator, settings.seed, verbose=verbose)
-
-
-def _estimator(features: Features, settings: RunSettings) -> Any:
-    """Until k is chosen, the estimator has 2."""
-    estimator = getattr(gpuclust, settings.row.estimator)()  # only this one is imported
-    height = distance(settings, "height")
-    values = settings._asdict() | {
-        "k": None if height else settings.k or 2,
-        "height": height,
-        "method": "eom" if settings.method == hot_spots.METHOD else settings.method,
-        "eps": distance(settings, "eps"),
-    }
-    own = {parameter: values[option] for option, parameter in settings.row.options.items() if parameter}
-    shared = {
-        "metric": features.gower or settings.metric,
-        "metric_params": _metric_params(settings) or None,
-        "random_state": settings.seed,
-    }
-    known = estimator.get_params(deep=False)
-    return estimator.set_params(**own, **{name: value for name, value in shared.items() if name in known})

@@ -9,7 +9,7 @@ from gpuclust.describe.summary import AnomalousRow
 from gpuclust.frames.columns import ColumnType
 from gpuclust.io.chunks import rows_within
 from gpuclust.preprocess.features import Features
-from gpuclust.preprocess.preparing import PreparedFile
+from gpuclust.preprocess.prepared_file import PreparedFile
 from gpuclust.timing import phase
 from gpuclust.workflow.fitting import FileFit
 from gpuclust.workflow.pipeline import Added, Pipeline, spread

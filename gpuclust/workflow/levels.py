@@ -11,7 +11,8 @@ from gpuclust.describe.diagnostics import Diagnostic, diagnostic
 from gpuclust.describe.summary import LevelCluster, LevelSummary
 from gpuclust.describe.terms import Terms
 from gpuclust.preprocess.features import Features
-from gpuclust.workflow.fitting import Decisions, FileFit, numbers_by_size
+from gpuclust.workflow.deciding import Decisions
+from gpuclust.workflow.fitting import FileFit, numbers_by_size
 
 _COVERED = 0.8  # of a cluster's rows, by the clusters that are said to overlap it
 

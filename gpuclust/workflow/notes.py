@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from gpuclust.io.chunks import ChunkedFile
-from gpuclust.preprocess.preparing import PreparedFile
+from gpuclust.preprocess.prepared_file import PreparedFile
 from gpuclust.workflow.memory import MemoryBudget
 from gpuclust.workflow.wording import for_command_line
 

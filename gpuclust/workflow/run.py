@@ -24,10 +24,11 @@ from gpuclust.io.writing import write_labelled
 from gpuclust.outputs import atomic_write
 from gpuclust.preprocess import lsa
 from gpuclust.preprocess.features import Features
-from gpuclust.preprocess.preparing import PreparedFile, check_places, prepare
+from gpuclust.preprocess.prepared_file import PreparedFile
+from gpuclust.preprocess.preparing import check_places, prepare
 from gpuclust.selection.choice import KChoice
 from gpuclust.timing import phase
-from gpuclust.workflow import anomalies, fitting, summarising
+from gpuclust.workflow import anomalies, deciding, fitting, summarising
 from gpuclust.workflow.algorithms import Algorithm
 from gpuclust.workflow.labelling import Labelling
 from gpuclust.workflow.levels import Level, levels_of
@@ -89,7 +90,7 @@ def cluster(request: RunRequest, output: Path | None = None, client: Any = None)
     prepared = _prepared(file, request, notes)
     fitted = prepared.for_fit()
     compared = compared_column(file, request.selection.compare) if request.selection.compare else None
-    decisions = fitting.decide(fitted, _rows_at_hand(fitted, request, budget), request.settings, None)
+    decisions = deciding.decide(fitted, _rows_at_hand(fitted, request, budget), request.settings, None)
     has_all_rows = len(decisions.features.table) == fitted.n_labelled
     fit = fitting.fit(prepared, fitted, decisions, budget, client)
     return_freed()
@@ -162,7 +163,7 @@ def choose_k(request: RunRequest, ks: Iterable[int] | None, plot: Path | None) -
     notes = Notes(request.tell)
     prepared = _prepared(_read(request, budget, notes), request, notes)
     fitted = prepared.for_fit()
-    decisions = fitting.decide(fitted, _rows_at_hand(fitted, request, budget), request.settings, ks)
+    decisions = deciding.decide(fitted, _rows_at_hand(fitted, request, budget), request.settings, ks)
     choice = decisions.choice
     assert choice is not None
     if plot:

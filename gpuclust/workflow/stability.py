@@ -8,10 +8,11 @@ import gpuclust
 from gpuclust.describe.summary import StabilitySummary
 from gpuclust.host.notices import muted
 from gpuclust.preprocess.features import Features
-from gpuclust.preprocess.preparing import PreparedFile
+from gpuclust.preprocess.prepared_file import PreparedFile
 from gpuclust.selection.estimators import copy_with
 from gpuclust.timing import phase
-from gpuclust.workflow.fitting import Decisions, FileFit
+from gpuclust.workflow.deciding import Decisions
+from gpuclust.workflow.fitting import FileFit
 
 _RESAMPLES = 10
 _FEWEST_ROWS = 10

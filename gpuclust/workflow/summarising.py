@@ -8,11 +8,12 @@ from gpuclust.describe import diagnostics, summary
 from gpuclust.describe.diagnostics import Diagnostic, diagnostic
 from gpuclust.describe.summary import ClusterSummary, FitSummary, StabilitySummary
 from gpuclust.preprocess.features import Features
-from gpuclust.preprocess.preparing import PreparedFile
+from gpuclust.preprocess.prepared_file import PreparedFile
 from gpuclust.workflow import hot_spots
 from gpuclust.workflow.algorithms import OPTIONAL
+from gpuclust.workflow.deciding import Decisions
 from gpuclust.workflow.describing import describe
-from gpuclust.workflow.fitting import Decisions, FileFit
+from gpuclust.workflow.fitting import FileFit
 from gpuclust.workflow.labelling import Labelling
 from gpuclust.workflow.levels import Level, about_structure, level_summary
 from gpuclust.workflow.settings import RunSettings

@@ -14,7 +14,7 @@ pytest.importorskip("rich")
 
 import gpuclust
 from gpuclust.distance.metrics import RECIPES
-from gpuclust.workflow import fitting
+from gpuclust.workflow import deciding
 from gpuclust.workflow.algorithms import ALGORITHMS
 
 SIZES = (50, 30, 20)
@@ -250,7 +250,7 @@ def test_the_command_in_a_report_gives_the_same_clusters(cluster, monkeypatch, o
     ],
 )
 def test_a_mistake_is_named_and_no_file_changes(cluster, run, monkeypatch, arguments, message):
-    monkeypatch.setattr(fitting, "_MOST_DIANA_ROWS_ON_CPU", 100)
+    monkeypatch.setattr(deciding, "_MOST_DIANA_ROWS_ON_CPU", 100)
     if arguments.startswith("predict"):
         cluster("in.csv -k 3 --save-model m.npy")
         gpuclust.save(gpuclust.KMeans(), "bare")
