@@ -7,15 +7,22 @@ from typing import TypeVar
 from gpuclust.backend.devices import thread_count
 from gpuclust.host.memory import return_freed
 from gpuclust.host.threads import parallel_for
+from gpuclust.io.store import ChunkStore
 
 T = TypeVar("T")
 _MOST_THREADS = 8  # each keeps some memory of its own
 _FEWEST_SHARED_ROWS = 4096  # on shorter columns, the time goes to Python, which runs one thread at a time
+_CHUNKS_BETWEEN_RETURNS = 16
 _CYCLES_PER_CELL = 100
 
 
-def ahead(chunks: Iterator[T]) -> Iterator[T]:
-    """The same chunks, each made in another thread while the one before it is in use."""
+def ahead(chunks: Iterator[T], store: ChunkStore) -> Iterator[T]:
+    """The same chunks, each made in another thread while the one before it is in use.
+
+    Freed memory adds up over chunks and threads, but is slow to touch again once it is given back. So that is
+    done after every chunk only if memory is so short that `store` has spilled.
+    """
+    n_done = 0
     with ThreadPoolExecutor(1) as reader:
         coming = reader.submit(next, chunks, None)
         while (chunk := coming.result()) is not None:
@@ -23,7 +30,9 @@ def ahead(chunks: Iterator[T]) -> Iterator[T]:
             if thread_count(None) == 1:
                 wait([coming])
             yield chunk
-            return_freed()  # over many chunks and threads it would add up
+            n_done += 1
+            if store.spilled or n_done % _CHUNKS_BETWEEN_RETURNS == 0:
+                return_freed()
 
 
 def for_each(work: Callable[[T], None], columns: Sequence[T], n_rows: int) -> None:

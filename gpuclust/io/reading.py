@@ -209,7 +209,7 @@ class _Reading:
         surveys = {name: self._survey(name, guess) for name in names}
         self._ranges = []
         start = 0
-        for table in ahead(self._raw.chunks([self._positions[name] for name in names])):
+        for table in ahead(self._raw.chunks([self._positions[name] for name in names]), self._store):
             rows = range(start, start + len(table))
             self._add_chunk(surveys, dict(zip(names, table.columns, strict=True)), rows)
             self._ranges.append(rows)

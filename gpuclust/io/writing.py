@@ -37,7 +37,7 @@ def write_labelled(path: Path, file: ChunkedFile, added: Iterable[Added]) -> lis
         added = iter(added)
         first = next(added)
         names = _names_beside(file, first, notes)
-        chunks = zip(chain([first], added), ahead(file.raw_chunks()), strict=True)
+        chunks = zip(chain([first], added), ahead(file.raw_chunks(), file.store), strict=True)
         if suffix in PARQUET_SUFFIXES:
             _write_parquet(draft, file, names, chunks)
         elif n_formulas := _write_text(draft, file, [*names, *first], chunks):
@@ -117,7 +117,7 @@ def _narrowest_types(file: ChunkedFile) -> list[pa.DataType]:
     possible = [
         [pa.int64(), pa.float64()] if file.readers[name].kind == Kind.NUMERIC else [] for name in file.names
     ]
-    for chunk, table in zip(file.chunks(), ahead(file.raw_chunks()), strict=True):
+    for chunk, table in zip(file.chunks(), ahead(file.raw_chunks(), file.store), strict=True):
         for name, column, types in zip(file.names, table.columns, possible, strict=True):
             types[:] = [each for each in types if _holds(each, column_cells(column), chunk.values[name])]
     return [types[0] if types else pa.string() for types in possible]

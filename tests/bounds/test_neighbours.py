@@ -72,8 +72,8 @@ TERMS = [
     Term("cross term", TENSOR, "$1.001$ * reach", REMOVED, tensor_pair([1] * 32, HIGH), neutral=1),
     Term("truncation", TENSOR, "$(d + 32) * 0x1p-21$", REMOVED, tensor_pair(FAINT, FAINT)),
     Term("overflow", TENSOR, "(x - kept) : $INFINITE$", REMOVED, tensor_pair([64990] * 32, [65010] * 32)),
-    Term("relative, CPU", SEARCH, "exact, $2e-4$,", REMOVED, screened_counts("euclidean", 1)),
-    Term("relative, GPU", SEARCH, "exact, $2e-4$,", REMOVED, screened_counts("euclidean", 1), cuda=True),
+    Term("relative, CPU", SEARCH, "relative=$2e-4$,", REMOVED, screened_counts("euclidean", 1)),
+    Term("relative, GPU", SEARCH, "relative=$2e-4$,", REMOVED, screened_counts("euclidean", 1), cuda=True),
     Term("absolute", SEARCH, "absolute = $2e-7$", REMOVED, screened_counts("cosine", 1e-6), cuda=True),
 ]
 

@@ -86,9 +86,10 @@ def test_a_grid_search_can_tune_it_in_a_pipeline():
 
 
 def test_verbose_reports_the_time_left_on_standard_error(device, capsys):
-    quiet = fit(device, X, 3, refine=True)
+    k = 17  # fewer centres of so few rows are refined too quickly to report on
+    quiet = fit(device, X, k, refine=True)
     assert capsys.readouterr() == ("", "")
-    assert_same_bits(fit(device, X, 3, refine=True, verbose=True), quiet)
+    assert_same_bits(fit(device, X, k, refine=True, verbose=True), quiet)
     out, err = capsys.readouterr()
     assert out == ""
     assert all(word in err for word in ("iteration", "refinement", "s left"))

@@ -2,6 +2,7 @@
 
 import _thread
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -115,8 +116,12 @@ def test_ctrl_c_ends_a_fit_and_leaves_the_next_one_sound():
     X = blobs(50_000, 16, 4, spread=10)
     before = fit("cpu", X, 30, max_iter=5)
     interrupt = threading.Timer(0.2, _thread.interrupt_main)
-    with pytest.raises(KeyboardInterrupt):
-        interrupt.start()
-        fit("cpu", X, 30, n_init=10**9, tol=0)
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            interrupt.start()
+            fit("cpu", X, 30, n_init=10**9, tol=0)
+    finally:
+        signal.signal(signal.SIGINT, earlier)
     interrupt.join()
     assert_same_bits(fit("cpu", X, 30, max_iter=5), before)

@@ -71,7 +71,7 @@ def test_a_hierarchy_is_built_once_and_cut_many_times():
     X = blobs(5) + 1.76e9
     found = choose_k(X, estimator=Tree(), random_state=0)
     assert (found.best_k, found.elbow_k, found.clear, found.best_estimator.n_clusters) == (5, 5, True, 5)
-    assert sum(each is X for each in Tree.fitted) == 1
+    assert sum(np.array_equal(each, X) for each in Tree.fitted) == 1
     within = (X - 1.76e9).reshape(5, 30, 2).var(axis=1).sum() * 30
     assert found.table[3]["inertia"] == pytest.approx(within, 1e-12)
 
