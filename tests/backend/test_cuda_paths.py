@@ -20,11 +20,6 @@ from tests.gates.mutants import unchecked_backend
 
 
 @pytest.fixture
-def cupy():
-    return pytest.importorskip("tests.gates.fake_cupy")
-
-
-@pytest.fixture
 def new_backend(cupy, monkeypatch):
     def make(**card):
         for name, value in card.items():
